@@ -1,0 +1,3 @@
+from tileops.port.cli import main
+
+main(prog_name="tileops-port")

@@ -1,0 +1,67 @@
+"""The `tileops-port` command. Each subcommand is the `command` of the module of its name."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from tileops.diagnostics import BadInput, DiagnosticError
+
+# Summaries live here so that --help imports no subcommand.
+COMMANDS = {
+    "port": "Port operators from a GPU library (the default command).",
+    "demo": "Port, lower and simulate the sample library.",
+    "verify": "Check ported operators: structure (tier 1) or numbers (tier 2).",
+    "lower": "Write npuir kernels and ask Huawei's compiler about them.",
+    "sim": "Run an npuir script or module under the simulator.",
+    "lint": "Check npuir kernels without running them.",
+    "prompts": "Print an operator's prompts for the conductor agent.",
+    "integrate": "Install a separately written npuir kernel.",
+    "update": "Move the project to another revision of the GPU library.",
+    "list": "Show each operator's stage.",
+    "summary": "Count operators by stage, and rank what blocks the rest.",
+    "report": "Write an HTML and a Markdown report.",
+    "cache": "Inspect, fill or empty the cache of lowered kernels.",
+    "explain": "Explain a rule or diagnostic code.",
+    "doctor": "Say which stages can run on this machine.",
+    "skill": "Install the Agent Skill that drives this command.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return importlib.import_module(f"{__name__}.{cmd_name}").command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in (*COMMANDS, "-h", "--help", "--version"):
+            args = ["port", *args]
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DiagnosticError as error:
+            click.echo(f"{error.diagnostic} {error.diagnostic.remedy}".rstrip(), err=True)
+            sys.exit(2 if isinstance(error, BadInput) else 1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tileops-port")
+def main() -> None:
+    """Port TileOPs operators from NVIDIA GPUs to Ascend NPUs.
+
+    \b
+        tileops-port SoftmaxFwdOp --gpu-repo-root ../TileOPs
+    """

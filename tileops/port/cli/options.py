@@ -1,0 +1,50 @@
+"""Arguments that several commands share."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import click
+
+from tileops.diagnostics import BadInput, Code
+
+UNKNOWN_OPERATOR = Code(
+    "P1",
+    "unknown-operator",
+    "Operators are named by their manifest key, such as SoftmaxFwdOp.",
+    "See the names with `tileops-port list`.",
+)
+
+operators = click.argument("names", metavar="[OP]...", nargs=-1)
+every = click.option("--all", "every", is_flag=True, help="Take every operator.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print only a JSON report.")
+project = click.option(
+    "--project",
+    "root",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    default=".",
+    help="The NPU project. Default: the working directory.",
+)
+
+
+def select(names: Sequence[str], every: bool, known: Collection[str], where: str) -> list[str]:
+    """The operators that `OP... | --all` asks for, out of those `known` in `where`."""
+    if every == bool(names):
+        raise click.UsageError("name one or more operators, or pass --all")
+    for name in names:
+        if name not in known:
+            hint = ", ".join(_close_matches(name, known))
+            question = f" Did you mean {hint}?" if hint else ""
+            raise BadInput(UNKNOWN_OPERATOR.at(f"{where} has no operator {name!r}.{question}"))
+    return sorted(known) if every else list(dict.fromkeys(names))
+
+
+def _close_matches(name: str, known: Collection[str]) -> list[str]:
+    # Every name ends alike, so the ending would make them all look close.
+    def stem(text: str) -> str:
+        return text.lower().replace("_", "").removesuffix("op").removesuffix("fwd")
+
+    stems = {stem(candidate): candidate for candidate in known}
+    return [stems[match] for match in difflib.get_close_matches(stem(name), stems)]

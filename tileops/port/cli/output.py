@@ -1,0 +1,51 @@
+"""How commands report: results on stdout, progress on stderr."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NoReturn, TypeVar
+
+import click
+
+from tileops.port.outcome import Outcome
+
+Item = TypeVar("Item")
+
+_LOG_LINES = 10
+
+
+def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
+    """Yield `items` under a bar on a terminal, or with a few plain lines in a log."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import track
+
+        yield from track(items, label, total, console=Console(stderr=True), transient=True)
+        return
+    for done, item in enumerate(items, 1):
+        yield item
+        if total >= _LOG_LINES and done % (total // _LOG_LINES) == 0:
+            click.echo(f"{label}: {done}/{total}", err=True)
+
+
+def show(outcome: Outcome) -> None:
+    click.echo(f"[{outcome.status}] {outcome.op}{': ' if outcome.summary else ''}{outcome.summary}")
+    for diagnostic in outcome.diagnostics:
+        click.echo(f"  {diagnostic}")
+        if diagnostic.remedy:
+            click.echo(f"    {diagnostic.remedy}")
+
+
+def finish(outcomes: Sequence[Outcome], as_json: bool, epilogue: str = "") -> NoReturn:
+    """Print the outcomes, and exit with 1 unless all are ok."""
+    if as_json:
+        report = {"ops": [outcome.to_json() for outcome in outcomes]}
+        click.echo(json.dumps(report, indent=2, ensure_ascii=False))
+    else:
+        for outcome in outcomes:
+            show(outcome)
+        if epilogue:
+            click.echo(epilogue)
+    sys.exit(any(outcome.status != "ok" for outcome in outcomes))
