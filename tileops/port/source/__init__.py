@@ -1,0 +1,1 @@
+"""A GPU library, indexed as text. Nothing here imports or runs it."""
