@@ -1,0 +1,1 @@
+"""TileLang's npuir dialect: its operations, front end, device model and checks."""

@@ -1,0 +1,94 @@
+"""Ascend chips: their names, cores and on-chip memories."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from tileops.diagnostics import BadInput, Code
+
+KIB = 1024
+
+UNKNOWN_TARGET = Code(
+    "N50",
+    "unknown-target",
+    "A target is a chip (Ascend910B2C), a family of chips (Ascend910B) or `any`.",
+    "Pass one of the listed names. `npu-smi info` prints the chip's.",
+)
+
+# Cube cores of each chip, by family. Every cube core has two vector cores.
+_CUBE_CORES = {
+    "Ascend910B": {"1": 24, "2": 24, "2C": 24, "3": 20, "4": 20, "4-1": 20},
+    "Ascend910_93": {"62": 20, "72": 20, "81": 24, "82": 24, "91": 24, "92": 24},
+}
+VECTOR_CORES_PER_CUBE = 2
+
+
+class Portability(enum.Enum):
+    """How many chips a target stands for."""
+
+    ANY = "any"
+    FAMILY = "family"
+    CHIP = "chip"
+
+
+@dataclass(frozen=True)
+class TargetSoc:
+    """One chip, one family or any chip. A wider target has what all of its chips have."""
+
+    name: str
+    portability: Portability
+    family: str | None
+    cube_cores: int
+    ub_bytes: int = 192 * KIB
+    l1_bytes: int = 512 * KIB
+    l0a_bytes: int = 64 * KIB
+    l0b_bytes: int = 64 * KIB
+    l0c_bytes: int = 128 * KIB
+    row_alignment_bytes: int = 32
+
+    @property
+    def vector_cores(self) -> int:
+        return self.cube_cores * VECTOR_CORES_PER_CUBE
+
+    @classmethod
+    def parse(cls, name: str | TargetSoc) -> TargetSoc:
+        """The target of this name. Case, spaces and the prefix `Ascend` do not matter."""
+        if isinstance(name, TargetSoc):
+            return name
+        for target in TARGETS.values():
+            if _spelling(target.name) == _spelling(name):
+                return target
+        raise UnknownTarget(UNKNOWN_TARGET.at(f"no target {name!r}; known: {', '.join(TARGETS)}."))
+
+    def is_portable_to(self, other: str | TargetSoc) -> bool:
+        """Whether a kernel made for this target runs on every chip that `other` stands for."""
+        other = self.parse(other)
+        if self.portability is Portability.FAMILY:
+            return self.family == other.family
+        return self.portability is Portability.ANY or self == other
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class UnknownTarget(BadInput, ValueError):
+    """A name that is no known chip or family."""
+
+
+def _spelling(name: str) -> str:
+    return "".join(name.lower().split()).removeprefix("ascend")
+
+
+CHIPS = {
+    family + model: TargetSoc(family + model, Portability.CHIP, family, cores)
+    for family, models in _CUBE_CORES.items()
+    for model, cores in models.items()
+}
+_FAMILIES = {
+    family: TargetSoc(family, Portability.FAMILY, family, min(models.values()))
+    for family, models in _CUBE_CORES.items()
+}
+ANY_TARGET = TargetSoc("any", Portability.ANY, None, min(c.cube_cores for c in CHIPS.values()))
+TARGETS = {**CHIPS, **_FAMILIES, ANY_TARGET.name: ANY_TARGET}
+DEFAULT_TARGET = CHIPS["Ascend910B2C"]
