@@ -1,0 +1,59 @@
+"""What can go wrong in choosing, launching or integrating a kernel."""
+
+from tileops.diagnostics import Code
+
+BAD_CHOICE = Code(
+    "I1",
+    "kernels-cannot-run-here",
+    "TILEOPS_KERNELS is `original` or `lowered`. Original kernels run on CUDA or in the simulator; "
+    "lowered and integrated ones on an NPU or in the simulator. Neither stands in for the other.",
+    "Unset TILEOPS_KERNELS, or set TILEOPS_DEVICE=sim.",
+)
+NO_TILELANG = Code(
+    "I2",
+    "tilelang-missing",
+    "A device needs a real TileLang: the npuir fork on an NPU, and the mainline release on CUDA.",
+    "Run `tileops-port doctor`, or set TILEOPS_DEVICE=sim.",
+)
+BROKEN_INDEX = Code(
+    "I3",
+    "broken-index",
+    "`integrated.json` lists an operator's integrated kernels, and `integrate` writes it.",
+    "Restore the file, or delete it and integrate the kernels again.",
+)
+BAD_KERNEL_FILE = Code(
+    "I4",
+    "bad-kernel-file",
+    "A kernel file is Python that defines, under its own name, one of the functions that were "
+    "extracted for the operator. `tileops-port prompts OP` names them.",
+    "Fix the file, or choose among several functions with --function.",
+)
+SIGNATURE_DIFFERS = Code(
+    "I5",
+    "signature-differs",
+    "An integrated function is called as the GPU function was, with arguments matched by name. It "
+    "may drop parameters of the thread model, take their product as `block_size`, and add "
+    "parameters that have defaults. Its kernel takes and returns the same tensors, in order.",
+    "Restore the GPU function's parameter names and order.",
+)
+TESTS_FAIL = Code(
+    "I6",
+    "kernel-not-shown-right",
+    "A kernel is integrated only if the operator's tests pass with it, and at least one runs it.",
+    "Fix the kernel and integrate it again. The project is unchanged.",
+)
+ORIGINAL_CHANGED = Code(
+    "I7",
+    "original-changed",
+    "The GPU function that an integrated kernel was written from, or a helper that it uses, has "
+    "changed or gone. The integrated kernel is kept.",
+    "Review the kernel and integrate it again, or go back with `integrate OP --undo`.",
+    severity="warning",
+)
+NO_WORKLOAD = Code(
+    "I8",
+    "workload-reaches-no-kernel",
+    "Kernels are specialised by running the operator's benchmark file up to its first call of the "
+    "operator in each case, without computing anything. This case did not get that far.",
+    "Run the benchmark file with pytest to see the whole error.",
+)
