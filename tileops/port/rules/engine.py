@@ -1,0 +1,293 @@
+"""The rule registry, and the walk that applies its rules to one top-level statement."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+import libcst as cst
+
+from tileops.diagnostics import Code, Diagnostic
+from tileops.port.plan import Edit
+from tileops.port.rules import syntax
+from tileops.port.rules.rewriting import Result, map_children
+from tileops.port.rules.tidy import tidy
+from tileops.port.source.library import Library
+from tileops.port.source.module import Module, Role, Statement
+
+Analysis = TypeVar("Analysis")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# "enter": a node as written, before its children. "leave": after they were rewritten.
+# "text": the statement's finished source, for what is not syntax (comments and docstrings).
+Phase = Literal["enter", "leave", "text"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    codes: Mapping[str, Code]
+    kinds: tuple[type, ...]
+    trigger: Callable[[Site], object]
+    phase: Phase
+    apply: Callable[[Any, Site], Any]
+
+
+RULES: list[Rule] = []
+ROLES: tuple[Role, ...] = ("kernel", "op", "workload", "test", "bench", "support")
+
+
+def rule(
+    code: Code | Mapping[str, Code],
+    *kinds: type,
+    when: str | Callable[[Site], object],
+    roles: tuple[Role, ...] = ROLES,
+    phase: Phase = "leave",
+) -> Callable[[Function], Function]:
+    """Register `function(node, site)` for nodes of these types.
+
+    It returns a replacement, a list of statements, REMOVE, or None to decline. `when` is a
+    pattern that the statement's text must hold, or a test of the site: a statement that
+    triggers no rule is never parsed. `code` may depend on the module's role. Rules on one node
+    run in the order of registration, each on the result of the last.
+    """
+    codes = {role: code if isinstance(code, Code) else code[role] for role in roles}
+    trigger = (lambda site: site.mentions(when)) if isinstance(when, str) else when
+
+    def register(function: Function) -> Function:
+        RULES.append(Rule(codes, kinds, trigger, phase, function))
+        return function
+
+    return register
+
+
+@dataclass
+class Adapted:
+    """What takes a statement's place. `imports` maps the names that it adds to their origins."""
+
+    text: str
+    imports: dict[str, str] = field(default_factory=dict)
+    edits: list[Edit] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+
+class Adapter:
+    """Applies the rules to a library. A result depends on nothing but the statement."""
+
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self._adapted: dict[Statement, Adapted] = {}
+        self._analyses: dict[Callable[..., Any], Any] = {}
+
+    def adapt(self, statement: Statement) -> Adapted:
+        if statement not in self._adapted:
+            self._adapted[statement] = Site(self, statement).adapt()
+        return self._adapted[statement]
+
+    def header(self, module: Module) -> str:
+        """A module's opening comments and docstring, reworded."""
+        statement = Statement(module, ast.Pass(), 1, f"{module.header}\n", ())
+        return Site(self, statement).reword(statement.text).strip("\n")
+
+    def analysis(self, build: Callable[[Adapter], Analysis]) -> Analysis:
+        """The one instance of an analysis of the whole library."""
+        if build not in self._analyses:
+            self._analyses[build] = build(self)
+        return self._analyses[build]
+
+
+class Site:
+    """Where a rule is being applied, and how it asks for imports and reports."""
+
+    def __init__(self, adapter: Adapter, statement: Statement) -> None:
+        self.adapter, self.library = adapter, adapter.library
+        self.statement, self.module, self.role = statement, statement.module, statement.module.role
+        # The nodes as written, from the top down to the one at hand.
+        self.path: list[cst.CSTNode] = []
+        self._result = Adapted(statement.text)
+        self._matches: dict[str, bool] = {}
+        self._rules: dict[tuple[Phase, type], list[Rule]] = {}
+        self._lines: dict[cst.CSTNode, int] = {}
+
+    @property
+    def original(self) -> Any:
+        """The node at hand, before any rule changed its children."""
+        return self.path[-1]
+
+    @property
+    def parent(self) -> cst.CSTNode:
+        return self.path[-2]
+
+    def enclosing(self, kind: type[syntax.Node]) -> syntax.Node | None:
+        """The nearest node of this type around the one at hand."""
+        return next((node for node in reversed(self.path[:-1]) if type(node) is kind), None)  # type: ignore[misc]
+
+    def mentions(self, pattern: str) -> bool:
+        if pattern not in self._matches:
+            self._matches[pattern] = re.search(pattern, self.statement.text) is not None
+        return self._matches[pattern]
+
+    def qualified(self, node: cst.CSTNode) -> str:
+        """The absolute name that `node` stands for, or the empty string if it is no global."""
+        name = syntax.dotted(node)
+        head, dot, rest = name.partition(".")
+        if head in self._local_imports:
+            origin = self._local_imports[head] + dot + rest
+            target = self.library.find(origin)
+            if isinstance(target, Statement) and origin.endswith(f".{target.name}"):
+                return f"{target.module.name}.{target.name}"
+            return origin
+        if not name or head in self._locals:
+            return ""
+        return self.library.qualified(self.module, name)
+
+    def definition(self, node: cst.CSTNode) -> Statement | None:
+        """The library's statement that defines the name `node`."""
+        name = self.qualified(node)
+        target = self.library.find(name) if name else None
+        return target if isinstance(target, Statement) else None
+
+    def require(self, name: str, origin: str) -> cst.Name:
+        """Have `name` imported from its absolute `origin`, and return it."""
+        self._result.imports[name] = origin
+        return cst.Name(name)
+
+    def report(self, code: Code, message: str, node: cst.CSTNode | None = None) -> None:
+        self._result.diagnostics.append(code.at(message, self.module.path, self._line(node)))
+
+    def record(self, code: Code, before: cst.CSTNode | str, after: Result | str = "") -> None:
+        """Note an edit. The engine does so for each result, unless the rule itself did."""
+        if isinstance(before, str):
+            old, line = before.strip(), self._line_of_text(before.strip(), self.statement.line)
+        else:
+            old, line = _summary(before), self._line(before)
+        new = after.strip() if isinstance(after, str) else _summary(after)
+        self._result.edits.append(Edit(code.code, self.module.path, line, old, new))
+
+    def adapt(self) -> Adapted:
+        for entry in self._triggered("enter", "leave"):
+            for kind in entry.kinds:
+                self._rules.setdefault((entry.phase, kind), []).append(entry)
+        result = self._result
+        if self._rules:
+            # A first statement keeps libcst from filing the comments under the module.
+            tree = cst.parse_module(f"pass\n{result.text}")
+            self._locate(tree.body[1])
+            self.path = [tree]
+            new = self._visit(tree.body[1])
+            if new is not tree.body[1]:
+                body = [new] if syntax.is_node(new) else new
+                result.text = tree.with_changes(body=body).code if body else ""
+            self.path = []
+        result.text = self.reword(result.text)
+        result.imports = {
+            name: origin for name, origin in result.imports.items() if name in result.text
+        }
+        return result
+
+    def reword(self, text: str) -> str:
+        for entry in self._triggered("text"):
+            if text and (new := entry.apply(text, self)) is not None:
+                text = new
+        return text
+
+    def _triggered(self, *phases: Phase) -> Iterator[Rule]:
+        for entry in RULES:
+            if entry.phase in phases and self.role in entry.codes and entry.trigger(self):
+                yield entry
+
+    def _visit(self, node: cst.CSTNode) -> Result:
+        self.path.append(node)
+        result = self._apply("enter", node)
+        if syntax.is_node(result):
+            result = map_children(result, self._visit)
+        if syntax.is_node(result):
+            if type(result) is cst.FunctionDef and type(node) is cst.FunctionDef:
+                result = result if result.body is node.body else tidy(node, result)
+            result = self._apply("leave", result)
+        self.path.pop()
+        return result
+
+    def _apply(self, phase: Phase, node: cst.CSTNode) -> Result:
+        for entry in self._rules.get((phase, type(node)), ()):
+            recorded = len(self._result.edits)
+            new = entry.apply(node, self)
+            if new is None:
+                continue
+            if len(self._result.edits) == recorded:
+                self.record(entry.codes[self.role], self.original, new)
+            if type(new) is not type(node):
+                return new
+            node = new
+        return node
+
+    @cached_property
+    def _local_imports(self) -> dict[str, str]:
+        if "import " not in self.statement.text:
+            return {}
+        nodes = ast.walk(self.statement.node)
+        imports = (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom))
+        return {name: origin for node in imports for name, origin in self.module.origins(node)}
+
+    @cached_property
+    def _locals(self) -> set[str]:
+        """Names that are bound inside the statement, and so hide a global."""
+        names = set()
+        for node in ast.walk(self.statement.node):
+            if type(node) is ast.arg:
+                names.add(node.arg)
+            elif type(node) is ast.Name and type(node.ctx) is ast.Store:
+                names.add(node.id)
+        return names - set(self.statement.binds)
+
+    def _locate(self, top: cst.CSTNode) -> None:
+        """Take line numbers from `ast`, which has the same statements in the same order."""
+        self._lines = dict(zip(_cst_statements(top), _ast_lines(self.statement.node), strict=False))
+
+    def _line(self, node: cst.CSTNode | None) -> int:
+        nodes = [*self.path, node] if node else self.path
+        known = (self._lines[inner] for inner in reversed(nodes) if inner in self._lines)
+        line = next(known, self.statement.line)
+        if not nodes or nodes[-1] in self._lines:
+            return line
+        return self._line_of_text(_summary(nodes[-1]), line)
+
+    def _line_of_text(self, text: str, start: int) -> int:
+        first = text.partition("\n")[0]
+        end = self.statement.line + self.statement.text.count("\n")
+        found = (n for n in range(start, end) if first in self.module.lines[n - 1])
+        return next(found, start)
+
+
+def _summary(result: Result) -> str:
+    """The source of a node for an edit. A definition is known by its name."""
+    if not syntax.is_node(result):
+        return "\n".join(map(_summary, result))  # type: ignore[arg-type]
+    if isinstance(result, cst.FunctionDef | cst.ClassDef):
+        return f"{'def' if type(result) is cst.FunctionDef else 'class'} {result.name.value}"
+    if hasattr(result, "leading_lines"):
+        result = result.with_changes(leading_lines=())
+    if hasattr(result, "comma"):
+        result = result.with_changes(comma=cst.MaybeSentinel.DEFAULT)
+    return syntax.code(result).strip()
+
+
+def _cst_statements(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+    if isinstance(node, cst.BaseSmallStatement | cst.BaseCompoundStatement):
+        yield node
+    if not isinstance(node, cst.BaseSmallStatement):
+        for name in ("body", "handlers", "orelse", "finalbody", "cases"):
+            value = getattr(node, name, None) or ()
+            for child in [value] if syntax.is_node(value) else value:
+                yield from _cst_statements(child)
+
+
+def _ast_lines(node: ast.AST) -> Iterator[int]:
+    if isinstance(node, ast.stmt):
+        yield node.lineno
+    for name in ("body", "handlers", "orelse", "finalbody", "cases"):
+        for child in getattr(node, name, ()):
+            yield from _ast_lines(child)

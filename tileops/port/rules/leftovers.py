@@ -1,0 +1,2 @@
+def leftovers(text, path):
+    return []
