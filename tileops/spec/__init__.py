@@ -1,0 +1,10 @@
+"""What a manifest entry says about its operator, in either of TileOPs' manifest languages.
+
+Only the `workload` and `testing` modules import torch, so the porter can use the rest.
+"""
+
+from tileops.spec.case import Case, cases
+from tileops.spec.expression import Invalid
+from tileops.spec.signature import Call, Signature, Tensor
+
+__all__ = ["Call", "Case", "Invalid", "Signature", "Tensor", "cases"]
