@@ -1,0 +1,1 @@
+"""What a project holds: its ported operators, their stages and their implementations."""

@@ -1,0 +1,151 @@
+"""Recorded results of checks, which go stale when the files that they were run on change."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tileops.catalog.ported import STATE, base_file, ported, reading, shares_file, to_json
+from tileops.diagnostics import BadInput, Code, Diagnostic
+
+STAGES = ("ported", "simulated", "lowered", "compiler-checked", "on-device")
+
+OUTSIDE_PROJECT = Code(
+    "J4",
+    "outside-project",
+    "Every file is written inside the project. A name with `..` in it, or a symbolic link that "
+    "leads out of the project, stops the run before anything is written.",
+    "Correct the name, or replace the link with a real file or folder.",
+)
+
+# Licences and packaging are among an operator's files too, but no result depends on them.
+_CODE_FOLDERS = ("tileops/", "tests/", "benchmarks/")
+
+
+@dataclass(frozen=True)
+class Result:
+    # None when the check could not be run to a verdict.
+    passed: bool | None
+    stale: bool
+    diagnostics: list[Diagnostic]
+    details: dict[str, Any]
+
+    @property
+    def state(self) -> str:
+        verdicts = {True: "passed", False: "failed", None: "not-run"}
+        return "stale" if self.stale else verdicts[self.passed]
+
+
+def results_folder(op: str) -> str:
+    return f"{STATE}/results/{op}"
+
+
+def contained(root: Path, path: str) -> Path:
+    """The real file that a project's `path` names, which must be inside the real folder `root`."""
+    file = Path(os.path.realpath(root / path))
+    if not file.is_relative_to(root) or {"..", ".git"} & set(Path(path).parts):
+        raise BadInput(OUTSIDE_PROJECT.at(f"leads out of the project's files, to {file}.", path))
+    return file
+
+
+class Results:
+    """The results of one project. Each of its files is read once, so make one for each command."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self.operators = ported(self.root)
+        self.fingerprint = functools.cache(self._fingerprint)
+        self._digest = functools.cache(lambda path: _digest(self._read(path)))
+        self._shared = functools.cache(self._shared_digests)
+
+    def record(
+        self,
+        op: str,
+        stage: str,
+        passed: bool | None,
+        diagnostics: Iterable[Diagnostic] = (),
+        **details: Any,
+    ) -> None:
+        """Keep a result. It is tied to the files as they were at the first `fingerprint(op)`."""
+        fields = {
+            "passed": passed,
+            "fingerprint": self.fingerprint(op),
+            "diagnostics": [asdict(diagnostic) for diagnostic in diagnostics],
+            "details": details,
+        }
+        file = contained(self.root, f"{results_folder(op)}/{stage}.json")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = file.with_name(f"{uuid.uuid4().hex}.tmp")
+        try:
+            draft.write_bytes(to_json(fields).encode())
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def of(self, op: str) -> dict[str, Result]:
+        """The operator's results by stage."""
+        results = {}
+        for file in sorted((self.root / results_folder(op)).glob("*.json")):
+            with reading(file) as fields:
+                results[file.stem] = Result(
+                    fields["passed"],
+                    fields["fingerprint"] != self.fingerprint(op),
+                    [Diagnostic(**diagnostic) for diagnostic in fields["diagnostics"]],
+                    fields["details"],
+                )
+        return results
+
+    def _fingerprint(self, op: str) -> str:
+        """A digest of everything in the project that the operator's behaviour depends on."""
+        needed = [op]
+        for name in needed:
+            requires = self.operators[name].requires
+            needed += [other for other in requires if other not in needed]
+        return _digest(json.dumps([sorted(self._digests(name)) for name in needed]))
+
+    def _digests(self, op: str) -> Iterator[tuple[str, str]]:
+        operator = self.operators[op]
+        for path in {*operator.files, *package_files(self.root, operator.meta.package)}:
+            if path.startswith(_CODE_FOLDERS) and path != operator.meta.meta_path:
+                yield path, self._digest(path)
+        for path in operator.shared:
+            yield path, self._shared(path)[op]
+
+    def _shared_digests(self, path: str) -> dict[str, str]:
+        """For each operator, its own entries and the user's edits: not its neighbours' entries."""
+        generated, current = self._read(base_file(path)), self._read(path)
+        edits = []
+        if generated != current:
+            diff = difflib.unified_diff(generated.split("\n"), current.split("\n"), n=0)
+            edits = [line for line in diff if not line.startswith("@@") and line[1:].strip()]
+        with reading(self.root / shares_file(path)) as fields:
+            return {
+                op: _digest(
+                    json.dumps([share, [fields["blocks"][k] for k in share["keys"]], edits])
+                )
+                for op, share in fields["operators"].items()
+            }
+
+    def _read(self, path: str) -> str:
+        file = self.root / path
+        return file.read_text("utf-8-sig", "surrogateescape") if file.is_file() else "\0"
+
+
+def package_files(root: Path, package: str) -> Iterator[str]:
+    """Every file in an operator's kernel folder, including those that the user put there."""
+    for folder, folders, names in os.walk(root / package):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        prefix = Path(folder).relative_to(root).as_posix()
+        yield from (f"{prefix}/{name}" for name in names)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()

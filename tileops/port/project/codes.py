@@ -1,0 +1,81 @@
+"""What can go wrong, or is worth saying, when a project is written or updated."""
+
+from tileops.diagnostics import Code
+
+FOREIGN_FOLDER = Code(
+    "J3",
+    "foreign-folder",
+    "A port is written into an existing project, a checkout of tileops-port, or a folder that is "
+    "empty but for version control, virtual environments and skills. Never into a GPU library.",
+    "Pass --project with a new folder.",
+)
+OTHER_REVISION = Code(
+    "J5",
+    "other-revision",
+    "Operators share base classes whose API changes between revisions of the GPU library, so a "
+    "project holds one revision only.",
+    "Move the whole project first with `tileops-port update --gpu-repo-root DIR`.",
+)
+CLASH = Code(
+    "J6",
+    "clashing-operators",
+    "Two operators cannot own the same file, or give different text for the same shared entry.",
+    "Port one of them with another --family, or into another project.",
+)
+CANNOT_WRITE = Code(
+    "J7",
+    "cannot-write",
+    "Files are staged inside the project and then moved into place. A run that stops while "
+    "staging has changed nothing, and the next run completes one that stops while moving.",
+    "Remove the cause and run the command again.",
+)
+CONFLICT = Code(
+    "J8",
+    "merge-conflict",
+    "You and the new port changed the same lines. Both versions are in the file, between "
+    "conflict markers.",
+    "Keep the lines that you want, and delete the markers.",
+)
+NOT_OURS = Code(
+    "J9",
+    "existing-file-kept",
+    "A file that was there before the port needed it is yours, and is never replaced.",
+    "To get the generated file instead, move yours away and port again.",
+    severity="warning",
+)
+STAYS_DELETED = Code(
+    "J10",
+    "deleted-file",
+    "A generated file that you deleted is not written again.",
+    "To get it back, run `tileops-port update --restore --gpu-repo-root DIR`.",
+    severity="note",
+)
+ORPHAN = Code(
+    "J11",
+    "edited-file-kept",
+    "A file that is no longer generated is deleted, unless you have edited it.",
+    "Move your changes to where they now belong, and delete the file.",
+    severity="warning",
+)
+REMOVED = Code(
+    "J12",
+    "operator-removed",
+    "The new revision does not have this operator, and a project holds one revision only. Its "
+    "generated files are gone; those that you edited or added are kept.",
+    severity="warning",
+)
+RENAMED = Code(
+    "J13",
+    "operator-renamed",
+    "The new revision has this operator under another name. Your edits move with its files.",
+    "Use the new name in your own code.",
+    severity="warning",
+)
+ORIGINAL_CHANGED = Code(
+    "J14",
+    "integrated-original-changed",
+    "An integrated kernel stands in for a GPU kernel function. That function, or a helper that "
+    "it reaches, has changed, so the two may no longer compute the same thing.",
+    "Compare the two, and run `tileops-port integrate` again.",
+    severity="warning",
+)

@@ -1,0 +1,143 @@
+"""A project, opened for writing."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from tileops.catalog.ported import SOURCE_FILE, STATE, Meta, Ported, ported, reading, to_json
+from tileops.catalog.results import contained
+from tileops.diagnostics import BadInput, Diagnostic
+from tileops.port.plan import Port
+from tileops.port.project.codes import CANNOT_WRITE, OTHER_REVISION
+from tileops.port.project.folder import check_folder
+from tileops.port.project.staging import Staging
+from tileops.port.project.transaction import JOURNAL, Transaction, finish_pending, is_state
+
+_GIT_IGNORE = "/lock\n/pending/\n*.tmp\n"
+
+
+@dataclass(frozen=True)
+class Source:
+    """The revision of the GPU library that a project holds, and what its manifest listed."""
+
+    revision: str
+    # Each operator's family, status and reference: enough to compare with a later manifest.
+    operators: dict[str, dict[str, str]]
+
+    @classmethod
+    def of(cls, revision: str, entries: Mapping[str, Mapping[str, Any]]) -> Source:
+        keys = ("family", "status", "ref_api")
+        return cls(
+            revision,
+            {op: {key: str(entry.get(key) or "") for key in keys} for op, entry in entries.items()},
+        )
+
+
+@dataclass(frozen=True)
+class Written:
+    """What a run did to the project, or would do."""
+
+    changed: list[str]
+    metas: dict[str, Meta]
+    # By operator, with an empty list for one about which there is nothing to say.
+    diagnostics: dict[str, list[Diagnostic]]
+    # Filled in by a dry run only.
+    diff: str
+
+
+class Project:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        try:
+            check_folder(self.root)
+        except OSError as error:
+            raise BadInput(CANNOT_WRITE.at(f"{error.strerror}.", root)) from error
+        self._lock = FileLock(contained(self.root, f"{STATE}/lock"))
+
+    def source(self) -> Source | None:
+        if not (self.root / SOURCE_FILE).is_file():
+            return None
+        with reading(self.root / SOURCE_FILE) as fields:
+            return Source(**fields)
+
+    def operators(self) -> dict[str, Ported]:
+        return ported(self.root) if (self.root / STATE).is_dir() else {}
+
+    def require_revision(self, revision: str) -> None:
+        """Refuse a second revision. An unfinished run may be about to change the first."""
+        source = self.source()
+        if source and source.revision != revision and not (self.root / JOURNAL).exists():
+            message = f"this project is of revision {source.revision}, not {revision}."
+            raise BadInput(OTHER_REVISION.at(message, self.root))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out, having first finished the work of any that was interrupted."""
+        try:
+            (self.root / STATE).mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire(timeout=1)
+            except Timeout:
+                print(f"Waiting for another run in {self.root}", file=sys.stderr)
+                self._lock.acquire()
+        except OSError as error:
+            raise BadInput(CANNOT_WRITE.at(f"{error.strerror}.", self.root)) from error
+        try:
+            finish_pending(self.root)
+            yield
+        finally:
+            self._lock.release()
+
+    def commit(self, files: Mapping[str, str | None]) -> None:
+        """Replace files, or delete those given as None, all together or not at all."""
+        with self.locked():
+            transaction = Transaction(self.root)
+            for path, text in files.items():
+                transaction[path] = text
+            transaction.commit()
+
+    def write(
+        self,
+        ports: Sequence[Port],
+        revision: str,
+        entries: Mapping[str, Mapping[str, Any]],
+        dry_run: bool = False,
+    ) -> Written:
+        """Merge `ports`, planned from a library with these manifest `entries`, into the project."""
+        if not ports:
+            return Written([], {}, {}, "")
+
+        def stage() -> Staging:
+            self.require_revision(revision)
+            staging = Staging(Transaction(self.root), self.operators())
+            staging.stage(ports)
+            return staging
+
+        # A new project is staged before the lock creates its folder, so a refusal leaves nothing.
+        first = None if (self.root / STATE).exists() else stage()
+        with self.guarded(dry_run):
+            staging = first if first and self.source() is None else stage()
+            return self.conclude(staging, Source.of(revision, entries), dry_run)
+
+    def guarded(self, dry_run: bool) -> AbstractContextManager[None]:
+        """The lock, which a dry run does without since it may not create or repair anything."""
+        if dry_run and (self.root / JOURNAL).exists():
+            message = "another run has not finished writing, and a dry run cannot finish it."
+            raise BadInput(CANNOT_WRITE.at(message, self.root))
+        return nullcontext() if dry_run else self.locked()
+
+    def conclude(self, staging: Staging, source: Source, dry_run: bool) -> Written:
+        files = staging.files
+        files[SOURCE_FILE] = to_json(asdict(source))
+        files[f"{STATE}/.gitignore"] = _GIT_IGNORE
+        if not dry_run:
+            files.commit()
+        changed = [path for path in files.changed() if not is_state(path)]
+        return Written(changed, staging.metas, staging.diagnostics, files.diff() if dry_run else "")

@@ -1,0 +1,149 @@
+"""Changes to many files that happen altogether or not at all.
+
+New contents are staged in the state folder. Renaming the journal into place commits them, and
+from then on whichever run holds the lock moves them to their files.
+"""
+
+from __future__ import annotations
+
+import difflib
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from tileops.catalog.ported import STATE, reading, to_json
+from tileops.catalog.results import contained
+from tileops.diagnostics import BadInput, Refused
+from tileops.port.project.codes import CANNOT_WRITE
+from tileops.port.project.entries import lines_of
+from tileops.port.project.merge import merge
+
+PENDING = f"{STATE}/pending"
+JOURNAL = f"{PENDING}/journal.json"
+
+
+class Transaction:
+    """A view of the project with changes laid over it. None stands for a file that is absent."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._found: dict[str, str | None] = {}
+        self._wanted: dict[str, str | None] = {}
+
+    def __getitem__(self, path: str) -> str | None:
+        return self._wanted[path] if path in self._wanted else self._original(path)
+
+    def __setitem__(self, path: str, text: str | None) -> None:
+        self._original(path)
+        self._wanted[path] = text
+
+    def _original(self, path: str) -> str | None:
+        if path not in self._found:
+            try:
+                self._found[path] = _read(contained(self.root, path))
+            except OSError as error:
+                raise BadInput(CANNOT_WRITE.at(f"{error.strerror}.", path)) from error
+        return self._found[path]
+
+    def changed(self) -> list[str]:
+        """The paths that differ, with the state last so that no reader is told of files early."""
+        paths = (path for path, text in self._wanted.items() if text != self._found[path])
+        return sorted(paths, key=lambda path: (is_state(path), path))
+
+    def diff(self) -> str:
+        lines: list[str] = []
+        for path in self.changed():
+            if not is_state(path):
+                old, new = self._found[path], self._wanted[path]
+                lines.append(f"--- {'/dev/null' if old is None else f'a/{path}'}\n")
+                lines.append(f"+++ {'/dev/null' if new is None else f'b/{path}'}\n")
+                lines += list(difflib.unified_diff(lines_of(old or ""), lines_of(new or "")))[2:]
+        unterminated = "\n\\ No newline at end of file\n"
+        return "".join(line if line.endswith("\n") else line + unterminated for line in lines)
+
+    def commit(self) -> None:
+        """Write the changes. The caller holds the project's lock."""
+        paths = self.changed()
+        if not paths:
+            return
+        pending = contained(self.root, PENDING)
+        try:
+            pending.mkdir()
+            for number, path in enumerate(paths):
+                _write(pending / f"{number}.new", self._wanted[path])
+                _write(pending / f"{number}.old", None if is_state(path) else self._found[path])
+            steps = [{"path": path, "delete": self._wanted[path] is None} for path in paths]
+            _write(pending / "journal.tmp", to_json({"steps": steps}))
+            (pending / "journal.tmp").replace(self.root / JOURNAL)
+        except OSError as error:
+            shutil.rmtree(pending, ignore_errors=True)
+            message = f"{error.strerror}. Nothing was changed."
+            raise BadInput(CANNOT_WRITE.at(message, self.root)) from error
+        finish_pending(self.root)
+
+
+def is_state(path: str) -> bool:
+    return path.startswith(f"{STATE}/")
+
+
+def finish_pending(root: Path) -> None:
+    """Complete a committed transaction, and discard one that was still being staged."""
+    pending = contained(root, PENDING)
+    if not pending.exists():
+        return
+    try:
+        if (root / JOURNAL).exists():
+            with reading(root / JOURNAL) as fields:
+                steps = [(step["path"], step["delete"]) for step in fields["steps"]]
+            for number, (path, delete) in enumerate(steps):
+                old, new = pending / f"{number}.old", pending / f"{number}.new"
+                if delete:
+                    _delete(root, path, old)
+                elif new.exists():
+                    _install(root, path, old, new)
+            (root / JOURNAL).unlink()
+        shutil.rmtree(pending)
+    except OSError as error:
+        message = f"{error.strerror}. The next run will finish this one's work."
+        raise Refused(CANNOT_WRITE.at(message, error.filename2 or error.filename)) from error
+
+
+def _install(root: Path, path: str, old: Path, new: Path) -> None:
+    file = contained(root, path)
+    if not is_state(path):
+        expected, current = _read(old), _read(file)
+        if current != expected:
+            # The user changed the file after the transaction read it.
+            if current is None:
+                return
+            draft = new.with_suffix(".tmp")
+            _write(draft, merge(path, expected or "", current, _read(new) or ""))
+            draft.replace(new)
+        if current is not None:
+            shutil.copymode(file, new)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    new.replace(file)
+
+
+def _delete(root: Path, path: str, old: Path) -> None:
+    file = contained(root, path)
+    if is_state(path) or _read(file) == _read(old):
+        file.unlink(missing_ok=True)
+    for folder in file.parents[: len(file.relative_to(root).parts) - 1]:
+        with suppress(FileNotFoundError):
+            # A folder that holds only bytecode would still import, as a namespace package.
+            if any(child.name != "__pycache__" for child in folder.iterdir()):
+                return
+            shutil.rmtree(folder)
+
+
+def _read(file: Path) -> str | None:
+    try:
+        return file.read_bytes().decode(errors="surrogateescape")
+    except FileNotFoundError:
+        return None
+
+
+def _write(file: Path, text: str | None) -> None:
+    if text is not None:
+        file.write_bytes(text.encode(errors="surrogateescape"))
