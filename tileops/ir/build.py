@@ -84,13 +84,8 @@ def cast(value: Operand, dtype: str) -> Expr:
     value = expr(value)
     if value.dtype == dtype:
         return value
-    # A float constant keeps all its digits until it is used, so widening one that a narrow type
-    # rounds must stay a cast.
-    if (
-        isinstance(value, Const)
-        and not (dtypes.is_float(value.dtype) and dtypes.BITS[value.dtype] < 32)
-        and (dtypes.is_float(dtype) or math.isfinite(value.value))
-    ):
+    # As in TVM, a float constant keeps all its digits until it is used.
+    if isinstance(value, Const) and (dtypes.is_float(dtype) or math.isfinite(value.value)):
         return const(value.value, dtype)
     return Cast(value, dtype)
 
@@ -110,6 +105,11 @@ def call(op: str, *operands: Operand) -> Expr:
         return select(*operands)
     if op in LOGICAL:
         args = tuple(cast(operand, "bool") for operand in operands)
+    elif op in BITWISE + SHIFTS:
+        # Here a Python integer takes the other operand's type, where elsewhere it is an int32.
+        typed = [operand for operand in operands if isinstance(operand, Expr)] or operands
+        own = expr(typed[0]).dtype
+        args = _unified([cast(x, own) if isinstance(x, int) else x for x in operands])
     else:
         args = _unified(operands)
     integral = not dtypes.is_float(args[0].dtype)

@@ -62,8 +62,9 @@ def wrap(value: int, dtype: str) -> int:
 
 def promote(left: str, right: str) -> str:
     """The type in which TVM computes a binary operation."""
-    # Any float beats any integer, then the wider type wins, then the unsigned one.
-    return max(
-        (left, right),
-        key=lambda dtype: (is_float(dtype), dtype != "bool", BITS[dtype], dtype in UNSIGNED),
-    )
+    return max((left, right), key=_rank)
+
+
+def _rank(dtype: str) -> tuple[int, ...]:
+    # Any float beats any integer, then the wider type wins; the rest breaks ties.
+    return is_float(dtype), dtype != "bool", BITS[dtype], dtype in UNSIGNED or dtype == "float16"

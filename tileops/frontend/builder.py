@@ -1,0 +1,84 @@
+"""The kernel under construction, which the functions of `T` add to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+from tileops import ir
+from tileops.diagnostics import Code, Refused
+
+# The name of a variable or a buffer until an assignment gives it one.
+UNNAMED = "tmp"
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What a `for` or a `with` opens: the values it binds, and what becomes of its body."""
+
+    targets: tuple[ir.Expr, ...]
+    close: Callable[[ir.Body], ir.Stmt | ir.Body]
+
+
+@dataclass
+class Builder:
+    location: ir.Location
+    bodies: list[list[ir.Stmt]] = field(default_factory=list)
+    # For a dialect's names to share, such as the thread variables of the open launch.
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    @contextmanager
+    def collect(self) -> Iterator[list[ir.Stmt]]:
+        """Gather what is emitted inside, and come back to the line that opened it."""
+        opened = self.location
+        self.bodies.append([])
+        yield self.bodies[-1]
+        self.bodies.pop()
+        self.location = opened
+
+
+_CURRENT: ContextVar[Builder | None] = ContextVar("builder", default=None)
+
+
+def is_tracing() -> bool:
+    return _CURRENT.get() is not None
+
+
+def current() -> Builder:
+    builder = _CURRENT.get()
+    if builder is None:
+        raise TypeError("this TileLang operation can be used only inside a T.prim_func")
+    return builder
+
+
+def location() -> ir.Location:
+    return current().location
+
+
+def emit(statement: ir.Stmt) -> None:
+    builder = current()
+    if statement.location is ir.NOWHERE:
+        statement = replace(statement, location=builder.location)
+    builder.bodies[-1].append(statement)
+
+
+def refuse(code: Code, message: str) -> NoReturn:
+    place = location()
+    raise Refused(code.at(message, place.file, place.line))
+
+
+def christen(node: ir.Var | ir.Buffer, name: str) -> None:
+    """Give a new node the name that it is first bound to. Its identity stays, so this is safe."""
+    if node.name == UNNAMED:
+        object.__setattr__(node, "name", name)

@@ -1,0 +1,55 @@
+"""Mainline TileLang, as TileOPs writes it for NVIDIA GPUs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tileops import ir
+
+from .. import common
+from ..builder import Frame, emit
+from ..dialect import Dialect
+from ..values import apply
+from . import threads, tiles
+
+# These steer layout, registers and the order of memory operations.
+HINTS = (
+    *("annotate_layout", "Layout", "Fragment", "use_swizzle", "annotate_l2_hit_ratio"),
+    *("annotate_min_blocks_per_sm", "annotate_producer_reg_dealloc", "annotate_consumer_reg_alloc"),
+    *("set_max_nreg", "inc_max_nreg", "dec_max_nreg", "no_set_max_nreg"),
+    *("ptx_commit_group", "ptx_wait_group", "fence_proxy_async", "pdl_trigger", "pdl_sync"),
+    *("import_source", "assume", "reads", "writes", "sblock_attr", "block_attr"),
+)
+# The simulator rounds every operation correctly, which suits the exact and the fast forms alike.
+_SAME_AS = {
+    **{f"__{op}": op for op in ("exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan")},
+    "ieee_add": "add",
+    "ieee_sub": "sub",
+    "ieee_mul": "mul",
+    "ieee_fdiv": "div",
+    "ieee_fmaf": "fma",
+    "ieee_fsqrt": "sqrt",
+    "ieee_frsqrt": "rsqrt",
+}
+
+
+def _transparent(*_arguments: object) -> Frame:
+    return Frame((), lambda body: body)
+
+
+NAMES: dict[str, Any] = {
+    **common.NAMES,
+    **tiles.NAMES,
+    **threads.NAMES,
+    **dict.fromkeys(HINTS, common.ignore),
+    **dict.fromkeys(("attr", "block", "sblock"), _transparent),
+    **{name: common.function(op) for name, op in _SAME_AS.items()},
+    **dict.fromkeys(("ieee_frcp", "fast_rcp"), lambda value: apply("div", 1, value)),
+    **dict.fromkeys(("SharedBuffer", "FragmentBuffer", "LocalBuffer"), common.TensorType()),
+    "Serial": common.NAMES["serial"],
+    "Unroll": common.NAMES["unroll"],
+    "Vectorized": common.NAMES["vectorized"],
+    "loop_break": lambda: emit(ir.Break()),
+}
+
+DIALECT = Dialect("gpu", NAMES)

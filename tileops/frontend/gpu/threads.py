@@ -1,0 +1,133 @@
+"""The GPU dialect's launches, thread indices and warp operations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tileops import ir
+
+from ..builder import UNNAMED, Frame, current, emit, location
+from ..values import Value, apply, to_expr, to_index, to_shape
+
+WARP = 32
+
+
+def kernel(*grid: object, threads: object = 128, **_hints: object) -> Frame:
+    extents = to_shape(grid or 1)
+    counts = ir.static_shape(to_shape(128 if threads is None else threads))
+    if counts is None:
+        raise ValueError("the number of threads must be a constant")
+    blocks = tuple(ir.Var(UNNAMED) for _ in extents)
+    lanes = tuple(ir.Var(UNNAMED) for _ in counts)
+    launch = ir.Launch(blocks, extents, (), lanes, counts)
+    current().notes["launch"] = launch
+    return Frame(blocks, lambda body: ir.Launch(blocks, extents, body, lanes, counts))
+
+
+def open_launch() -> ir.Launch:
+    if "launch" not in current().notes:
+        raise ValueError("there are no threads outside T.Kernel")
+    return current().notes["launch"]
+
+
+def _binding(variables: Sequence[ir.Var], dim: int) -> Value:
+    return Value(variables[dim] if dim < len(variables) else ir.const(0))
+
+
+def thread_index() -> Any:
+    """The position in the block, with the first dimension fastest."""
+    launch = open_launch()
+    pairs = enumerate(launch.thread_vars)
+    return sum(Value(var) * math.prod(launch.threads[:dim]) for dim, var in pairs)
+
+
+def persistent(
+    domain: Sequence[object], wave_size: Any, index: Any, *_order: object, **_hints: object
+) -> Frame:
+    """Block `index` takes every `wave_size`-th tile. The order of the tiles changes no result."""
+    sizes: list[Any] = [Value(size) for size in to_shape(domain)]
+    total = math.prod(sizes)
+    wave = ir.Var("wave")
+    tile = Value(wave) * wave_size + index
+    coordinates = [tile // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]
+    waves = ir.build.ceildiv(to_expr(total), to_expr(wave_size))
+
+    def close(body: ir.Body) -> ir.Stmt:
+        guarded = ir.If(to_expr(tile < total), body, location=location())
+        return ir.For(wave, ir.const(0), waves, (guarded,))
+
+    return Frame(tuple(map(to_expr, coordinates)), close)
+
+
+def collective(op: str, dtype: str, *operands: ir.Expr, **attributes: object) -> Value:
+    result = ir.Var(UNNAMED, dtype)
+    emit(ir.TileOp(op, operands, attributes, result=result))
+    return Value(result)
+
+
+def shuffle(kind: str, value: object, lane: object, width: Any = WARP) -> Value:
+    own = to_expr(value)
+    return collective("shuffle", own.dtype, own, to_index(lane), kind=kind, width=int(width))
+
+
+def _shuffle(kind: str) -> Callable[..., Value]:
+    def named(value: object, delta: object, width: object = WARP, mask: object = None) -> Value:
+        return shuffle(kind, value, delta, width)
+
+    return named
+
+
+def _tvm_shuffle(kind: str) -> Callable[..., Value]:
+    return lambda _mask, value, lane, width, _warp: shuffle(kind, value, lane, width)
+
+
+def _warp_reduction(op: str) -> Callable[[object], Any]:
+    def reduce(value: object) -> object:
+        for distance in (16, 8, 4, 2, 1):
+            total = apply(op, value, shuffle("xor", value, distance)).expr
+            var = ir.Var("partial", total.dtype)
+            emit(ir.Let(var, total))
+            value = Value(var)
+        return value
+
+    return reduce
+
+
+def ballot(predicate: object, mask: object = None) -> Value:
+    return collective("ballot", "uint64", ir.cast(to_expr(predicate), "bool"))
+
+
+def sync(*_barrier: object, **_hints: object) -> None:
+    emit(ir.TileOp("sync"))
+
+
+_WARP_REDUCTIONS = {
+    "sum": "add",
+    "max": "max",
+    "min": "min",
+    "bitand": "bitwise_and",
+    "bitor": "bitwise_or",
+}
+
+NAMES: dict[str, Any] = {
+    **{f"shfl_{kind}": _shuffle(kind) for kind in ("xor", "up", "down")},
+    **{f"tvm_warp_shuffle_{kind}": _tvm_shuffle(kind) for kind in ("xor", "up", "down")},
+    **{f"warp_reduce_{kind}": _warp_reduction(op) for kind, op in _WARP_REDUCTIONS.items()},
+    "shfl_sync": _shuffle("index"),
+    "tvm_warp_shuffle": _tvm_shuffle("index"),
+    "Kernel": kernel,
+    "Persistent": persistent,
+    "get_thread_binding": lambda dim=0: _binding(open_launch().thread_vars, dim),
+    "get_thread_bindings": lambda: [_binding(open_launch().thread_vars, dim) for dim in range(3)],
+    "get_block_binding": lambda dim=0: _binding(open_launch().block_vars, dim),
+    "get_thread_extent": lambda dim=0: (*open_launch().threads, 1, 1)[dim],
+    "get_lane_idx": lambda: thread_index() % WARP,
+    "get_warp_idx": lambda: thread_index() // WARP,
+    "ballot": ballot,
+    "ballot_sync": ballot,
+    "any_sync": lambda predicate, mask=None: (ballot(predicate) != 0).astype("int32"),
+    "sync_threads": sync,
+    "sync_warp": sync,
+}

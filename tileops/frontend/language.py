@@ -1,0 +1,53 @@
+"""`T`, for any dialect."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+from typing import Any
+
+from tileops import ir
+
+from .dialect import Dialect
+from .tracer import macro, trace
+from .values import Unavailable
+
+
+@dataclass(frozen=True, eq=False)
+class PrimFunc:
+    """What `@T.prim_func` makes of a function."""
+
+    kernel: ir.Kernel
+
+    def script(self) -> str:
+        return ir.show(self.kernel)
+
+    __str__ = script
+
+    def with_attr(self, _key: object, _value: object = None) -> PrimFunc:
+        """Attributes steer TVM's code generation only."""
+        return self
+
+
+class Language(ModuleType):
+    def __init__(self, dialect: Dialect, name: str = "tilelang.language") -> None:
+        super().__init__(name)
+        self._dialect = dialect
+        vars(self).update(dialect.names)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(Unavailable("T"), name)
+
+    def prim_func(self, function: FunctionType | None = None, **_options: object) -> Any:
+        if function is None:
+            return self.prim_func
+        # A name that only a postponed annotation uses is in no closure.
+        postponed = any(type(hint) is str for hint in function.__annotations__.values())
+        outer = sys._getframe(1).f_locals if postponed else {}
+        return PrimFunc(trace(function, self._dialect, outer))
+
+    def macro(self, function: FunctionType | None = None, **_options: object) -> Any:
+        decorate = functools.partial(macro, dialect=self._dialect)
+        return decorate if function is None else decorate(function)
