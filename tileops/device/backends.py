@@ -15,13 +15,13 @@ from typing import Any, ClassVar
 
 import torch
 
+from tileops.npuir.targets import ANY_TARGET, DEFAULT_TARGET
+
 Device = torch.device | str | int | None
 
 # Host code picks kernels by CUDA architecture. Off CUDA it is told the oldest that TileOPs
 # supports, whose kernels use no Hopper instruction and so are the ones that can be lowered.
 PORTABLE_CAPABILITY = (8, 0)
-
-_UNIFIED_BUFFER_BYTES = 192 * 1024
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class DeviceProperties:
     total_memory: int
     L2_cache_size: int
     multi_processor_count: int
-    shared_memory_per_block: int = _UNIFIED_BUFFER_BYTES
-    shared_memory_per_block_optin: int = _UNIFIED_BUFFER_BYTES
-    shared_memory_per_multiprocessor: int = _UNIFIED_BUFFER_BYTES
+    shared_memory_per_block: int = ANY_TARGET.ub_bytes
+    shared_memory_per_block_optin: int = ANY_TARGET.ub_bytes
+    shared_memory_per_multiprocessor: int = ANY_TARGET.ub_bytes
     major: int = PORTABLE_CAPABILITY[0]
     minor: int = PORTABLE_CAPABILITY[1]
     warp_size: int = 32
@@ -58,7 +58,7 @@ class DeviceBackend:
 
     @property
     def _api(self) -> Any:
-        return getattr(torch, self.name)
+        return getattr(torch, self.kind)
 
     def is_available(self) -> bool:
         return self._api.is_available()
@@ -180,6 +180,10 @@ class CPUBackend(DeviceBackend):
     name = "cpu"
     is_simulator = True
 
+    @property
+    def _api(self) -> Any:
+        return torch.cpu
+
     def current_device(self) -> int:
         return 0
 
@@ -190,7 +194,7 @@ class CPUBackend(DeviceBackend):
         return self.get_device_properties().name
 
     def get_device_properties(self, device: Device = None) -> DeviceProperties:
-        return DeviceProperties("CPU simulator", 64 << 30, 192 << 20, 48)
+        return DeviceProperties("CPU simulator", 64 << 30, 192 << 20, DEFAULT_TARGET.vector_cores)
 
     def current_stream(self, device: Device = None) -> torch.Stream:
         return torch.Stream(torch.device("cpu"))

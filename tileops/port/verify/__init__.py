@@ -1,0 +1,1 @@
+"""Checks of a ported project: its structure (Tier 1) and its numbers (Tier 2)."""

@@ -1,0 +1,115 @@
+"""What verification can find."""
+
+from __future__ import annotations
+
+from tileops.diagnostics import Code
+
+_RESTORE = "Undo the edit that caused it, or port the operator again."
+
+IMPORT_FAILS = Code(
+    "V2",
+    "import-fails",
+    "The kernel class, the op class and `{OpName}Workload` must import from the places that "
+    "the port gave them, and the workload must have a `gen_inputs`.",
+    _RESTORE,
+)
+LINT_FAILS = Code(
+    "V3",
+    "lint-fails",
+    "An operator's files must pass `ruff check` under the project's settings, with pyflakes' "
+    "rules on.",
+    "Fix the line, or run `ruff check --fix` on the file.",
+)
+BAD_MANIFEST_ENTRY = Code(
+    "V4",
+    "bad-manifest-entry",
+    "The project's manifest must load, and must give the operator at least 4 workloads.",
+    "Fix the operator's entry under tileops/manifest/.",
+)
+COLLECTION_FAILS = Code(
+    "V5",
+    "collection-fails",
+    "pytest must collect at least one case from the operator's test file, and one from its "
+    "benchmark file.",
+    "Run `python -m pytest --collect-only` on the file to see the whole error.",
+)
+MISSING_HELPER = Code(
+    "V6",
+    "missing-helper",
+    "The extracted file must stand alone: it defines every kernel function, and every name "
+    "that they use is local, built in, defined in the file or imported from outside the project.",
+    "Port the operator again, or copy the definition into the extracted file.",
+)
+NO_ROOFLINE = Code(
+    "V7",
+    "no-roofline",
+    "The op class must have an `eval_roofline` of its own or one built from its manifest entry. "
+    "The base class hides a failure to build it until a benchmark asks.",
+    "Check the entry's `roofline` and `status`, and that its key is the class's name.",
+)
+CRASH = Code(
+    "V8",
+    "crash",
+    "Each operator is checked in a process of its own, and that process died.",
+    "Run the case alone with pytest. A kill by signal 9 usually means too little memory.",
+)
+HANG = Code(
+    "V9",
+    "hang",
+    "One step, such as a test case, ran past the time limit, so its process was stopped.",
+    "Look for a loop or a wait that never ends, or raise --timeout.",
+)
+CASE_FAILS = Code(
+    "V10",
+    "case-fails",
+    "A test or benchmark case failed.",
+    "Run the case with pytest, with TILEOPS_DEVICE and TILEOPS_KERNELS set, for the traceback.",
+)
+NOTHING_RAN = Code(
+    "V11",
+    "nothing-ran",
+    "A pass needs at least one passing case that launched a kernel. Skipped cases, and cases "
+    "that only check arguments, show nothing about the numbers.",
+    "Give the operator a test that can run on this device.",
+)
+TOLERANCE = Code(
+    "V12",
+    "outside-tolerance",
+    "The kernel's result differs from the reference by more than the test allows. In fp16 and "
+    "bf16 the usual cause is a kernel that computes in the input dtype, while the reference "
+    "computes in fp32.",
+    "Cast inputs to fp32, compute, and cast back once. Do not loosen the tolerance.",
+)
+SELECT_SHAPES = Code(
+    "V13",
+    "vsel-shape-mismatch",
+    "npuir's select wants operands of one shape. A kernel that pads N and masks the edge with "
+    "`T.if_then_else` gives it a narrower one.",
+    "Work on the unpadded N, or choose a `tile_n` that divides N.",
+)
+SEVERAL_INPUTS = Code(
+    "V14",
+    "multi-input-workloads",
+    "`workloads_to_params` serves operators with exactly one tensor input.",
+    "Build the benchmark's parameters from `load_workloads` instead.",
+)
+LOWERING_ONLY = Code(
+    "V15",
+    "no-independent-reference",
+    "The operator's tests compare the lowered kernel with the original one. That checks the "
+    "lowering, and says nothing about whether the original is right.",
+    "Add a test against a PyTorch reference.",
+    severity="note",
+)
+NO_BENCHMARK = Code(
+    "V16",
+    "no-benchmark-ran",
+    "Every benchmark case was skipped, so the operator has no figures from this run.",
+    severity="warning",
+)
+NO_BASELINE = Code(
+    "V18",
+    "baseline-skipped",
+    "A benchmark compares the operator with a third-party library, which is not installed.",
+    severity="note",
+)

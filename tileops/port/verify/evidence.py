@@ -1,0 +1,117 @@
+"""A pytest plugin that attaches to each case's report what ran in it, and why it failed.
+
+It runs wherever the cases do, which under pytest-xdist is not where they are reported.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+from tileops.device import get_device_backend, timing
+from tileops.lang.record import Launch, recording
+from tileops.npuir.findings import Findings, collecting
+from tileops.port.verify.causes import explain, relative
+from tileops.port.verify.codes import CASE_FAILS
+from tileops.port.verify.server import SLOT
+
+_SEEN = pytest.StashKey[tuple[list[Launch], Findings]]()
+
+_FACTORIES = {
+    torch.empty,
+    torch.full,
+    torch.ones,
+    torch.rand,
+    torch.randint,
+    torch.randn,
+    torch.zeros,
+}
+_LARGEST_SIMULATED = 1 << 26
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--small-cases",
+        action="store_true",
+        help="Run only the first case of each function, and skip one with a huge tensor.",
+    )
+
+
+def pytest_sessionstart() -> None:
+    backend = get_device_backend()
+    if not backend.is_simulator:
+        worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")
+        backend.set_device((int(os.environ[SLOT]) + int(worker)) % backend.device_count())
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("--small-cases"):
+        first: dict[str, pytest.Item] = {}
+        for item in items:
+            first.setdefault(item.nodeid.partition("[")[0], item)
+        items[:] = first.values()
+
+
+class _SkipHugeTensors(TorchFunctionMode):
+    """Stops a case before it allocates what is meant for a device's memory."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in _FACTORIES:
+            size = func(*args, **{**kwargs, "device": "meta"}).numel()
+            if size > _LARGEST_SIMULATED:
+                pytest.skip(f"a tensor of {size} elements is too large to simulate")
+        return func(*args, **kwargs)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    timing.published.clear()
+    small = item.config.getoption("--small-cases")
+    guard = _SkipHugeTensors() if small else contextlib.nullcontext()
+    with recording() as launches, collecting() as findings, guard:
+        item.stash[_SEEN] = launches, findings
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    evidence: dict[str, Any] = {}
+    if call.when == "call":
+        launches, findings = item.stash[_SEEN]
+        evidence["warnings"] = [asdict(relative(f)) for f in findings if f.severity != "error"]
+        evidence["launched"] = sorted({(launch.name, launch.kernels) for launch in launches})
+        evidence["rows"] = [_plain(row) for row in timing.published]
+        evidence["lowering_only"] = item.get_closest_marker("original_reference") is not None
+        evidence["dtype"] = _dtype(item)
+    if report.failed and call.excinfo:
+        evidence["failure"] = asdict(explain(call.excinfo.value, CASE_FAILS))
+    report.evidence = evidence  # type: ignore[attr-defined]
+    return report
+
+
+def _plain(row: timing.Row) -> timing.Row:
+    return {key: value for key, value in row.items() if isinstance(value, str | int | float)}
+
+
+def _dtype(item: pytest.Item) -> str | None:
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    dtypes = (value for value in parameters.values() if isinstance(value, torch.dtype))
+    return next((str(dtype).removeprefix("torch.") for dtype in dtypes), None)

@@ -1,0 +1,23 @@
+"""Which device and kernels a run will use. Asked in a child, as a server that has touched the
+device could not fork again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+from tileops.lang.routes import selected_kernels
+
+from tileops.device import get_device_backend
+from tileops.diagnostics import DiagnosticError
+
+
+def describe(emit: Callable[..., None]) -> None:
+    emit(step="looking for the device")
+    try:
+        backend = get_device_backend()
+        kernels = selected_kernels()
+    except DiagnosticError as error:
+        emit(diagnostic=asdict(error.diagnostic))
+    else:
+        emit(setup=[backend.kind, backend.get_device_name(), backend.device_count(), kernels])

@@ -1,0 +1,62 @@
+"""Helper completeness: does the extracted file define everything that it uses?"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import symtable
+from collections.abc import Iterator, Sequence
+
+from tileops.diagnostics import Diagnostic
+from tileops.port.verify.codes import MISSING_HELPER
+
+_ALWAYS_BOUND = {*vars(builtins), "__file__", "__builtins__", "__conditional_annotations__"}
+# What an extracted file may import from `tileops`: these are ours, not the GPU library's.
+_RUNTIME = ("tileops.lang", "tileops.device")
+
+
+def missing_helpers(source: str, path: str, functions: Sequence[str]) -> Iterator[Diagnostic]:
+    tree = ast.parse(source, path)
+    module = symtable.symtable(source, path, "exec")
+    scopes = list(_scopes(module))
+    defined = {
+        symbol.get_name()
+        for scope in scopes
+        for symbol in scope.get_symbols()
+        if (scope is module or symbol.is_declared_global())
+        and (symbol.is_assigned() or symbol.is_imported())
+    }
+    for function in functions:
+        if function not in defined:
+            yield MISSING_HELPER.at(f"kernel function `{function}` is not defined.", path)
+    reported = defined | _ALWAYS_BOUND
+    for scope in scopes:
+        for symbol in scope.get_symbols():
+            name = symbol.get_name()
+            if symbol.is_global() and symbol.is_referenced() and name not in reported:
+                reported.add(name)
+                line = _first_use(tree, name, scope.get_lineno())
+                yield MISSING_HELPER.at(f"`{name}` is used but not defined.", path, line)
+    for line, name in _imports(tree):
+        if name.startswith((".", "tileops.")) and not name.startswith(_RUNTIME):
+            yield MISSING_HELPER.at(f"`{name}` is imported from the project.", path, line)
+
+
+def _scopes(scope: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
+    yield scope
+    for child in scope.get_children():
+        yield from _scopes(child)
+
+
+def _first_use(tree: ast.Module, name: str, start: int) -> int:
+    uses = (node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id == name)
+    return min((use.lineno for use in uses if use.lineno >= start), default=start)
+
+
+def _imports(tree: ast.Module) -> Iterator[tuple[int, str]]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((node.lineno, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = "." * node.level + (f"{node.module}." if node.module else "")
+            yield from ((node.lineno, package + alias.name) for alias in node.names)

@@ -1,0 +1,92 @@
+"""Tier 1: the structure of a port. It needs no TileLang and no device."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from tileops.catalog.ported import Meta, ported
+from tileops.diagnostics import Diagnostic
+from tileops.port.cli.output import progress
+from tileops.port.outcome import Outcome
+from tileops.port.rules import leftovers
+from tileops.port.verify.codes import IMPORT_FAILS, LINT_FAILS
+from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment
+from tileops.port.verify.scopes import missing_helpers
+
+_TIMEOUT = 120
+
+
+def tier1(
+    root: Path, metas: Sequence[Meta], jobs: int | None = None, timeout: float | None = None
+) -> list[Outcome]:
+    """One outcome for each operator, in the same order. Nothing is written in the project."""
+    if not metas:
+        return []
+    root = root.resolve()
+    tasks = [Task("tileops.port.verify.structure:check", asdict(meta)) for meta in metas]
+    # The server imports torch while the files are read here.
+    with Pool(root, device_environment("sim"), ["torch", "tileops.port.verify.structure"]) as pool:
+        found = _read_files(root, [meta.op_name for meta in metas])
+        results = pool.run(tasks, jobs or available_cores(), timeout or _TIMEOUT)
+        for index, finished in progress(results, len(tasks), "Tier 1"):
+            found[index] += finished.diagnostics()
+    return [_outcome(meta, diagnostics) for meta, diagnostics in zip(metas, found, strict=True)]
+
+
+def _outcome(meta: Meta, diagnostics: list[Diagnostic]) -> Outcome:
+    failed = any(diagnostic.severity == "error" for diagnostic in diagnostics)
+    summary = "Tier 1 failed" if failed else "Tier 1 passed"
+    unique = list(dict.fromkeys(diagnostics))
+    return Outcome(meta.op_name, "failed" if failed else "ok", summary, unique, {"tier": 1})
+
+
+def _read_files(root: Path, names: Sequence[str]) -> list[list[Diagnostic]]:
+    """The checks that run no code. A file is checked once, however many operators use it."""
+    operators = ported(root)
+    files = [
+        sorted(path for path in (*operator.files, *operator.shared) if path.endswith(".py"))
+        for operator in (operators[name] for name in names)
+    ]
+    every = sorted({path for paths in files for path in paths})
+    extracted = {op.meta.extracted_file: op.meta.extracted_functions for op in operators.values()}
+    found = _lint(root, [path for path in every if (root / path).is_file()])
+    for path in every:
+        try:
+            source = importlib.util.decode_source((root / path).read_bytes())
+            if path in extracted:
+                found[path] += missing_helpers(source, path, extracted[path])
+            else:
+                found[path] += leftovers(source, path)
+        except (OSError, SyntaxError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or getattr(error, "msg", error)
+            line = getattr(error, "lineno", None)
+            found[path] = [IMPORT_FAILS.at(f"cannot read the file: {reason}.", path, line)]
+    return [[diagnostic for path in paths for diagnostic in found[path]] for paths in files]
+
+
+def _lint(root: Path, paths: Collection[str]) -> dict[str, list[Diagnostic]]:
+    found: dict[str, list[Diagnostic]] = defaultdict(list)
+    if not paths:
+        return found
+    options = ["--no-cache", "--no-fix", "--extend-select=F", "--output-format=json"]
+    done = subprocess.run(
+        [sys.executable, "-m", "ruff", "check", *options, "--", *paths],
+        cwd=root,
+        capture_output=True,
+        encoding="utf-8",
+    )
+    if not done.stdout:
+        failure = LINT_FAILS.at(f"ruff did not run: {' '.join(done.stderr.split())}")
+        return defaultdict(list, {path: [failure] for path in paths})
+    for finding in json.loads(done.stdout):
+        path = Path(finding["filename"]).relative_to(root).as_posix()
+        message = f"{finding['code']} {finding['message']}"
+        found[path].append(LINT_FAILS.at(message, path, finding["location"]["row"]))
+    return found

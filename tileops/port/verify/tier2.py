@@ -1,0 +1,101 @@
+"""Tier 2: smoke tests, full tests and benchmarks, on a device or the simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tileops.catalog.ported import Meta
+from tileops.catalog.results import Results
+from tileops.diagnostics import BadInput
+from tileops.port.cli.output import progress
+from tileops.port.outcome import Outcome
+from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment
+from tileops.port.verify.verdict import Setup, Verdict
+
+DEFAULT_TIMEOUT = 600
+
+# torch imports dynamo at the first call of any custom op, which takes longer than most tests.
+_PRELOAD = ["torch", "torch._dynamo", "tileops.port.verify.session", "tileops.port.verify.probe"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """None leaves a choice to the environment, or to what suits the device."""
+
+    device: str | None = None
+    kernels: str | None = None
+    smoke: bool = False
+    benchmarks: bool = True
+    msprof: bool = False
+    jobs: int | None = None
+    timeout: float | None = None
+
+
+def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
+    """Run each operator's stages until one fails, and record the results in the project."""
+    results = Results(root)
+    for meta in metas:
+        results.fingerprint(meta.op_name)  # An edit made during the run leaves the result stale.
+    timeout = options.timeout or DEFAULT_TIMEOUT
+    with Pool(root, _environment(options), _PRELOAD) as pool:
+        setup = _probe(pool, timeout)
+        verdicts = [Verdict(meta, setup) for meta in metas]
+        for stage in _stages(options):
+            going = [verdict for verdict in verdicts if verdict.status == "ok"]
+            jobs = _jobs(stage, setup, options)
+            # Only jobs that were asked for are worth starting a worker for.
+            workers = jobs // max(len(going), 1) if options.jobs else 1
+            tasks = [_task(stage, verdict.meta, setup, workers) for verdict in going]
+            for index, finished in progress(pool.run(tasks, jobs, timeout), len(tasks), stage):
+                going[index].add(stage, finished)
+    outcomes = [verdict.outcome() for verdict in verdicts]
+    for verdict, outcome in zip(verdicts, outcomes, strict=True):
+        passed = outcome.status == "ok"
+        details = verdict.record(options.smoke)
+        results.record(outcome.op, setup.stage, passed, outcome.diagnostics, **details)
+    return outcomes
+
+
+def _environment(options: Options) -> dict[str, str]:
+    environment = device_environment(options.device)
+    if options.kernels:
+        environment["TILEOPS_KERNELS"] = options.kernels
+    if options.msprof:
+        environment["TILEOPS_PROF_MODE"] = "msprof"
+    return environment
+
+
+def _probe(pool: Pool, timeout: float) -> Setup:
+    [(_, finished)] = pool.run([Task("tileops.port.verify.probe:describe", {})], 1, timeout)
+    if problems := finished.diagnostics():
+        raise BadInput(problems[0])
+    return Setup(*finished.of_kind("setup")[0])
+
+
+def _stages(options: Options) -> list[str]:
+    if options.smoke:
+        return ["smoke"]
+    return ["smoke", "full", "benchmarks"] if options.benchmarks else ["smoke", "full"]
+
+
+def _jobs(stage: str, setup: Setup, options: Options) -> int:
+    if setup.device == "sim":
+        return options.jobs or available_cores()
+    jobs = options.jobs or setup.count
+    # A benchmark has its device to itself.
+    return min(jobs, setup.count) if stage == "benchmarks" else jobs
+
+
+def _task(stage: str, meta: Meta, setup: Setup, workers: int) -> Task:
+    options = ["-p", "tileops.port.verify.evidence"]
+    if stage == "benchmarks":
+        path = meta.bench_path
+        options += ["--small-cases"] if setup.device == "sim" else []
+    else:
+        path = meta.test_path
+        options += ["-m", "smoke" if stage == "smoke" else "not smoke"]
+        if workers > 1:  # With jobs to spare, pytest-xdist shares out one operator's cases.
+            options += ["-n", str(workers)]
+    return Task("tileops.port.verify.session:run_pytest", {"path": path, "options": options})
