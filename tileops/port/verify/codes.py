@@ -113,3 +113,18 @@ NO_BASELINE = Code(
     "A benchmark compares the operator with a third-party library, which is not installed.",
     severity="note",
 )
+HIDDEN_PROJECT = Code(
+    "V19",
+    "project-hidden",
+    "A project's `tileops` folder is part of a namespace package. Python prefers any `tileops` "
+    "with an `__init__.py`, such as an installed TileOPs, and then sees none of the project.",
+    "Uninstall that package, take it off PYTHONPATH, or use an environment without it.",
+)
+BROKEN_TORCH = Code(
+    "V20",
+    "torch-does-not-import",
+    "torch loads torch-npu by itself, and torch-npu needs CANN's libraries. So where they are "
+    "missing, `import torch` fails.",
+    "Install CANN and source its set_env.sh. With no NPU, run `pip uninstall torch-npu`, or set "
+    "TORCH_DEVICE_BACKEND_AUTOLOAD=0.",
+)

@@ -18,6 +18,7 @@ from tileops.port.outcome import Outcome
 from tileops.port.rules import leftovers
 from tileops.port.verify.codes import IMPORT_FAILS, LINT_FAILS
 from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment
+from tileops.port.verify.machine import hiding_packages
 from tileops.port.verify.scopes import missing_helpers
 
 _TIMEOUT = 120
@@ -30,6 +31,8 @@ def tier1(
     if not metas:
         return []
     root = root.resolve()
+    if hidden := hiding_packages(root):
+        return [_outcome(meta, hidden) for meta in metas]
     tasks = [Task("tileops.port.verify.structure:check", asdict(meta)) for meta in metas]
     # The server imports torch while the files are read here.
     with Pool(root, device_environment("sim"), ["torch", "tileops.port.verify.structure"]) as pool:

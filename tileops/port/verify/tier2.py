@@ -12,6 +12,7 @@ from tileops.diagnostics import BadInput
 from tileops.port.cli.output import progress
 from tileops.port.outcome import Outcome
 from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment
+from tileops.port.verify.machine import hiding_packages
 from tileops.port.verify.verdict import Setup, Verdict
 
 DEFAULT_TIMEOUT = 600
@@ -35,6 +36,8 @@ class Options:
 
 def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
     """Run each operator's stages until one fails, and record the results in the project."""
+    if hidden := hiding_packages(root):
+        raise BadInput(hidden[0])
     results = Results(root)
     for meta in metas:
         results.fingerprint(meta.op_name)  # An edit made during the run leaves the result stale.

@@ -1,0 +1,126 @@
+"""What is installed on this machine, and which stages that allows."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.metadata
+import importlib.util
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tileops.diagnostics import Diagnostic
+from tileops.port.verify.codes import BROKEN_TORCH, HIDDEN_PROJECT
+
+_COUNT_DEVICES = (
+    "import torch; "
+    "print(torch.npu.device_count() if hasattr(torch, 'npu') else 0, torch.cuda.device_count())"
+)
+_PROBE_SECONDS = 120
+
+_FIXES = {
+    "torch": "pip install torch",
+    "ruff": "pip install ruff",
+    "ascendnpu-ir": "pip install ascendnpu-ir",
+    "CANN": "install CANN, and source its set_env.sh",
+    "torch-npu": "once CANN is set up, pip install the torch-npu that matches torch",
+    "NPU": "check the driver with `npu-smi info`",
+    "tilelang (npuir)": "build branch npuir of tile-ai/tilelang-ascend, in place of mainline",
+    "msprof": "put CANN's tools/profiler/bin on the PATH",
+    "GPU": "install a CUDA build of torch, and check the driver with `nvidia-smi`",
+    "tilelang (mainline)": "pip install tilelang",
+}
+_ON_NPU = ("torch", "CANN", "torch-npu", "NPU", "tilelang (npuir)")
+_STAGES = {
+    "port": ("ruff",),
+    "Tier 1": ("torch", "ruff"),
+    "Tier 2 in the simulator": ("torch",),
+    "lower": ("torch",),
+    "compiler check": ("torch", "ascendnpu-ir"),
+    "Tier 2 on an NPU": _ON_NPU,
+    "timing with msprof": (*_ON_NPU, "msprof"),
+    "Tier 2 on CUDA": ("torch", "GPU", "tilelang (mainline)"),
+}
+
+
+@dataclass(frozen=True)
+class Machine:
+    # A version or place for each component, or None where it is missing.
+    installed: dict[str, str | None]
+    # For each stage, what keeps it from running: empty if nothing does.
+    stages: dict[str, list[str]]
+    fixes: dict[str, str]
+    diagnostics: list[Diagnostic]
+
+
+def examine(root: Path) -> Machine:
+    """Nothing is imported here that could crash: torch is tried in another process."""
+    npus, gpus, failure = _count_devices()
+    npuir = _is_npuir_fork()
+    installed = {
+        "python": platform.python_version(),
+        **{name: _version(name) for name in ("tileops-port", "torch", "ruff", "ascendnpu-ir")},
+        "CANN": os.environ.get("ASCEND_HOME_PATH") or None,
+        "torch-npu": _version("torch-npu"),
+        "NPU": f"{npus} found" if npus else None,
+        "tilelang (npuir)": (_version("tilelang") or "found") if npuir else None,
+        "msprof": shutil.which("msprof"),
+        "GPU": f"{gpus} found" if gpus else None,
+        "tilelang (mainline)": None if npuir else _version("tilelang"),
+    }
+    problems = [*([failure] if failure else []), *hiding_packages(root)]
+    stages = {
+        stage: [name for name in needs if not installed[name]]
+        + [problem.code for problem in problems if "torch" in needs]
+        for stage, needs in _STAGES.items()
+    }
+    fixes = {name: fix for name, fix in _FIXES.items() if not installed[name]}
+    return Machine(installed, stages, fixes, problems)
+
+
+def hiding_packages(root: Path) -> list[Diagnostic]:
+    """The regular package, if any, that Python would take for `tileops` inside `root`."""
+    spec = importlib.machinery.PathFinder.find_spec("tileops", [str(root), *sys.path[1:]])
+    if spec is None or spec.origin is None:
+        return []
+    return [HIDDEN_PROJECT.at("this `tileops` package hides every ported project.", spec.origin)]
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _is_npuir_fork() -> bool:
+    """The fork has mainline's import name. Only the fork has an NPU launcher."""
+    spec = importlib.util.find_spec("tilelang")
+    return bool(
+        spec and spec.origin and Path(spec.origin).with_name("jit").joinpath("jit_npu.py").is_file()
+    )
+
+
+def _count_devices() -> tuple[int, int, Diagnostic | None]:
+    command = [sys.executable, "-c", _COUNT_DEVICES]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=_PROBE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        reason = f"it took over {_PROBE_SECONDS} s"
+    else:
+        if done.returncode == 0:
+            npus, gpus = done.stdout.split()[-2:]
+            return int(npus), int(gpus), None
+        # torch wraps torch-npu's error, so the first one is the cause.
+        errors = [line for line in done.stderr.splitlines() if "Error: " in line and line[0] != " "]
+        reason = errors[0] if errors else f"exit status {done.returncode}"
+    if importlib.util.find_spec("torch_npu"):
+        return 0, 0, BROKEN_TORCH.at(f"torch-npu is installed, but does not load: {reason}")
+    found = BROKEN_TORCH.at(f"`import torch` fails: {reason}")
+    return 0, 0, replace(found, remedy="Install torch again.")
