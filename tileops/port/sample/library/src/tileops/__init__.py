@@ -1,0 +1,1 @@
+"""A few TileLang operators for NVIDIA GPUs."""

@@ -1,0 +1,3 @@
+from .gemm import GemmKernel, GemmSm90Kernel
+
+__all__ = ["GemmKernel", "GemmSm90Kernel"]

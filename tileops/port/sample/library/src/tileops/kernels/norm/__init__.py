@@ -1,0 +1,3 @@
+from .rms_norm import RMSNormKernel
+
+__all__ = ["RMSNormKernel"]

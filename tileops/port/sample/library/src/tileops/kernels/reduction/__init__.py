@@ -1,0 +1,3 @@
+from .softmax import SoftmaxKernel
+
+__all__ = ["SoftmaxKernel"]

@@ -1,0 +1,3 @@
+from .gemm import GemmFwdOp
+
+__all__ = ["GemmFwdOp"]

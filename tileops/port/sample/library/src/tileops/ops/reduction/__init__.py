@@ -1,0 +1,3 @@
+from .softmax import SoftmaxFwdOp
+
+__all__ = ["SoftmaxFwdOp"]

@@ -1,0 +1,5 @@
+from workloads.workload_base import RandnWorkload
+
+
+class SoftmaxWorkload(RandnWorkload):
+    """Logits."""
