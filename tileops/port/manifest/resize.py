@@ -138,7 +138,7 @@ class Resizer:
         return all(
             shapes[name][-1] >= min(shape[-1], INNERMOST_FLOOR)
             for name, shape in self._shapes.items()
-            if shape and name in shapes and 64 * math.prod(shape) >= self.elements
+            if shape and name in shapes and 32 * math.prod(shape) >= self.elements
         )
 
     def _shapes_at(self, row: Row) -> dict[str, Shape]:

@@ -1,0 +1,80 @@
+"""How to call the torch function that an entry's `ref_api` names.
+
+The tables here hold facts about torch's functions. They know nothing of any operator.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tileops.port.manifest import Entry
+
+_TORCH_NAME = re.compile(r"torch(\.[A-Za-z_]\w*)+", re.ASCII)
+
+# Libraries that reimplement torch's functions under torch's names, and where torch has them.
+_MIRRORS = ("flag_gems.ops", "quack")
+_NAMESAKES = {
+    **dict.fromkeys(["group_norm", "layer_norm", "log_softmax", "softmax"], "torch.nn.functional"),
+    **dict.fromkeys(["argmax", "argmin", "cumprod", "cumsum", "var_mean"], "torch"),
+}
+
+# Functions whose result depends on the dtype's range, so that widening would change it.
+_RANGE_BOUND = {"nan_to_num"}
+
+# Calls that the general form does not reach, by function and number of outputs. `{0}` is the
+# first required input; other fields are the optional inputs and parameters of those names.
+_CALLS = {
+    ("batch_norm", 3): (
+        "torch.native_batch_norm({0}, {weight}, {bias}, {running_mean}, {running_var}, "
+        "{training}, {momentum}, {eps})"
+    ),
+    # With `decimals`, even zero, it refuses integers.
+    ("round", 1): "{function}({0}, decimals={decimals}) if {decimals} else {function}({0})",
+    ("native_batch_norm_backward", 3): (
+        "{function}({0}, {1}, {weight}, None, None, {2}, {3}, True, 0.0, [True] * 3)"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Reference:
+    function: str
+    # An expression over the entry's inputs and `self.params`.
+    call: str
+
+    @property
+    def name(self) -> str:
+        return self.function.removesuffix(".default").rpartition(".")[2]
+
+    @property
+    def is_random(self) -> bool:
+        return self.name == "dropout"
+
+    @property
+    def may_widen(self) -> bool:
+        return self.name not in _RANGE_BOUND
+
+
+def torch_reference(entry: Entry) -> Reference | None:
+    """Required inputs go by position; optional ones and parameters by name."""
+    library, _, name = (function := entry.ref_api or "").rpartition(".")
+    if library in _MIRRORS and name in _NAMESAKES:
+        function = f"{_NAMESAKES[name]}.{name}"
+    if not _TORCH_NAME.fullmatch(function):
+        return None
+    signature, bare = entry.signature, Reference(function, "")
+    required = [name for name, tensor in signature.inputs.items() if not tensor.get("optional")]
+    named = {name: name for name in signature.inputs if name not in required}
+    named |= {name: f'self.params["{name}"]' for name in signature.params}
+    if template := _CALLS.get((bare.name, len(signature.outputs))):
+        try:
+            return Reference(function, template.format(*required, **named, function=function))
+        except LookupError:
+            return None
+    if "max_pool" in bare.name and len(signature.outputs) == 2:
+        named["return_indices"] = "True"
+    if bare.is_random:  # torch takes its seed from the generator
+        named.pop("seed", None)
+    arguments = [*required, *(f"{name}={value}" for name, value in named.items())]
+    return Reference(function, f"{function}({', '.join(arguments)})")
