@@ -10,7 +10,7 @@ from .. import common
 from ..builder import Frame, emit
 from ..dialect import Dialect
 from ..values import apply
-from . import threads, tiles
+from . import pointers, threads, tiles, tir
 
 # These steer layout, registers and the order of memory operations.
 HINTS = (
@@ -41,11 +41,13 @@ NAMES: dict[str, Any] = {
     **common.NAMES,
     **tiles.NAMES,
     **threads.NAMES,
+    **pointers.NAMES,
     **dict.fromkeys(HINTS, common.ignore),
     **dict.fromkeys(("attr", "block", "sblock"), _transparent),
     **{name: common.function(op) for name, op in _SAME_AS.items()},
     **dict.fromkeys(("ieee_frcp", "fast_rcp"), lambda value: apply("div", 1, value)),
     **dict.fromkeys(("SharedBuffer", "FragmentBuffer", "LocalBuffer"), common.TensorType()),
+    "call_intrin": tir.call_intrin,
     "Serial": common.NAMES["serial"],
     "Unroll": common.NAMES["unroll"],
     "Vectorized": common.NAMES["vectorized"],

@@ -1,0 +1,83 @@
+"""Stand-ins for TileLang's packages. A name that they lack is refused when a kernel uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tileops.frontend import DType, Language, Unavailable, Value, common, to_dtype
+from tileops.frontend.gpu import DIALECT, tir
+
+from . import jit
+
+
+class Facade(Unavailable):
+    def __init__(self, name: str, **members: Any) -> None:
+        super().__init__(name)
+        vars(self).update(members)
+
+
+class _Layouts(Facade):
+    """Every layout is a hint."""
+
+    def __getattr__(self, attribute: str) -> Any:
+        super().__getattr__(attribute)
+        return common.ignore
+
+
+class _Jit(Facade):
+    """Both the decorator and the package of that name."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return jit.jit(*arguments, **options)
+
+
+class _Keys(Facade):
+    def __getattr__(self, attribute: str) -> Any:
+        super().__getattr__(attribute)
+        return attribute
+
+
+def _untuned(function: Any = None, **_options: object) -> Callable[..., Any]:
+    """The search is for a GPU's best configuration, so the caller's own is used."""
+    return function if callable(function) else _untuned
+
+
+def _next_power_of_2(value: int) -> int:
+    return 1 << (value - 1).bit_length()
+
+
+def _ceiling_division(dividend: Any, divisor: Any) -> Any:
+    return (dividend + divisor - 1) // divisor
+
+
+T = Language(DIALECT)
+
+_MATH = {"cdiv": _ceiling_division, "next_power_of_2": _next_power_of_2}
+_PASS_KEYS = _Keys("tilelang.PassConfigKey")
+_OP = Facade("tvm.ir.Op", get=str)
+
+tvm = Facade(
+    "tvm",
+    DataType=lambda dtype: DType(to_dtype(dtype)),
+    ir=Facade("tvm.ir", Op=_OP, PrimExpr=Value),
+    **{
+        name: Facade(f"tvm.{name}", op=Facade(f"tvm.{name}.op", Op=_OP), **tir.NAMES)
+        for name in ("tir", "tirx")
+    },
+)
+tvm_ffi = Facade("tvm_ffi")
+tilelang = Facade(
+    "tilelang",
+    language=T,
+    tvm=tvm,
+    jit=_Jit("tilelang.jit"),
+    compile=jit.compile_kernel,
+    autotune=_untuned,
+    autotuner=Facade("tilelang.autotuner", autotune=_untuned),
+    layout=_Layouts("tilelang.layout"),
+    math=Facade("tilelang.math", **_MATH),
+    PassConfigKey=_PASS_KEYS,
+    transform=Facade("tilelang.transform", PassConfigKey=_PASS_KEYS),
+    **_MATH,
+)

@@ -1,0 +1,24 @@
+"""Why a simulated launch fails."""
+
+from tileops.diagnostics import Code
+
+BAD_ARGUMENT = Code(
+    "R1",
+    "bad-argument",
+    "A kernel was called with an argument whose type, dtype, shape or device is not the one that "
+    "its parameter declares.",
+    "Pass what the parameter declares, or build the kernel for this argument.",
+)
+OUTSIDE_TILE = Code(
+    "R2",
+    "outside-tile",
+    "A GPU kernel reads or writes past the end of a shared, fragment or local buffer. TileLang "
+    "guards accesses to global memory only.",
+    "Guard the access, or enlarge the buffer.",
+)
+FAILED_ASSERTION = Code(
+    "R3",
+    "failed-assertion",
+    "An `assert` in a kernel is false at run time.",
+    "Check the arguments against the condition.",
+)
