@@ -101,6 +101,17 @@ def test_overlap_is_a_conflict_until_it_is_resolved(tmp_path):
     assert (tmp_path / OP).read_text() == "resolved = True\n"
 
 
+def test_git_is_needed_only_to_merge(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    write(tmp_path, port("B"))
+    write(tmp_path, port("B", body="return -x"))
+    edit(tmp_path / OP, "LIMIT = 1", "LIMIT = 2")
+    before = snapshot(tmp_path)
+    with pytest.raises(BadInput, match=f"{OP}: error J14"):
+        write(tmp_path, port("B"))
+    assert snapshot(tmp_path) == before
+
+
 def test_deleted_file_stays_deleted(tmp_path):
     write(tmp_path, port("B"))
     (tmp_path / OP).unlink()

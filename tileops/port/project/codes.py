@@ -71,11 +71,10 @@ RENAMED = Code(
     "Use the new name in your own code.",
     severity="warning",
 )
-ORIGINAL_CHANGED = Code(
+CANNOT_MERGE = Code(
     "J14",
-    "integrated-original-changed",
-    "An integrated kernel stands in for a GPU kernel function. That function, or a helper that "
-    "it reaches, has changed, so the two may no longer compute the same thing.",
-    "Compare the two, and run `tileops-port integrate` again.",
-    severity="warning",
+    "cannot-merge",
+    "A file that both you and the port have changed is merged by `git merge-file`. The project "
+    "need not be a git repository.",
+    "Install git, and check that the file is text.",
 )

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ast
 import re
+import subprocess
+import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
-from merge3 import Merge3
-
+from tileops.diagnostics import BadInput
 from tileops.port.project.assemble import export_list, from_import, origin
-from tileops.port.project.entries import DOCSTRING, Entry, lines_of, split
+from tileops.port.project.codes import CANNOT_MERGE
+from tileops.port.project.entries import DOCSTRING, Entry, split
 
 _YOURS, _GENERATED = "yours", "tileops-port"
 _MARKER = re.compile(rf"^<<<<<<< {_YOURS}\r?$", re.MULTILINE)
@@ -23,15 +26,12 @@ def merge(path: str, base: str, yours: str, new: str, shared: bool = False) -> s
     base, plain, new = normalised(base), normalised(yours), normalised(new)
     if new in (base, plain):
         return yours
-    merged = None
-    if shared and plain != base and not conflict_line(plain):
-        is_python = path.endswith(".py")
-        # A file that the user has left unparsable can still be merged by lines.
-        with suppress(SyntaxError, ValueError):
-            old, mine, theirs = (split(text, is_python) for text in (base, plain, new))
-            merged = _merge_entries(old, mine, theirs, is_python)
-    if merged is None:
-        merged = _merge_lines(base, plain, new)
+    try:
+        merged = _merge_shared(path, base, plain, new) if shared else _merge_lines(base, plain, new)
+    except OSError as error:
+        raise BadInput(
+            CANNOT_MERGE.at(f"git could not merge your edits: {error}.", path)
+        ) from error
     bom = _BOM if yours.startswith(_BOM) else ""
     return bom + (merged.replace("\n", "\r\n") if "\r\n" in yours else merged)
 
@@ -53,8 +53,27 @@ def _merge_lines(base: str, yours: str, new: str) -> str:
         return new
     if new in (base, yours):
         return yours
-    merger = Merge3(lines_of(base), lines_of(yours), lines_of(new))
-    return "".join(merger.merge_lines(name_a=_YOURS, name_b=_GENERATED))
+    # Git labels each side with the name of its file.
+    sides = {_YOURS: yours, "base": base, _GENERATED: new}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in sides.items():
+            Path(folder, name).write_bytes(text.encode(errors="surrogateescape"))
+        command = ["git", "merge-file", "--stdout", *sides]
+        merged = subprocess.run(command, cwd=folder, capture_output=True)
+    # The status is the number of conflicts, up to 127.
+    if merged.returncode not in range(128):
+        raise OSError(merged.stderr.decode(errors="replace").strip())
+    return merged.stdout.decode(errors="surrogateescape")
+
+
+def _merge_shared(path: str, base: str, yours: str, new: str) -> str:
+    if yours != base and not conflict_line(yours):
+        is_python = path.endswith(".py")
+        # A file that the user has left unparsable can still be merged by lines.
+        with suppress(SyntaxError, ValueError):
+            old, mine, theirs = (split(text, is_python) for text in (base, yours, new))
+            return _merge_entries(old, mine, theirs, is_python)
+    return _merge_lines(base, yours, new)
 
 
 def _merge_entries(

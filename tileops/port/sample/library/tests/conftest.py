@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -12,7 +14,7 @@ def seed() -> None:
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Every operator test belongs to one tier, and no smoke test waits for the autotuner."""
     for item in items:
-        if item.path.parent.name != "ops":
+        if item.path.parent != Path(__file__).parent / "ops":
             continue
         tiers = [tier for tier in ("smoke", "full") if item.get_closest_marker(tier)]
         if len(tiers) != 1:
