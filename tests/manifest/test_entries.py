@@ -153,7 +153,7 @@ def test_derived_rows_keep_the_rules(tmp_path, seed):
         "D": pick([64, 256, 1152]),
         "flip": pick([False, True]),
     }
-    entry = read(tmp_path, a=yaml.safe_dump({"AOp": data})).entries["AOp"]
+    entry = read(tmp_path, a=yaml.safe_dump({"AOp": data}, sort_keys=False)).entries["AOp"]
     derived = rows(entry)
     assert len({str(row | {"label": ""}) for row in derived}) == 4
     for row in derived:

@@ -51,11 +51,12 @@ class Signature:
         # Tensors that the constructor takes, which are declared among the parameters.
         self.held = {name: param for name, param in section("params").items() if "shape" in param}
         self.params = {n: p for n, p in section("params").items() if n not in self.held}
-        self._tensors = {**self.outputs, **self.held, **self.inputs}
+        self._tensors = {**self.inputs, **self.held}
+        self._tensors |= {n: t for n, t in self.outputs.items() if n not in self.inputs}
         self._types, self._combinations = section("types"), section("dtype_combos")
         self._constraints: list[Constraint] = [
             *(functools.partial(_let, name, text) for name, text in section("let").items()),
-            *(functools.partial(self._tensor, name) for name in reversed(self._tensors)),
+            *(functools.partial(self._tensor, name) for name in self._tensors),
             *(functools.partial(_rule, text) for text in section("shape_rules")),
             *(functools.partial(self._requirements, name) for name in self.inputs),
         ]
@@ -140,7 +141,7 @@ class Signature:
         for name, allowed in variables.items():
             if scope.values.get(name, allowed[0]) not in allowed:
                 raise Invalid(f"{scope.values[name]} is not one of {', '.join(allowed)}")
-        for name in reversed(present):
+        for name in present:
             text = str(self._tensors[name].get("dtype"))
             known = scope if self.forall else scope.extended(dtypes)
             try:

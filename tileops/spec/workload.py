@@ -162,7 +162,7 @@ class ManifestWorkload:
             return shape
         if self.signature.forall:
             return self._expanded.specs[name].shape
-        # A row may give one shape for inputs that broadcast, and the operator will refuse it if they do not.
+        # A row may give one shape for inputs that broadcast.
         stated = [tuple(v) for key, v in self.case.row.items() if key.endswith("_shape")]
         if len(set(stated)) != 1:
             problem = f"row {self.case.label} of {self.op_name} does not give the shape of {name}."
