@@ -46,30 +46,31 @@ B3 = Code(
 )
 
 _TIMER = "bench_kernel"
-_ROW = "row(self.calculate_flops(), self.calculate_memory())"
 # New bodies for the methods of the class that calls the timer. None: nothing needs it any more.
 _METHODS = {
-    "profile": f'''
+    "profile": '''\
         """Measure a callable and return its row of the report."""
         with torch.no_grad():
-            return measure(functor, *inputs).{_ROW}
-        ''',
-    "profile_autograd": f'''
+            return measure({first}, *{rest}).row(self.calculate_flops(), self.calculate_memory())
+    ''',
+    "profile_autograd": '''\
         """Like `profile`, for a callable with no arguments that needs autograd."""
-        return measure(functor).{_ROW}
-        ''',
-    "compare": '''
+        return measure({first}).row(self.calculate_flops(), self.calculate_memory())
+    ''',
+    "compare": '''\
         """Measure several implementations, each a callable or a `(callable, args)` pair."""
-        results = {}
-        for tag, value in functors.items():
-            functor, args = value if isinstance(value, tuple) else (value, inputs)
+        results = {{}}
+        for tag, value in {first}.items():
+            functor, args = value if isinstance(value, tuple) else (value, {rest})
             results[tag] = self.profile(functor, *args)
-            if record_as is not None:
-                BenchmarkReport.record(record_as, params or {}, results[tag], tag=tag)
+            {report}
         return results
-        ''',
+    ''',
     "_build_result": None,
 }
+_RECORD = """if record_as is not None:
+                BenchmarkReport.record(record_as, params or {}, results[tag], tag=tag)"""
+_PUBLISH = "publish(tag, results[tag])"
 _CUPTI_COLUMNS = ("device_busy_ms", "gap_ms", "n_kernels")
 
 
@@ -154,7 +155,16 @@ def _timed_method(node: cst.FunctionDef, site: Site) -> Result | None:
     if body is None:
         return REMOVE
     site.require("measure", "tileops.device.timing.measure")
-    return syntax.with_body(node, syntax.statements(body.lstrip("\n").rstrip(" ")))
+    site.require("publish", "tileops.device.timing.publish")
+    site.require("torch", "torch")
+    parameters = node.params
+    records = any(parameter.name.value == "record_as" for parameter in parameters.kwonly_params)
+    body = body.format(
+        first=parameters.params[1].name.value,
+        rest=syntax.dotted(getattr(parameters.star_arg, "name", None)),
+        report=_RECORD if records else _PUBLISH,
+    )
+    return syntax.with_body(node, syntax.statements(body))
 
 
 @rule(B1, cst.Call, when=rf"{_TIMER}\(", roles=("bench",))

@@ -1,0 +1,67 @@
+import pytest
+import torch
+
+from tileops import device
+from tileops.diagnostics import BadInput
+from tileops.port.rules.device import RUNTIME
+
+no_accelerator = pytest.mark.skipif(
+    torch.accelerator.is_available(), reason="this machine has a device"
+)
+
+
+def test_every_member_that_the_rules_rewrite_to_exists():
+    assert [name for name in RUNTIME if not hasattr(device.DeviceBackend, name)] == []
+
+
+def test_simulator_uses_cpu_tensors_and_the_npu_budget(choose):
+    backend = choose("sim")
+    assert (backend.name, backend.kind, device.DEFAULT_DEVICE) == ("cpu", "sim", "cpu")
+    assert backend.is_device_tensor(torch.empty(1))
+    assert not backend.is_device_tensor(torch.empty(1, device="meta"))
+    assert backend.shared_memory_budget() == 192 * 1024
+    assert (backend.sm_version(), backend.multiprocessor_count()) == (80, 48)
+    assert backend.default_generators[torch.empty(1).device.index] is torch.default_generator
+
+
+def test_simulator_has_no_clock(choose):
+    with pytest.raises(NotImplementedError, match="no events"):
+        choose("sim").Event(enable_timing=True)
+
+
+@no_accelerator
+@pytest.mark.parametrize("kind", ["npu", "cuda", "cpu", "NPU"])
+def test_absent_or_unknown_device_is_an_error(choose, kind):
+    with pytest.raises(BadInput, match=f"V1.*{kind}"):
+        choose(kind)
+
+
+@no_accelerator
+def test_default_says_when_it_is_the_simulator(choose, caplog):
+    assert choose("").is_simulator
+    assert "CPU simulator" in caplog.text
+
+
+def test_npu_is_preferred(npu, choose):
+    assert choose("").kind == "npu"
+
+
+def test_npu_answers_in_the_terms_of_the_gpu_heuristics(npu):
+    assert npu.multiprocessor_count(0) == 40
+    assert npu.get_device_properties().shared_memory_per_block_optin == 192 * 1024
+    assert npu.get_device_capability() == (8, 0)
+    assert npu.env_metadata()["model"] == "Ascend910B3"
+
+
+def test_npu_calls_reach_torch_npu(npu):
+    with npu.device(1):
+        assert npu.current_device() == 1
+        with npu.device(None):
+            assert npu.current_device() == 1
+    assert (npu.current_device(), npu.device_count()) == (0, 2)
+    npu.manual_seed_all(7)
+    assert npu.default_generators[1].initial_seed() == 7
+    npu.synchronize()
+    npu.empty_cache()
+    assert torch.npu._state.log == ["synchronize", "empty_cache"]
+    assert npu.current_stream().stream_id == 0 and not npu.is_current_stream_capturing()
