@@ -1,0 +1,49 @@
+"""What the compiler check can find."""
+
+from tileops.diagnostics import Code
+
+REJECTED = Code(
+    "H1",
+    "compiler-rejects",
+    "`bishengir-compile` refused the kernel's MLIR, crashed on it, or lowered it to a routine that "
+    "its library lacks. The line is that of the statement it names, where it names one.",
+    "Change the operation's dtypes or shapes; docs/npuir.md lists the legal ones.",
+)
+OVERFLOW = Code(
+    "H2",
+    "ub-overflow",
+    "The compiler cannot fit the kernel's tiles, padding and temporaries into the unified buffer, "
+    "even without double buffering.",
+    "Use smaller tiles, or fewer at once.",
+)
+RETRIED = Code(
+    "H3",
+    "fits-only-on-retry",
+    "The kernel overflowed the unified buffer, and fitted once the compiler had turned off code "
+    "motion or double buffering. The older compiler of CANN 8.5 may not retry.",
+    "Shrink the tiles that are loaded and stored in a loop.",
+    severity="warning",
+)
+SCALAR_LOOP = Code(
+    "H4",
+    "scalar-loop",
+    "The compiled kernel has a loop that reads or writes one element at a time. It is correct, but "
+    "many times slower than a vector operation.",
+    "Use whole-tile operations on a dtype that the vector unit has.",
+    severity="warning",
+)
+NOT_RENDERED = Code(
+    "H5",
+    "not-rendered",
+    "The compiler check covers vector kernels. A kernel that uses the cube core, signals between "
+    "cores or prints is not put to the compiler.",
+    "Compile it on a machine with CANN.",
+    severity="note",
+)
+NO_COMPILER = Code(
+    "H6",
+    "no-compiler",
+    "The compiler check needs `bishengir-compile` from the ascendnpu-ir package.",
+    "Install it with `pip install 'tileops-port[compiler]'`.",
+    severity="note",
+)
