@@ -7,36 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from tileops.catalog.ported import Meta
 from tileops.diagnostics import Diagnostic
-
-
-@dataclass(frozen=True)
-class Meta:
-    """The conductor's `.migration_meta.json`, field for field."""
-
-    op_name: str
-    op_slug: str
-    family: str
-    gpu_repo_root: str
-    kernel_class_name: str
-    op_class_name: str
-    test_path: str
-    test_slug: str
-    bench_path: str
-    bench_slug: str
-    wrapper_path: str
-    extracted_file: str
-    extracted_functions: list[str]
-    created_at: str
-
-    @property
-    def package(self) -> str:
-        """The operator's kernel folder."""
-        return self.wrapper_path.rpartition("/")[0]
-
-    @property
-    def op_path(self) -> str:
-        return f"tileops/ops/{self.family}/{self.op_slug}.py"
 
 
 @dataclass(frozen=True)

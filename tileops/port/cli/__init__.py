@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import importlib
-import sys
 from typing import Any
 
 import click
 
-from tileops.diagnostics import BadInput, DiagnosticError
+from tileops.port.cli.errors import reported
 
 # Summaries live here so that --help imports no subcommand.
 COMMANDS = {
@@ -50,11 +49,8 @@ class _Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with reported():
             return super().invoke(ctx)
-        except DiagnosticError as error:
-            click.echo(f"{error.diagnostic} {error.diagnostic.remedy}".rstrip(), err=True)
-            sys.exit(2 if isinstance(error, BadInput) else 1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -27,6 +27,17 @@ project = click.option(
     default=".",
     help="The NPU project. Default: the working directory.",
 )
+library = click.option(
+    "--gpu-repo-root",
+    "source",
+    type=click.Path(path_type=Path),
+    required=True,
+    help="TileOPs: a checkout, an unpacked package, a wheel or an sdist.",
+)
+path_prefix = click.option(
+    "--path-prefix",
+    help="The project's path in the prompts. Default: its path in its git repository.",
+)
 
 
 def select(names: Sequence[str], every: bool, known: Collection[str], where: str) -> list[str]:

@@ -25,7 +25,6 @@ _HOMES: dict[str, tuple[Role, str]] = {
     "tileops._kernels": ("kernel", "tileops.kernels"),
     "tileops.ops": ("op", "tileops.ops"),
     "tileops._ops": ("op", "tileops.ops"),
-    "tileops._perf": ("support", "tileops.perf"),
     "tileops._utils": ("support", "tileops.utils"),
     "workloads": ("workload", "tileops.workloads"),
     "tests": ("test", "tileops.testing"),
@@ -73,7 +72,9 @@ class Layout:
 
 
 def is_library_name(dotted: str) -> bool:
-    return dotted.partition(".")[0] in _HOMES
+    """Whether a name is the GPU library's. Rules also bring in names from our own packages."""
+    ours = dotted.split(".")[:2] in (["tileops", name] for name in ("device", "lang", "spec"))
+    return dotted.partition(".")[0] in _HOMES and not ours
 
 
 def role_of(module: str) -> Role:

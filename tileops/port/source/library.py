@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from tileops.diagnostics import BadInput, Code
@@ -20,11 +21,13 @@ IMPORT_CYCLE = Code(
 
 
 class Library:
-    """Modules are parsed when they are first asked for."""
+    """Modules are parsed when they are first asked for. `given` is an archive's own path."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, given: Path | None = None) -> None:
         self.layout = Layout.detect(root)
         self.root = self.layout.root
+        self.given = (given or self.root).resolve()
+        self.words = cache(self._words)
         self._modules: dict[str, Module] = {}
         self._texts: dict[str, bytes] = {}
         self._found: dict[str, Statement | Module | str | None] = {}
@@ -51,6 +54,9 @@ class Library:
             file = self.root / self.files[name]
             self._texts[name] = file.read_bytes() if file.is_file() else b""
         return self._texts[name]
+
+    def _words(self, name: str) -> frozenset[str]:
+        return frozenset(word.decode() for word in set(re.findall(rb"\w+", self.raw(name))))
 
     def resolve(self, module: Module, dotted: str) -> Statement | Module | str | None:
         """What a global name, or an attribute chain on it, means in `module`.

@@ -53,6 +53,9 @@ class Module:
         # Local name -> absolute dotted origin. `import a.b` binds "a" to "a".
         self.imports: dict[str, str] = {}
         self.star_imports: list[str] = []
+        # Local name -> the modules that a plain `import` names for it.
+        self.plain_imports: dict[str, set[str]] = {}
+        self.typing_imports: set[str] = set()
         self.definitions: dict[str, list[Statement]] = {}
         self._index()
 
@@ -120,9 +123,12 @@ class Module:
                 continue
             if _is_type_checking_block(node):
                 # These imports also spell out what a lazy package's __getattr__ serves.
-                for inner in ast.walk(node):
-                    if isinstance(inner, ast.Import | ast.ImportFrom):
-                        self._add_import(inner)
+                for inner in _imports_in(node):
+                    self.typing_imports.update(set(bound_names(inner)) - set(self.imports))
+                    self._add_import(inner)
+                continue
+            if self._is_toolchain_fallback(node):
+                self._add_import(next(_imports_in(node)))
                 continue
             while not shared_line and not self.lines[start].strip():
                 start += 1
@@ -139,7 +145,22 @@ class Module:
         rest = self.lines[(node.end_lineno or 1) - 1].encode()[node.end_col_offset :]
         return rest.lstrip().startswith(b";")
 
+    def _is_toolchain_fallback(self, node: ast.stmt) -> bool:
+        """Whether this tries two spellings of a TileLang import. `tileops.lang` has both."""
+        if not isinstance(node, ast.Try):
+            return False
+        body = [*node.body, *(inner for handler in node.handlers for inner in handler.body)]
+        return all(
+            isinstance(inner, ast.Import | ast.ImportFrom)
+            and all(is_toolchain(origin) for _, origin in self.origins(inner))
+            for inner in body
+        )
+
     def _add_import(self, node: ast.Import | ast.ImportFrom) -> None:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                name = alias.asname or alias.name.partition(".")[0]
+                self.plain_imports.setdefault(name, set()).add(alias.name)
         for name, origin in self.origins(node):
             if name == "*":
                 self.star_imports.append(origin.removesuffix(".*"))
@@ -168,6 +189,15 @@ def dotted_name(node: ast.AST) -> str | None:
     if isinstance(node, ast.Attribute) and (base := dotted_name(node.value)):
         return f"{base}.{node.attr}"
     return None
+
+
+def is_toolchain(dotted: str) -> bool:
+    """Whether a name belongs to TileLang, which a port reaches through `tileops.lang`."""
+    return dotted.partition(".")[0] in ("tilelang", "tvm", "tvm_ffi")
+
+
+def _imports_in(node: ast.stmt) -> Iterator[ast.Import | ast.ImportFrom]:
+    return (inner for inner in ast.walk(node) if isinstance(inner, ast.Import | ast.ImportFrom))
 
 
 def _is_type_checking_block(node: ast.stmt) -> bool:

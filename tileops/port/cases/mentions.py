@@ -1,0 +1,94 @@
+"""The places where test code names an operator or one of its kernels."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from functools import cache
+
+from tileops.port.cases.suite import Suite
+from tileops.port.link.graph import Graph
+from tileops.port.link.section import Section, Symbol
+from tileops.port.source.module import Statement
+
+# An operator's name, or a kernel class or other statement that some operators carry.
+Subject = str | Statement
+Display = ast.List | ast.Tuple | ast.Set | ast.Dict
+
+
+@dataclass(frozen=True)
+class Row:
+    """An item of a display. For a dict, `first` is its key and `last` its value."""
+
+    first: ast.expr
+    last: ast.expr
+
+
+class Mentions:
+    def __init__(self, graph: Graph, suite: Suite) -> None:
+        self._graph, self._suite = graph, suite
+        self.direct = cache(self._direct)
+        self.of = cache(self._of)
+        self.under = cache(self._under)
+        self.rosters = cache(self._rosters)
+
+    def _direct(self, section: Section) -> dict[ast.AST, Subject]:
+        found: dict[ast.AST, Subject] = {**quoted_operators(self._graph, section)}
+        for link in section.links:
+            if isinstance(link.target, Symbol):
+                statement = link.target.statement
+                if self._graph.is_operator(statement):
+                    found[link.node] = statement.name
+                elif statement.module.role in ("kernel", "op"):
+                    if not self._graph.is_shared(statement.module):
+                        found[link.node] = statement
+        return found
+
+    def _of(self, section: Section) -> frozenset[Subject]:
+        """What a section mentions, by itself or through helpers."""
+        helpers = self._suite.with_helpers([section])
+        return frozenset(subject for helper in helpers for subject in self.direct(helper).values())
+
+    def _under(self, section: Section, node: ast.AST) -> frozenset[Subject]:
+        """The same, for one node of a section."""
+        if node in self.direct(section):
+            return frozenset([self.direct(section)[node]])
+        if helper := self._suite.helper(section, node):
+            return self.of(helper)
+        return frozenset().union(*(self.under(section, x) for x in ast.iter_child_nodes(node)))
+
+    def _rosters(self, section: Section) -> set[ast.AST]:
+        """The displays in which each item is about some operator, so that items can be cut."""
+        found: set[ast.AST] = set()
+        for parent in ast.walk(section.tree):
+            for node in ast.iter_child_nodes(parent):
+                if isinstance(node, Display) and not _is_record(node, parent):
+                    subjects = [self.under(section, row.last) for row in rows(node)]
+                    if subjects and all(subjects):
+                        found.add(node)
+        # Of nested ones the innermost counts: the outer one only groups tables.
+        return {node for node in found if not any(x in found for x in [*ast.walk(node)][1:])}
+
+
+def quoted_operators(graph: Graph, section: Section) -> dict[ast.AST, str]:
+    """Operators' names in strings. A dict's key only offers a choice, so it does not count."""
+    names = [node for node in section.uses.strings if node.value in graph.operators]
+    dicts = (node for node in ast.walk(section.tree) if isinstance(node, ast.Dict))
+    keys = {key for node in dicts for key in node.keys} if names else set()
+    return {node: str(node.value) for node in names if node not in keys}
+
+
+def rows(node: ast.AST) -> list[Row]:
+    if isinstance(node, ast.Dict):
+        return [Row(key or value, value) for key, value in zip(node.keys, node.values, strict=True)]
+    return [Row(item, item) for item in getattr(node, "elts", ())]
+
+
+def _is_record(node: Display, parent: ast.AST) -> bool:
+    """Whether a tuple's items are fields of one thing, or the classes of a type test."""
+    if isinstance(parent, ast.Compare | ast.Return | ast.Subscript):
+        return True
+    if isinstance(parent, ast.Assign) and isinstance(parent.targets[0], ast.Tuple):
+        return True
+    is_type_test = isinstance(parent, ast.Call) and ast.unparse(parent.func).startswith("is")
+    return isinstance(node, ast.Tuple) and (isinstance(parent, Display) or is_type_test)

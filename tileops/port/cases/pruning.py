@@ -1,0 +1,134 @@
+"""Cuts out of test code what an operator's own cases never touch."""
+
+from __future__ import annotations
+
+import ast
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from tileops.port.cases.mentions import Mentions, Subject, rows
+from tileops.port.cases.tracing import Place, Trace
+from tileops.port.link.section import Section
+from tileops.port.link.spans import Splice, Text
+
+
+class Pruner:
+    def __init__(self, mentions: Mentions, is_own: Callable[[Subject], bool]) -> None:
+        self._mentions, self._is_own = mentions, is_own
+        self._texts: dict[Section, Text] = {}
+        self._splices: dict[Section, list[Splice]] = defaultdict(list)
+
+    def result(self) -> dict[Section, str]:
+        found = self._splices.items()
+        return {section: self._text(section).spliced(cuts) for section, cuts in found if cuts}
+
+    def drop_statement(self, section: Section, node: ast.stmt) -> None:
+        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        span = self._text(section).lines(first, node.end_lineno or first)
+        self._splices[section].append((*span, ""))
+
+    def keep_paths(self, traces: list[Trace]) -> None:
+        """Fold the choices that these cases all make alike, where other operators go with them."""
+        outcomes: dict[Place, set[bool]] = defaultdict(set)
+        picks: dict[Place, set[ast.expr]] = defaultdict(set)
+        blocks: dict[Place, int] = defaultdict(int)
+        for trace in traces:
+            for place, values in trace.outcomes.items():
+                outcomes[place] |= values
+            for place, taken in trace.picks.items():
+                picks[place] |= taken
+            for place, count in trace.blocks.items():
+                blocks[place] = max(blocks[place], count)
+            # A roster with no row for this operator is a fixture that the test needs whole.
+            is_listed = any(map(self._is_own, trace.listed))
+            for section, roster in trace.rosters:
+                items = (row.last for row in rows(roster))
+                picks[section, roster].update(
+                    item for item in items if not is_listed or self._has_own(section, [item])
+                )
+        for (section, table), kept in picks.items():
+            unrelated = [r.last for r in rows(table) if not self._has_foreign(section, [r.last])]
+            self.keep_rows(section, table, {*kept, *unrelated})
+        for (section, node), taken_arms in outcomes.items():
+            if len(taken_arms) == 1 and isinstance(node, ast.If | ast.IfExp):
+                self._fold(section, node, *taken_arms)
+        for (section, first), count in blocks.items():
+            unreached = _block_of(section, first)[count:]
+            for node in unreached if self._has_foreign(section, unreached) else ():
+                self.drop_statement(section, node)
+
+    def keep_rows(self, section: Section, display: ast.AST, kept: Collection[ast.expr]) -> None:
+        text, items = self._text(section), rows(display)
+        left = [row for row in items if row.last in kept]
+        if len(left) == len(items):
+            return
+        assert isinstance(display, ast.expr)
+        if isinstance(display, ast.Tuple | ast.Set) and len(left) < 2:
+            # Too short to be written with these brackets.
+            inside = "".join(f"{text.of(row.last)}," for row in left)
+            self._splices[section].append((*text.span(display), f"({inside})"))
+            return
+        cuts = (text.drop_row(row.first, row.last) for row in items if row not in left)
+        self._splices[section] += [*cuts, *_promotions(text, [r.last for r in items], kept)]
+
+    def _fold(self, section: Section, node: ast.If | ast.IfExp, outcome: bool) -> None:
+        live, dead = (node.body, node.orelse) if outcome else (node.orelse, node.body)
+        if not self._has_foreign(
+            section, [node.test, *(dead if isinstance(dead, list) else [dead])]
+        ):
+            return
+        text = self._text(section)
+        if isinstance(live, ast.expr):
+            arm = text.of(live) if _is_atom(live) else f"({text.of(live)})"
+            self._splices[section].append((*text.span(node), arm))
+            return
+        assert isinstance(node, ast.If)
+        indent = " " * node.col_offset
+        is_elif = text.of(node).startswith("elif")
+        if not live:
+            is_alone = not is_elif and len(_block_of(section, node)) == 1
+            body = f"{indent}pass\n" if is_alone else ""
+        elif text.of(live[0]).startswith("elif"):
+            body = indent + text.of(live[0])[0 if is_elif else 2 :] + "\n"
+        else:
+            body = text.between(*text.lines(live[0].lineno, live[-1].end_lineno or 0))
+            body = (
+                f"{indent}else:\n{body}"
+                if is_elif
+                else textwrap.indent(textwrap.dedent(body), indent)
+            )
+        start = text.span(node)[0] - node.col_offset
+        self._splices[section].append((start, text.lines(1, node.end_lineno or 0)[1], body))
+
+    def _has_own(self, section: Section, nodes: Iterable[ast.AST]) -> bool:
+        return any(map(self._is_own, self._subjects(section, nodes)))
+
+    def _has_foreign(self, section: Section, nodes: Iterable[ast.AST]) -> bool:
+        return not all(map(self._is_own, self._subjects(section, nodes)))
+
+    def _subjects(self, section: Section, nodes: Iterable[ast.AST]) -> Iterator[Subject]:
+        return (subject for node in nodes for subject in self._mentions.under(section, node))
+
+    def _text(self, section: Section) -> Text:
+        if section not in self._texts:
+            self._texts[section] = Text(section.text)
+        return self._texts[section]
+
+
+def _promotions(text: Text, items: list[ast.expr], kept: Collection[ast.expr]) -> Iterator[Splice]:
+    """Where the smoke cases were all another operator's, the first own case becomes one."""
+    smoke = [item for item in items if "mark.smoke" in text.of(item)]
+    if smoke and not any(item in kept for item in smoke):
+        for item in [item for item in items if item in kept][:1]:
+            yield (*text.span(item), re.sub(r"\bmark\.full\b", "mark.smoke", text.of(item)))
+
+
+def _is_atom(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Constant | ast.Subscript)
+
+
+def _block_of(section: Section, statement: ast.AST) -> list[ast.stmt]:
+    fields = (value for node in ast.walk(section.tree) for _, value in ast.iter_fields(node))
+    return next(block for block in fields if isinstance(block, list) and statement in block)

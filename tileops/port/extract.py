@@ -1,0 +1,69 @@
+"""The extractor: which statements are an operator's TileLang code, and what they need."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import cache
+
+from tileops.port.link.graph import Graph
+from tileops.port.link.section import Section
+from tileops.port.source.module import Statement, dotted_name
+
+
+class Extractor:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._pending: set[Statement] = set()
+        self.is_kernel_function = cache(self._is_kernel_function)
+
+    def section(self, statement: Statement) -> Section:
+        """A statement as the extracted file has it: verbatim, unless it asks CUDA something."""
+        verbatim = self._graph.verbatim(statement)
+        asks_cuda = any(use.chain.startswith("torch.cuda") for use in verbatim.uses.names)
+        if asks_cuda and not self.is_kernel_function(statement):
+            adapted = self._graph.adapted(statement)
+            return adapted if adapted.tree.body else verbatim
+        return verbatim
+
+    def must_import(self, statement: Statement) -> bool:
+        """Whether a copy would not do: an enum or object that shared code compares or changes."""
+        if not self._graph.is_shared(statement.module):
+            return False
+        library, node = self._graph.library, statement.node
+        if isinstance(node, ast.ClassDef):
+            bases = filter(None, map(dotted_name, node.bases))
+            return any(library.qualified(statement.module, b).startswith("enum.") for b in bases)
+        value = getattr(node, "value", None)
+        callee = dotted_name(value.func) if isinstance(value, ast.Call) else None
+        built = library.resolve(statement.module, callee) if callee else None
+        return isinstance(built, Statement) and isinstance(built.node, ast.ClassDef)
+
+    def _is_kernel_function(self, statement: Statement) -> bool:
+        """Whether this is a jit factory, or a dispatcher: a function that only returns one."""
+        if self._graph.is_factory(statement):
+            return True
+        node = statement.node
+        if not isinstance(node, ast.FunctionDef) or statement.module.role != "kernel":
+            return False
+        if statement in self._pending:
+            return False
+        self._pending.add(statement)
+        results = [self._returned_function(statement, value) for value in _returns(node)]
+        self._pending.remove(statement)
+        return bool(results) and all(results)
+
+    def _returned_function(self, statement: Statement, value: ast.expr | None) -> bool:
+        if isinstance(value, ast.IfExp):
+            return all(self._returned_function(statement, v) for v in (value.body, value.orelse))
+        name = dotted_name(value.func) if isinstance(value, ast.Call) else None
+        target = self._graph.library.resolve(statement.module, name) if name else None
+        return isinstance(target, Statement) and self.is_kernel_function(target)
+
+
+def _returns(node: ast.AST) -> Iterator[ast.expr | None]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Return):
+            yield child.value
+        elif not isinstance(child, ast.FunctionDef | ast.ClassDef | ast.expr):
+            yield from _returns(child)

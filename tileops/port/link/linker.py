@@ -1,0 +1,187 @@
+"""Lays out everything that one operator reaches in the files of its port."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from tileops.port.extract import Extractor
+from tileops.port.link.effects import Effects
+from tileops.port.link.graph import Graph
+from tileops.port.link.imports import Location
+from tileops.port.link.section import Link, Section, Symbol
+from tileops.port.link.shared import SharedModules
+from tileops.port.link.unit import Unit, alternatives
+from tileops.port.names import Places
+from tileops.port.source.module import Module, Statement
+from tileops.port.walk import reachable
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the linkers of all operators have in common."""
+
+    graph: Graph
+    effects: Effects
+    extractor: Extractor
+    shared: SharedModules
+    places: Callable[[str], Places]
+    linker: Callable[[str], Linker]
+
+
+class FamilyUnit(Unit):
+    """An operator's share of its family's workloads, where other operators' names count too."""
+
+    def _choose_name(self, section: Section, name: str) -> str:
+        modules = section.library.modules("workload", mentioning=name)
+        owners = [module for module in modules if name in module.definitions]
+        candidates = iter(alternatives(name, section.module.name))
+        first = next(candidates)
+        return first if owners[:1] in ([], [section.module]) else next(candidates)
+
+
+class Linker:
+    """A file imports only from the files before it: kernels, wrapper, op, workloads, tests."""
+
+    def __init__(self, context: Context, op_class: Statement) -> None:
+        self._context, self._graph = context, context.graph
+        self.op_class = op_class
+        self.places = places = context.places(op_class.name)
+        self.extracted = Unit(places.extracted, verbatim=True)
+        self.wrapper = Unit(places.wrapper, sibling=places.extracted)
+        self.op = Unit(places.op)
+        self.workloads = FamilyUnit(places.workloads)
+        self.test, self.bench = Unit(places.test), Unit(places.bench)
+        # Test code as it is once other operators' cases are cut out.
+        self.pruned: dict[Statement, Section] = {}
+        self.shared_modules: dict[Module, None] = {}
+
+        # A base class is copied even if it is an operator, so that its kernels are extracted here.
+        self._lineage = self._graph.library.mro(op_class)
+        self.parts: list[Linker] = []
+        found = [s for s in self._survey() if self._graph.is_operator(s) and s is not op_class]
+        self.requires = dict.fromkeys(statement.name for statement in found)
+        self.parts = [context.linker(s.name) for s in found if s not in self._lineage]
+
+        # The kernels go first, so that the wrapper finds their helpers and does not copy them.
+        self._extract(filter(context.extractor.is_kernel_function, self._survey()))
+        self.kernel_functions = [
+            section.source
+            for section in self.extracted.ordered()
+            if context.extractor.is_kernel_function(section.source)
+        ]
+        self.add(self.op, self._graph.adapted(op_class))
+        self._own = {unit: set(unit.provided) for unit in (self.op, self.wrapper, self.extracted)}
+
+    def carries(self, statement: Statement) -> bool:
+        """Whether the operator itself, or one that it is built from, needs a statement."""
+        return self._holder(statement) is not None
+
+    def add(self, unit: Unit, section: Section) -> None:
+        """Put a section in a file, and all that it reaches in the files where that belongs."""
+        pending = [(unit, section)] if unit.add(section) else []
+        for unit, section in pending:
+            needed = [(self._place(unit, link), link.target) for link in section.links]
+            for home, target in needed:
+                if home and isinstance(target, Symbol):
+                    found = self.section(home, target.statement)
+                    if target.statement not in home.provided and home.add(found):
+                        pending.append((home, found))
+            for effect in self._effects(unit, section.source):
+                if unit.add(effect):
+                    pending.append((unit, effect))
+
+    def locate(self, unit: Unit, link: Link) -> Location | None:
+        """Where the target of a link in `unit` is. All sections must have been added."""
+        target = link.target
+        if home := self._place(unit, link):
+            return home.location(target) if isinstance(target, Symbol) else Location(home.module)
+        if shared := self._context.shared.locate(link):
+            return shared[1]
+        if isinstance(target, Symbol):
+            return Location(self._context.places(target.name).op, target.name)
+        return None
+
+    def _survey(self) -> Iterator[Statement]:
+        """What the op class reaches, up to kernel functions and other operators."""
+
+        def is_mine(statement: Statement) -> bool:
+            return not self._graph.is_shared(statement.module) and not self._borrowed(statement)
+
+        def needed(statement: Statement) -> Iterable[Statement]:
+            if self._is_foreign(statement) or self._context.extractor.is_kernel_function(statement):
+                return ()
+            sections = [self._graph.adapted(statement), *self._context.effects.on(statement)]
+            return filter(is_mine, (s.statement for x in sections for s in x.symbols))
+
+        return reachable([self.op_class], needed)
+
+    def _extract(self, functions: Iterable[Statement]) -> None:
+        sections = [self._graph.verbatim(function) for function in functions]
+        # They take their names before any helper can.
+        for section in sections:
+            self.extracted.reserve(section)
+        for section in sections:
+            self.add(self.extracted, section)
+
+    def _is_foreign(self, statement: Statement) -> bool:
+        return self._graph.is_operator(statement) and statement not in self._lineage
+
+    def _holder(self, statement: Statement) -> Unit | None:
+        """The file of this port, or of a part's, from which another port imports a statement."""
+        own = (unit for unit, statements in self._own.items() if statement in statements)
+        return next(own, None) or self._borrowed(statement)
+
+    def _place(self, unit: Unit, link: Link) -> Unit | None:
+        """The file that has, or is to have, a link's target. None if it is not this port's."""
+        target = link.target
+        if not isinstance(target, Symbol | Module):
+            return None
+        if unit is self.extracted and isinstance(target, Symbol):
+            if not self._context.extractor.must_import(target.statement):
+                return unit
+        if shared := self._context.shared.locate(link):
+            self.shared_modules[shared[0]] = None
+            return None
+        if isinstance(target, Module):
+            return {"kernel": self.wrapper, "op": self.op}.get(target.role)
+        statement = target.statement
+        if self._graph.is_operator(statement) and statement is not self.op_class:
+            if unit not in (self.op, self.wrapper) or statement not in self._lineage:
+                self.requires[statement.name] = None
+                return None
+        return self._home(unit, statement)
+
+    def _home(self, unit: Unit, statement: Statement) -> Unit:
+        if unit is self.workloads:
+            return unit  # Its text must be the same whichever operator asks.
+        role = statement.module.role
+        if unit in (self.test, self.bench) and role in ("test", "bench", "workload"):
+            return self.workloads if role == "workload" else unit
+        visible = [self.wrapper] if unit is self.wrapper else [self.op, self.wrapper]
+        for candidate in visible:
+            if statement in candidate.provided:
+                return candidate
+        if self._context.extractor.is_kernel_function(statement) and not self._borrowed(statement):
+            return self.extracted
+        extracted = self.extracted.provided.get(statement)
+        if extracted and extracted.same_code(self._graph.adapted(statement)):
+            return self.extracted
+        return self._borrowed(statement) or (self.wrapper if role == "kernel" else visible[0])
+
+    def _borrowed(self, statement: Statement) -> Unit | None:
+        return next(filter(None, (part._holder(statement) for part in self.parts)), None)
+
+    def section(self, unit: Unit, statement: Statement) -> Section:
+        if unit is self.extracted:
+            return self._context.extractor.section(statement)
+        return self.pruned.get(statement) or self._graph.adapted(statement)
+
+    def _effects(self, unit: Unit, statement: Statement) -> list[Section]:
+        effects = self._context.effects
+        if unit is self.extracted:
+            on_import = (
+                effects.on_import(statement.module) if self._graph.is_factory(statement) else []
+            )
+            return [*map(self._graph.verbatim, on_import), *effects.on(statement)]
+        return effects.on(statement)

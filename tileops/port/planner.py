@@ -1,0 +1,212 @@
+"""From operators' names to the files of their ports. Nothing is written here."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime, timezone
+from functools import cache, cached_property
+from pathlib import Path
+
+from tileops.catalog.ported import Meta
+from tileops.diagnostics import BadInput, Code, Diagnostic, DiagnosticError, Refused
+from tileops.port import generate
+from tileops.port.cases.selection import Selector
+from tileops.port.extract import Extractor
+from tileops.port.formatting import format_ports
+from tileops.port.link.effects import Effects
+from tileops.port.link.graph import Graph
+from tileops.port.link.linker import Context, Linker
+from tileops.port.link.shared import SharedModules
+from tileops.port.manifest import Manifest
+from tileops.port.names import BAD_NAME, Places, check_name, path_of, slug
+from tileops.port.plan import Port
+from tileops.port.resolve import Resolver
+from tileops.port.source.archive import is_archive, unpacked
+from tileops.port.source.library import IMPORT_CYCLE, Library
+from tileops.port.source.module import BROKEN_SOURCE
+from tileops.port.steps import base, cases, kernel, op, workload
+from tileops.port.steps.draft import Draft
+from tileops.port.walk import reachable
+
+NEEDS_REFUSED = Code(
+    "P9",
+    "needs-a-refused-operator",
+    "An operator is ported together with those that it, or its tests, are built from.",
+    "Resolve what blocks the other operator.",
+)
+
+Progress = Callable[[Iterable[str], int, str], Iterable[str]]
+
+
+@contextmanager
+def open_library(path: Path) -> Iterator[Library]:
+    """A checkout, an unpacked package, a wheel or an sdist."""
+    if is_archive(path):
+        with unpacked(path) as archive:
+            yield Library(archive.root, given=path)
+    else:
+        yield Library(path)
+
+
+class Planner:
+    """`families` holds the operators whose family in the project is not the manifest's."""
+
+    def __init__(self, library: Library, families: Mapping[str, str] | None = None) -> None:
+        self._library = library
+        self._manifest = Manifest(library.layout.manifest, library.root)
+        self.entries = self._manifest.entries
+        self.families = dict(families or {})
+        self._now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+        graph = Graph(library, self.entries)
+        taken = {
+            name
+            for entry in self.entries.values()
+            for name in Places(entry.name, entry.family, slug(entry.name, entry.ref_api)).modules
+        }
+        self._resolver = Resolver(library, self.entries, graph)
+        self._selector = Selector(graph, self._resolver.sharers, self._resolver.reach)
+        self._linking: list[str] = []
+        self._context = Context(
+            graph,
+            Effects(graph),
+            Extractor(graph),
+            SharedModules(graph, taken),
+            cache(self._places),
+            cache(self._linker),
+        )
+
+    @cached_property
+    def revision(self) -> str:
+        """A digest of all that a port is made from, so that a copy without git has one too."""
+        library, digest = self._library, hashlib.sha256()
+        files = [library.root / path for path in library.files.values()]
+        for file in [*files, *sorted(library.layout.manifest.glob("*.yaml"))]:
+            data = file.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+            digest.update(f"{file.relative_to(library.root).as_posix()}\0".encode() + data + b"\0")
+        return digest.hexdigest()[:16]
+
+    def plan(
+        self, names: Iterable[str], progress: Progress | None = None
+    ) -> tuple[list[Port], dict[str, Diagnostic]]:
+        """The ports of these operators and of those they need, and why others were refused.
+
+        A fault in the library is bad input if it stops them all, and a refusal otherwise.
+        """
+        names = list(names)
+        ports: dict[str, Port] = {}
+        errors: dict[str, DiagnosticError] = {}
+        order = reachable(names, lambda name: ports[name].requires if name in ports else ())
+        for name in progress(order, len(names), "Porting") if progress else order:
+            try:
+                ports[name] = self._port(name)
+            except DiagnosticError as error:
+                errors[name] = error
+            except RecursionError:
+                message = f"the code that {name} needs is nested too deeply."
+                errors[name] = BadInput(BROKEN_SOURCE.at(message))
+        if names and all(isinstance(errors.get(name), BadInput) for name in names):
+            raise errors[names[0]]
+
+        refusals = {name: error.diagnostic for name, error in errors.items()}
+        for name in ports:
+            needed = reachable([name], lambda n: ports[n].requires if n in ports else ())
+            if blocker := next((other for other in needed if other in errors), None):
+                refusals[name] = NEEDS_REFUSED.at(f"{name} needs {blocker}, which was refused.")
+        planned = [port for name, port in ports.items() if name not in refusals]
+        format_ports(planned)
+        return planned, refusals
+
+    def extract(self, name: str) -> tuple[Draft, list[str]]:
+        """A draft with only the extracted file and its headers, and the kernel functions in it."""
+        draft = self._draft(name)
+        kernel.write_extracted(draft)
+        return draft, [function.name for function in kernel.kernel_functions(draft.linker)]
+
+    def _draft(self, name: str) -> Draft:
+        entry = self.entries[name]
+        if entry.status == "implemented":
+            self._resolver.check_pointers(entry)
+        return Draft(self._context, entry, self._context.linker(name))
+
+    def _port(self, name: str) -> Port:
+        draft = self._draft(name)
+        classes = kernel.kernel_classes(draft)
+        meta = self._meta(draft, classes[0].name)
+        # Tests may need more of the kernel and op modules, so they are linked before any is written.
+        has_tests = cases.link_cases(draft, "test", self._resolver, self._selector)
+        has_benchmarks = cases.link_cases(draft, "bench", self._resolver, self._selector)
+
+        op.write_manifest(draft, self._manifest, meta, classes)
+        workload.write_workloads(draft, from_manifest=not (has_tests and has_benchmarks))
+        kernel.write_package(draft, classes)
+        op.write_op(draft)
+        if has_tests:
+            cases.write_cases(draft, "test")
+        else:
+            draft.files[meta.test_path] = generate.test_file(draft.entry, meta)
+        if has_benchmarks:
+            cases.write_cases(draft, "bench")
+        else:
+            draft.files[meta.bench_path] = generate.bench_file(draft.entry, meta)
+        base.write_base(draft)
+
+        sections = dict.fromkeys(draft.sections)
+        edits = dict.fromkeys(edit for section in sections for edit in section.edits)
+        notes = dict.fromkeys([*(d for s in sections for d in s.diagnostics), *draft.notes])
+        requires = sorted(draft.linker.requires)
+        return Port(meta, draft.files, draft.shares, requires, list(edits), list(notes))
+
+    def _meta(self, draft: Draft, kernel_class: str) -> Meta:
+        places = draft.places
+        return Meta(
+            op_name=places.op_name,
+            op_slug=places.slug,
+            family=places.family,
+            gpu_repo_root=str(self._library.given),
+            kernel_class_name=kernel_class,
+            op_class_name=places.op_name,
+            test_path=path_of(places.test),
+            test_slug=places.slug,
+            bench_path=path_of(places.bench),
+            bench_slug=places.slug,
+            wrapper_path=path_of(places.wrapper),
+            extracted_file=path_of(places.extracted),
+            extracted_functions=[f.name for f in kernel.kernel_functions(draft.linker)],
+            created_at=self._now,
+        )
+
+    def _places(self, name: str) -> Places:
+        entry = self.entries[name]
+        places = Places(name, self.families.get(name, entry.family), slug(name, entry.ref_api))
+        source = (None, None) if name in self.families else (entry.file, entry.line)
+        check_name(name, "an operator", entry.file, entry.line)
+        check_name(places.slug, "an operator's module", entry.file, entry.line)
+        check_name(places.family, "a family", *source)
+        for other in self._slugs[places.slug]:
+            if other != name:
+                message = f"{name} and {other} would both be ported as {places.slug}."
+                raise BadInput(BAD_NAME.at(message, entry.file, entry.line))
+        if places.family != entry.family and (taken := self._context.shared.clash(places.modules)):
+            raise BadInput(BAD_NAME.at(f"family {places.family} would hide the module {taken}."))
+        return places
+
+    @cached_property
+    def _slugs(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for entry in self.entries.values():
+            names.setdefault(slug(entry.name, entry.ref_api), []).append(entry.name)
+        return names
+
+    def _linker(self, name: str) -> Linker:
+        op_class = self._resolver.op_class(name)
+        if name in self._linking:
+            message = f"operators are built from each other: {' -> '.join([*self._linking, name])}."
+            raise Refused(IMPORT_CYCLE.at(message, op_class.module.path, op_class.node.lineno))
+        self._linking.append(name)
+        try:
+            return Linker(self._context, op_class)
+        finally:
+            self._linking.pop()

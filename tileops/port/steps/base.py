@@ -1,0 +1,61 @@
+"""What every operator stands on: the library's shared modules, and the files of a new project."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from functools import cache
+from importlib import resources
+from pathlib import Path
+
+from tileops.port.link.assets import assets
+from tileops.port.names import path_of
+from tileops.port.plan import Share
+from tileops.port.rules import adaptation_guide
+from tileops.port.steps.draft import Draft
+
+_TEMPLATES = {
+    "pyproject.toml": "pyproject.toml",
+    ".gitignore": "gitignore",
+    "scripts/extract_tl_kernel.py": "extract_tl_kernel.py",
+}
+_NOTICES = re.compile(r"(LICEN[CS]E|COPYING|NOTICE|THIRD.?PARTY\w*)(\.md|\.txt)?")
+
+
+def write_base(draft: Draft) -> None:
+    context, library = draft.context, draft.context.graph.library
+    draft.files |= _fixed_files(library.root)
+    needed = list(draft.linker.shared_modules)
+    for conftest in ("tests.conftest", "benchmarks.conftest"):
+        if conftest in library.files:
+            needed.append(library.module(conftest))
+        else:
+            draft.files[path_of(conftest)] = _template("conftest.py")
+    for module in context.shared.closure(needed):
+        mirror = context.shared.mirror(module)
+        path = path_of(mirror.name, module.is_package)
+        draft.files[path] = mirror.text
+        draft.files |= assets(mirror.sections, posixpath.dirname(path))
+        draft.sections += mirror.sections
+
+    modules = [path for path in (*draft.files, *draft.shares) if path.endswith(".py")]
+    for folder in {str(parent) for path in modules for parent in Path(path).parents}:
+        # `tileops` itself stays a namespace package, shared with this distribution.
+        path = f"{Path(folder).as_posix()}/__init__.py"
+        if folder not in (".", "tileops", "scripts") and path not in draft.files:
+            draft.shares.setdefault(path, Share())
+
+
+@cache
+def _fixed_files(root: Path) -> dict[str, str]:
+    files = {path: _template(name) for path, name in _TEMPLATES.items()}
+    files["docs/gpu_to_npu_adaptation.md"] = adaptation_guide()
+    for file in sorted([*root.glob("*"), *root.glob("*.dist-info/licenses/*")]):
+        if (match := _NOTICES.fullmatch(file.name)) and file.is_file() and not file.is_symlink():
+            files[f"{match[1]}.TileOPs{match[2] or ''}"] = file.read_text("utf-8-sig")
+    return files
+
+
+@cache
+def _template(name: str) -> str:
+    return (resources.files(__package__) / "templates" / f"{name}.in").read_text("utf-8")
