@@ -74,8 +74,9 @@ UNDOCUMENTED_CASTS = frozenset(
     }
 )
 
-# Bits of magnitude that a dtype holds exactly.
+# Bits that a dtype holds exactly, and the power of two that bounds its finite values.
 _PRECISION = dict(zip(DTYPES, (1, 7, 15, 31, 63, 11, 8, 24), strict=True))
+_RANGE = dict(zip(DTYPES, (1, 7, 15, 31, 63, 16, 128, 128), strict=True))
 
 
 def cast_route(source: str, destination: str) -> tuple[str, ...] | None:
@@ -83,8 +84,14 @@ def cast_route(source: str, destination: str) -> tuple[str, ...] | None:
 
     No step on the way loses a value that both ends can hold. None if there is no such route.
     """
-    needed = min(_PRECISION[source], _PRECISION[destination])
-    fractional = source in FLOATS and destination not in INTEGERS
+
+    def lossless(step: str) -> bool:
+        if step not in FLOATS and source in FLOATS and destination not in INTEGERS:
+            return False
+        return all(
+            bits[step] >= min(bits[source], bits[destination]) for bits in (_PRECISION, _RANGE)
+        )
+
     routes = deque([(source,)])
     while routes:
         route = routes.popleft()
@@ -93,8 +100,6 @@ def cast_route(source: str, destination: str) -> tuple[str, ...] | None:
         for start, step in CASTS:
             if start != route[-1] or step in route or (start, step) in UNDOCUMENTED_CASTS:
                 continue
-            if step == destination or (
-                _PRECISION[step] >= needed and (step in FLOATS or not fractional)
-            ):
+            if step == destination or lossless(step):
                 routes.append((*route, step))
     return None

@@ -1,0 +1,110 @@
+"""`T` as the npuir fork defines it: TileLang 0.1.2 on TVMScript's parser, plus the table."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from tileops import frontend, ir
+from tileops.frontend import Frame, builder, common
+from tileops.npuir import calls, codes
+from tileops.npuir.casts import DTYPES, SIGNED
+from tileops.npuir.table import OPERATIONS, PIPES
+
+# The fork borrows CUDA's scope names. Expert mode reads them as the memories named here.
+ALLOCATORS = {
+    "alloc_shared": "shared.dyn",
+    "alloc_fragment": "local.fragment",
+    "alloc_local": "local",
+    "alloc_ub": "shared",
+    "alloc_L1": "shared.dyn",
+    "alloc_L0A": "wmma.matrix_a",
+    "alloc_L0B": "wmma.matrix_b",
+    "alloc_L0C": "wmma.accumulator",
+}
+CORES = ("Cube", "Vector")
+
+# Names of mainline TileLang that the fork lacks.
+_ABSENT = {"bfloat16", "fma", "neg", *ir.dtypes.ALIASES}
+_REFUSED_STATEMENTS = {ast.While: "while", ast.Break: "break", ast.Continue: "continue"}
+
+
+class _Npuir(frontend.Dialect):
+    branch_scopes = True
+    eager_ternary = True
+
+    def statement(self, node: ast.stmt) -> None:
+        if word := _REFUSED_STATEMENTS.get(type(node)):
+            frontend.refuse(codes.NOT_IN_DIALECT, f"npuir has no `{word}`; use T.serial and `if`.")
+
+    def bound(self, value: Any) -> Any:
+        # TVMScript turns a number into a traced value when a name is bound to it.
+        return frontend.wrap(ir.const(value)) if type(value) in (int, float) else value
+
+    def finish(self, kernel: ir.Kernel) -> ir.Kernel:
+        if sum(isinstance(node, ir.Launch) for node in ir.walk(kernel)) != 1:
+            builder.current().location = kernel.location
+            frontend.refuse(codes.NOT_IN_DIALECT, "an npuir kernel has exactly one T.Kernel.")
+        return kernel
+
+
+def _kernel(*blocks: Any, is_npu: bool = False, **_ignored: Any) -> Frame:
+    if not is_npu:
+        frontend.refuse(codes.NOT_IN_DIALECT, "T.Kernel needs is_npu=True.")
+    if len(blocks) not in (1, 2):
+        frontend.refuse(codes.NOT_IN_DIALECT, "T.Kernel takes a 1-D or a 2-D grid.")
+    grid = builder.current().notes["launch"] = frontend.to_shape(blocks)
+    variables = tuple(ir.Var(frontend.UNNAMED) for _ in range(len(grid) + 1))
+    return Frame(variables, lambda body: ir.Launch(variables[:-1], grid, body, variables[-1:]))
+
+
+def _allocator(default_scope: str) -> Callable[..., frontend.BufferRef]:
+    def allocate(shape: Any, dtype: Any, scope: str = default_scope) -> frontend.BufferRef:
+        if "launch" not in builder.current().notes:
+            frontend.refuse(codes.NOT_IN_DIALECT, "tiles are allocated inside T.Kernel.")
+        if ir.static_shape(frontend.to_shape(shape)) is None:
+            frontend.refuse(codes.ILLEGAL_SHAPE, "an on-chip shape must be constant.")
+        if scope == "shared.dyn" and dtype == "bool":
+            scope = "shared"
+        return frontend.allocate(shape, dtype, scope)
+
+    return allocate
+
+
+def _block(kind: str, choices: tuple[str, ...]) -> Callable[[str], Frame]:
+    def block(name: str) -> Frame:
+        if name not in choices:
+            frontend.refuse(codes.NOT_IN_DIALECT, f"the {kind} {name!r} is not one of {choices}.")
+        return Frame((), lambda body: ir.Block(kind, body, {"name": name}))
+
+    return block
+
+
+def _scalar_select(condition: Any, chosen: Any, otherwise: Any) -> frontend.Value:
+    """Unlike `T.if_then_else`, it lowers in scalar code and is never vectorised."""
+    choice = common.NAMES["if_then_else"](condition, chosen, otherwise).expr
+    if isinstance(choice, ir.Call) and choice.op == "select":
+        choice = ir.Call("Select", choice.args, choice.dtype)
+    return frontend.wrap(choice)
+
+
+def _names() -> dict[str, Any]:
+    absent = _ABSENT | set(ir.dtypes.BITS) - {*DTYPES, *SIGNED, "float64"}
+    names = {name: value for name, value in common.NAMES.items() if name not in absent}
+    names |= {name: _allocator(scope) for name, scope in ALLOCATORS.items()}
+    for row in OPERATIONS.values():
+        names |= dict.fromkeys((row.name, *row.aliases), calls.traced(row))
+    return names | {
+        "Kernel": _kernel,
+        "alloc_var": lambda dtype, scope="local.var": _allocator(scope)(1, dtype),
+        "Scope": _block("core", CORES),
+        "rs": _block("pipe", PIPES),
+        "Select": _scalar_select,
+        "use_swizzle": common.ignore,
+        "annotate_layout": common.ignore,
+    }
+
+
+DIALECT = _Npuir("npuir", _names())
+T = frontend.Language(DIALECT)

@@ -1,0 +1,153 @@
+"""Makes this process look like an NPU host, for scripts that were written for one.
+
+Tensors stay on the CPU. Those that a script moves to the NPU are marked, so that they report that
+device and so that moving them copies, as it does between real memories.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.abc
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from tileops import ir
+from tileops.frontend.common import ignore
+from tileops.npuir import codes
+from tileops.npuir.findings import finding, report
+from tileops.npuir.standin import PACKAGES, Fork
+from tileops.npuir.targets import TargetSoc
+
+_MARK = "_on_simulated_npu"
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Answers for the fork's packages ahead of any that are installed."""
+
+    def __init__(self, fork: Fork) -> None:
+        self.fork = fork
+
+    def find_spec(self, name: str, *_where: Any) -> ModuleSpec | None:  # type: ignore[override]
+        if name.partition(".")[0] not in PACKAGES:
+            return None
+        return importlib.util.spec_from_loader(name, self, is_package=True)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return self.fork.module(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """A stand-in is complete when it is made."""
+
+
+def _tensors(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor) and value.layout is torch.strided:
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from _tensors(item)
+
+
+def _is_marked(value: Any) -> bool:
+    return any(hasattr(tensor.untyped_storage(), _MARK) for tensor in _tensors(value))
+
+
+def _marked(value: Any) -> Any:
+    for tensor in _tensors(value):
+        setattr(tensor.untyped_storage(), _MARK, True)
+    return value
+
+
+def _is_npu(device: Any) -> bool:
+    return isinstance(device, str | torch.device) and str(device).partition(":")[0] == "npu"
+
+
+def _moved(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """`Tensor.to`."""
+    places = [
+        p
+        for p in (*args[:1], kwargs.get("device"))
+        if isinstance(p, str | torch.device | torch.Tensor)
+    ]
+    to_npu = _is_npu(places[0]) or _is_marked(places[0]) if places else _is_marked(tensor)
+    args = tuple("cpu" if _is_npu(arg) else arg for arg in args)
+    if _is_npu(kwargs.get("device")):
+        kwargs["device"] = "cpu"
+    result = tensor.to(*args, **kwargs)
+    if result is tensor and to_npu != _is_marked(tensor):
+        result = tensor.clone()
+    return _marked(result) if to_npu else result
+
+
+def _caller() -> ir.Location:
+    own = (Path(torch.__file__).parent, Path(__file__).parent)
+    frames = reversed(traceback.extract_stack())
+    frame = next(f for f in frames if not any(map(Path(f.filename).is_relative_to, own)))
+    return ir.Location(frame.filename, frame.lineno or 0)
+
+
+class _NpuTensors(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = dict(kwargs or {})
+        if func is torch.Tensor.to:
+            return _moved(*args, **kwargs)
+        if func is torch.Tensor.cpu:
+            return _moved(args[0], "cpu")
+        device = kwargs.get("device")
+        on_npu = _is_marked([args, *kwargs.values()]) if device is None else _is_npu(device)
+        if not on_npu:
+            return func(*args, **kwargs)
+        if func == torch.Tensor.device.__get__:  # type: ignore[attr-defined]
+            return torch.device("npu", 0)
+        if func is torch.nn.functional.gelu and kwargs.get("approximate", "none") == "none":
+            report(finding(codes.DEVICE_REFERENCE, "this GELU runs on the NPU.", _caller()))
+        if device is not None:
+            kwargs["device"] = "cpu"
+        result = func(*args, **kwargs)
+        # An operation in place, such as a copy from the NPU, leaves its tensor where it was.
+        return result if args and result is args[0] and device is None else _marked(result)
+
+
+def _npu_module(target: TargetSoc) -> ModuleType:
+    module = ModuleType("torch.npu")
+    stream = SimpleNamespace(npu_stream=0, synchronize=ignore)
+    properties = SimpleNamespace(
+        name=target.name, cube_core_num=target.cube_cores, vector_core_num=target.vector_cores
+    )
+    no_effect = ("set_device", "synchronize", "empty_cache", "manual_seed", "manual_seed_all")
+    vars(module).update(
+        dict.fromkeys(no_effect, ignore),
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        _is_in_bad_fork=lambda: False,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        current_stream=lambda device=None: stream,
+        device=contextlib.nullcontext,
+        get_device_name=lambda device=None: target.name,
+        get_device_properties=lambda device=None: properties,
+    )
+    return module
+
+
+def install(target: TargetSoc) -> None:
+    """Take over `tilelang`, `torch_npu` and the device "npu" for the rest of the process."""
+    fork, npu = Fork(target=target), _npu_module(target)
+    vars(fork.module("torch_npu"))["npu"] = npu
+    sys.meta_path.insert(0, _Importer(fork))
+    torch.utils.rename_privateuse1_backend("npu")
+    torch._register_device_module("npu", npu)
+    torch.Tensor.npu = lambda self, *_device, **_options: self.to("npu")  # type: ignore[attr-defined]
+    torch.nn.Module.npu = lambda self, *_device: self.to("npu")  # type: ignore[attr-defined]
+    torch.Tensor.is_npu = property(lambda self: self.device.type == "npu")  # type: ignore[attr-defined]
+    _NpuTensors().__enter__()

@@ -1,0 +1,113 @@
+"""Accesses that are out of bounds whatever the data.
+
+Addresses are computed for every block and for the first and last pass of each loop, so that each
+finding has a witness. What depends on data or on an argument is left to the simulator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tileops import ir
+from tileops.diagnostics import Code, Diagnostic
+from tileops.npuir import codes
+from tileops.npuir.lint.subject import Subject, at
+from tileops.npuir.machine.frame import overrun_message
+from tileops.npuir.machine.memory import Data
+from tileops.npuir.machine.scalars import Scalars
+from tileops.npuir.shapes import effective_operands
+from tileops.sim.numeric import Array
+
+MAX_POINTS = 1 << 16
+
+
+class _Points(Scalars):
+    """Executions of one statement, as one value of each known variable for each."""
+
+    def __init__(self, count: int, variables: dict[ir.Var, Data]) -> None:
+        super().__init__(variables)
+        self.count = count
+
+    def load(self, load: ir.Load) -> Data:
+        raise KeyError(load)
+
+    def report(self, code: Code, message: str) -> None:
+        """The simulator says it with the statement's line."""
+
+    def known(self, expr: ir.Expr) -> Array | None:
+        try:
+            return np.broadcast_to(self.evaluate(expr).values, self.count)
+        except KeyError:
+            return None
+
+    def taken(self, indices: Array) -> _Points:
+        variables = {var: Data(data.values[indices]) for var, data in self.variables.items()}
+        return _Points(len(indices), variables)
+
+    def over(self, var: ir.Var, start: ir.Expr, stop: ir.Expr, every: bool = False) -> _Points:
+        """These points in a loop. None remain if its bounds are unknown."""
+        starts, stops = self.known(start), self.known(stop)
+        if starts is None or stops is None or not self.count:
+            return self.taken(np.arange(0))
+        entered = np.flatnonzero(starts < stops)
+        passes = min(int((stops - starts).max()), MAX_POINTS // self.count) if every else 2
+        shares = np.linspace(1, 0, max(passes, 2))[:, None]
+        values = starts[entered] + np.rint(shares * (stops - starts - 1)[entered])
+        points = self.taken(np.tile(entered, len(shares))[:MAX_POINTS])
+        points.variables[var] = Data(values.ravel()[:MAX_POINTS].astype(var.dtype))
+        return points
+
+
+def _visit(subject: Subject, body: ir.Body, points: _Points) -> Iterator[Diagnostic]:
+    zero = ir.const(0)
+    for statement in body if points.count else ():
+        inner = points
+        match statement:
+            case ir.Let(var, value) if (values := points.known(value)) is not None:
+                points.variables[var] = Data(values)
+            case ir.If(condition, then, otherwise):
+                if (taken := points.known(condition)) is not None:
+                    yield from _visit(subject, then, points.taken(np.flatnonzero(taken)))
+                    yield from _visit(subject, otherwise, points.taken(np.flatnonzero(~taken)))
+            case ir.For(var, start, stop):
+                inner = points.over(var, start, stop)
+            case ir.Parallel(variables, stops) | ir.Launch(variables, stops):
+                for var, stop in zip(variables, stops, strict=True):
+                    inner = inner.over(var, zero, stop, every=isinstance(statement, ir.Launch))
+            case ir.TileOp() | ir.Store() | ir.Let():
+                yield from _overruns(subject, statement, points)
+        yield from _visit(subject, getattr(statement, "body", ()), inner)
+
+
+def _overruns(subject: Subject, statement: ir.Stmt, points: _Points) -> Iterator[Diagnostic]:
+    is_operation = isinstance(statement, ir.TileOp)
+    for access in ir.walk(
+        effective_operands(statement, subject.mode) if is_operation else statement
+    ):  # type: ignore[arg-type]
+        if isinstance(access, ir.Region):
+            box = access.starts, access.extents
+        elif isinstance(access, ir.Load | ir.Store):
+            box = access.indices, (ir.const(1),) * len(access.indices)
+        else:
+            continue
+        shape = [ir.as_int(size) or ir.show(size) for size in access.buffer.shape]
+        starts, extents, sizes = ([*map(points.known, row)] for row in (*box, access.buffer.shape))
+        moves = np.all([extent > 0 for extent in extents if extent is not None], axis=0)
+        for axis, (start, extent, size) in enumerate(zip(starts, extents, sizes, strict=True)):
+            if start is None or extent is None or size is None:
+                continue
+            for point in np.flatnonzero(moves & ((start < 0) | (start + extent > size)))[:1]:
+                message = overrun_message(
+                    access.buffer.name, shape, axis, start[point], extent[point]
+                )
+                yield at(codes.OUT_OF_BOUNDS, statement, message)
+
+
+def _bounds(subject: Subject) -> list[Diagnostic]:
+    with np.errstate(all="ignore"):
+        return list(_visit(subject, subject.kernel.body, _Points(1, {})))
+
+
+CHECKS = (_bounds,)

@@ -1,0 +1,183 @@
+"""Traps in a kernel's signature, mode and control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tileops import ir
+from tileops.diagnostics import Diagnostic
+from tileops.npuir import codes
+from tileops.npuir.casts import SIGNED
+from tileops.npuir.lint.liveness import tiles_read
+from tileops.npuir.lint.subject import Subject, at, is_global, is_vector_code, regions
+from tileops.npuir.shapes import is_whole
+
+# The operations whose tiles Developer mode does not carry out of a loop or a branch.
+_UNCARRIED = frozenset(
+    {"vselect", "vbrc", "vcast", "vsigmoid", "cumsum", "arange", "reshape"}
+    | {"vtanh", "verf", "vsin", "vcos"}
+)
+_LAYOUTS = ("concat", "pad", "flip", "gather", "interleave", "deinterleave", "transpose")
+_NEED_PIPE = {"set_flag", "wait_flag", "sync_block_set", "sync_block_wait"}
+_NEED_PIPE |= {"block_barrier", "subblock_barrier"}
+_RACING_WIDTHS = range(9, 13)
+
+
+def _signature(subject: Subject) -> Iterator[Diagnostic]:
+    kernel = subject.kernel
+    outputs = [kernel.params[position] for position in subject.outputs]
+    inputs = [p for p in kernel.params if isinstance(p, ir.Buffer) and p not in outputs]
+    if outputs and not inputs:
+        yield at(codes.NO_INPUT, kernel, f"{kernel.name} has no input tensor.")
+    for output in outputs:
+        if output.dtype in SIGNED:
+            yield at(codes.UNSIGNED_OUTPUT, kernel, f"the output {output.name} is {output.dtype}.")
+        shape = output.shape if isinstance(output, ir.Buffer) else ()
+        if not shape or not all(isinstance(size, ir.Const | ir.Var) for size in shape):
+            message = f"the output {output.name} needs one or more constant or bare symbolic sizes."
+            yield at(codes.NOT_IN_DIALECT, kernel, message)
+
+
+def _mode(subject: Subject) -> Iterator[Diagnostic]:
+    if subject.is_developer:
+        for site in subject.sites:
+            if isinstance(site.statement, ir.Block) and site.statement.kind == "core":
+                yield at(codes.WRONG_MODE, site.statement, "T.Scope needs Expert mode.")
+                return
+        return
+    for site in subject.sites:
+        tiles = tiles_read(site.statement) if is_vector_code(site.statement) else ()
+        if misplaced := sorted(tile.name for tile in tiles if tile.scope != "shared"):
+            message = f"this is Expert mode, in which {misplaced[0]} is not in UB."
+            yield at(codes.WRONG_MODE, site.statement, message)
+            return
+
+
+def _flags(subject: Subject) -> Iterator[Diagnostic]:
+    for op, site in subject.operations(*_NEED_PIPE):
+        if not any(isinstance(outer, ir.Block) and outer.kind == "pipe" for outer in site.around):
+            yield at(codes.NOT_IN_DIALECT, op, f"T.{op.op} belongs inside `with T.rs(pipe)`.")
+    for wait, signal, key in (
+        ("wait_flag", "set_flag", "event_id"),
+        ("sync_block_wait", "sync_block_set", "id"),
+    ):
+        signalled = {ir.as_int(op.attributes[key]) for op, _ in subject.operations(signal)}
+        for op, _ in subject.operations(wait):
+            flag = ir.as_int(op.attributes[key])
+            if not signalled or None not in (flag, *signalled) and flag not in signalled:
+                yield at(
+                    codes.NEVER_SIGNALLED, op, f"no T.{signal} has the id that this waits for."
+                )
+
+
+def _lost_writes(subject: Subject) -> Iterator[Diagnostic]:
+    carried: dict[ir.Stmt, set[ir.Buffer]] = {}
+    for site in subject.sites:
+        for outer in site.around:
+            carried.setdefault(outer, set()).update(_carries(site.statement))
+    for op, site in subject.operations(*_UNCARRIED) if subject.is_developer else ():
+        tile = regions(op)[-1].buffer
+        for outer in site.around:
+            if not isinstance(outer, ir.For | ir.If) or tile in carried[outer]:
+                continue
+            ends = (outer.body if isinstance(outer, ir.For) else (outer,))[-1]
+            if tile in subject.live_after[ends]:
+                body = "loop" if isinstance(outer, ir.For) else "`if`"
+                message = f"what T.{op.op} writes to {tile.name} is lost at the end of the {body}."
+                yield at(
+                    codes.LOST_WRITE, op, message, "error" if op.op == "vselect" else "warning"
+                )
+
+
+def _carries(statement: ir.Stmt) -> set[ir.Buffer]:
+    match statement:
+        case ir.Store(buffer) | ir.Allocate(buffer) | ir.TileOp("copy", (_, ir.Region(buffer))):
+            return {buffer}
+        case ir.TileOp(op) if op not in _UNCARRIED:
+            return {region.buffer for region in regions(statement)}
+    return set()
+
+
+def _layouts(subject: Subject) -> Iterator[Diagnostic]:
+    for op, _ in subject.operations(*_LAYOUTS):
+        sliced = any(region.form == "slice" for region in regions(op))
+        if sliced and (subject.is_developer or op.op == "transpose"):
+            yield at(codes.BROKEN_LAYOUT, op, f"T.{op.op} of slices does not compile.")
+        elif subject.is_developer:
+            yield at(codes.BROKEN_LAYOUT, op, f"T.{op.op} needs a recent fork.", "warning")
+
+
+def _arange_races(subject: Subject) -> Iterator[Diagnostic]:
+    broadcast = {regions(op)[0].buffer for op, _ in subject.operations("vbrc") if regions(op)[1:]}
+    for op, _ in subject.operations("arange"):
+        tile, strides = regions(op)[0].buffer, op.attributes["strides"]
+        width = ir.as_int(tile.shape[-1]) or 0
+        flat = len(strides) == 2 and 0 in map(ir.as_int, strides)
+        if flat and tile in broadcast and width % 16 in _RACING_WIDTHS:
+            yield at(codes.ARANGE_RACE, op, f"{tile.name} is {width} wide, and is broadcast.")
+
+
+def _tiled_index_reductions(subject: Subject) -> Iterator[Diagnostic]:
+    for op, site in subject.operations("reduce"):
+        source = regions(op)[0]
+        rows = len(source.extents) == 2 and ir.as_int(source.extents[0]) != 1
+        if not (site.loops and rows and op.attributes == {"dims": (1,), "reduce_mode": "min"}):
+            continue
+        loop = site.loops[-1]
+        nodes = list(ir.walk(loop.body))
+        ops = [node for node in nodes if isinstance(node, ir.TileOp)]
+        finds = any(other.attributes.get("cmp_mod") == "eq" for other in ops) or any(
+            isinstance(node, ir.Call) and node.op == "eq" and tiles_read(node) for node in nodes
+        )
+        loads = [regions(load)[0] for load in ops if load.op == "copy"]
+        columns = subject.sources([load.starts[-1] for load in loads if is_global(load)])
+        if finds and loop.var in columns:
+            yield at(codes.TILED_ARGMAX, loop, "this loop finds indices in several rows at once.")
+
+
+def _gemms(subject: Subject) -> Iterator[Diagnostic]:
+    filled: set[ir.Buffer] = set()
+    for op, site in subject.operations("vbrc", "gemm"):
+        *inputs, result = regions(op)
+        if op.op == "vbrc":
+            filled |= {result.buffer} if is_whole(result) else set()
+            continue
+        if result.buffer.dtype == "float16":
+            yield at(codes.GEMM_FORM, op, f"the accumulator {result.buffer.name} is float16.")
+        for tile in (region.buffer for region in inputs if region.buffer in filled):
+            pipelines = [loop for loop in site.loops if loop.kind == "pipelined"]
+            if pipelines and not any(_fills(node, tile) for node in ir.walk(pipelines[-1])):
+                yield at(codes.GEMM_FORM, op, f"{tile.name} is filled before the pipelined loop.")
+        if subject.is_developer and site.loops and _is_persistent_mix(subject, site.loops[0]):
+            message = "each pass of this loop stores a tile, and uses both kinds of core."
+            yield at(codes.PERSISTENT_MIX, site.loops[0], message)
+
+
+def _fills(node: ir.Node, tile: ir.Buffer) -> bool:
+    return isinstance(node, ir.TileOp) and node.op == "vbrc" and regions(node)[-1].buffer is tile
+
+
+def _is_persistent_mix(subject: Subject, loop: ir.For) -> bool:
+    """Whether the loop deals tiles out to blocks: one address moves with both it and the block."""
+    blocks = next(
+        node for node in ir.walk(subject.kernel) if isinstance(node, ir.Launch)
+    ).block_vars
+    nodes = list(ir.walk(loop.body))
+    stores = [regions(op)[1] for op in nodes if isinstance(op, ir.TileOp) and op.op == "copy"]
+    starts = [
+        subject.sources(start) for store in filter(is_global, stores) for start in store.starts
+    ]
+    computes = any(is_vector_code(node) and getattr(node, "op", "") != "vbrc" for node in nodes)
+    return computes and any(loop.var in start and start & set(blocks) for start in starts)
+
+
+CHECKS = (
+    _signature,
+    _mode,
+    _flags,
+    _lost_writes,
+    _layouts,
+    _arange_races,
+    _tiled_index_reductions,
+    _gemms,
+)

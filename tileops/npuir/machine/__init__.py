@@ -1,0 +1,5 @@
+"""Runs npuir kernels on the CPU as the device would, and reports what would go wrong there."""
+
+from .launch import run
+
+__all__ = ["run"]

@@ -1,0 +1,162 @@
+"""Statements. Blocks run in lockstep, and part into groups where their control flow differs.
+
+A core is a generator, which yields while it waits for another one.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tileops import ir
+from tileops.npuir import codes
+from tileops.npuir.loops import Nest, uses
+from tileops.npuir.machine import signals
+from tileops.npuir.machine.frame import Frame
+from tileops.npuir.machine.memory import Data, Tile
+from tileops.npuir.machine.operations import HANDLERS, Step
+from tileops.npuir.mode import Mode
+from tileops.npuir.shapes import effective_operands
+from tileops.sim.codes import FAILED_ASSERTION
+from tileops.sim.numeric import NUMPY
+
+# The most loop iterations, over all blocks, that are evaluated at once.
+MAX_LANES = 1 << 20
+
+
+def execute(frame: Frame, body: ir.Body) -> Iterator[signals.Wait]:
+    for statement in body:
+        frame.device.location = statement.location
+        match statement:
+            case ir.TileOp(op) if op in HANDLERS:
+                _tile_operation(frame, statement)
+            case ir.Let(var, value):
+                frame.variables[var] = frame.evaluate(value)
+            case ir.Store():
+                frame.store(statement)
+            case ir.Allocate(buffer):
+                if buffer not in frame.core.tiles:
+                    frame.core.tiles[buffer] = Tile(buffer, frame.core.blocks)
+                frame.core.tiles[buffer].reset(frame.group)
+            case ir.If(condition, then, otherwise):
+                for part, (taken,) in frame.agreeing([condition]):
+                    yield from execute(part, then if taken else otherwise)
+            case ir.For() | ir.Parallel():
+                yield from _loop(frame, statement)
+            case ir.Block("pipe", inner, attributes):
+                outer, frame.pipe = frame.pipe, attributes["name"]
+                yield from execute(frame, inner)
+                frame.pipe = outer
+            case ir.Block("core", inner, attributes):
+                if frame.core.kind in (None, attributes["name"]):
+                    yield from execute(frame, inner)
+            case ir.TileOp("assert", (ir.Expr() as condition,), attributes):
+                if not frame.control(condition).all():
+                    frame.device.fail(FAILED_ASSERTION, attributes["message"])
+            case ir.TileOp():
+                yield from signals.synchronise(frame, statement)
+            case _:
+                frame.device.fail(codes.NOT_IN_DIALECT, f"npuir has no {type(statement).__name__}.")
+
+
+@functools.lru_cache(maxsize=4096)
+def _schedule(loop: ir.For | ir.Parallel) -> tuple[Nest, bool, bool]:
+    """The nest to run, whether the device vectorises it, and whether we can run it at once."""
+    if not any(isinstance(node, ir.TileOp) for node in ir.walk(loop)):
+        nests = Nest.deepening(loop)
+        if isinstance(loop, ir.Parallel) and not nests[-1].obstacle:
+            return nests[-1], True, True
+        for nest in reversed(nests):
+            if nest.is_independent:
+                return nest, False, True
+    return Nest.outermost(loop), False, False
+
+
+def _loop(frame: Frame, loop: ir.For | ir.Parallel) -> Iterator[signals.Wait]:
+    nest, vectorised, at_once = _schedule(loop)
+    depth = len(nest.variables)
+    for part, bounds in frame.agreeing(nest.starts + nest.stops):
+        ranges = list(map(range, bounds[:depth], bounds[depth:]))
+        if not at_once:
+            for point in itertools.product(*ranges):
+                for var, value in zip(nest.variables, point, strict=True):
+                    part.variables[var] = Data(NUMPY[var.dtype].type(value))
+                yield from execute(part, nest.body)
+        elif all(ranges):
+            _iterate_at_once(part, nest, ranges, vectorised)
+
+
+def _iterate_at_once(frame: Frame, nest: Nest, ranges: Sequence[range], vectorised: bool) -> None:
+    outer, *inner = ranges
+    chunk = max(1, MAX_LANES // (len(frame.group) * math.prod(map(len, inner))))
+    for first in range(0, len(outer), chunk):
+        lanes = frame.with_lanes(len(ranges))
+        if vectorised:
+            lanes.vectorised = lambda expr: bool(uses(expr, nest.variables))
+        spans = (outer[first : first + chunk], *inner)
+        axes = np.ix_(*(np.arange(span.start, span.stop) for span in spans))
+        for var, values in zip(nest.variables, axes, strict=True):
+            lanes.variables[var] = Data(values[None].astype(var.dtype))
+        _execute_lanes(lanes, nest.body)
+
+
+def _execute_lanes(frame: Frame | None, body: ir.Body) -> None:
+    """Scalar code for many iterations at once. Each branch runs on those that take it."""
+    if frame is None:
+        return
+    for statement in body:
+        frame.device.location = statement.location
+        match statement:
+            case ir.Let(var, value):
+                frame.variables[var] = frame.evaluate(value)
+            case ir.Store():
+                frame.store(statement)
+            case ir.If(condition, then, otherwise):
+                taken = frame.control(condition)
+                _execute_lanes(frame.where(taken), then)
+                _execute_lanes(frame.where(~taken) if otherwise else None, otherwise)
+            case ir.For(var, start, stop, inner):
+                starts, stops = frame.control(start), frame.control(stop)
+                for step in np.arange(starts.min(), stops.max(), dtype=var.dtype):
+                    frame.variables[var] = Data(step)
+                    _execute_lanes(frame.where((starts <= step) & (step < stops)), inner)
+
+
+@functools.lru_cache(maxsize=4096)
+def _planned(op: ir.TileOp, mode: Mode) -> tuple[ir.TileOp, tuple[ir.Expr, ...]]:
+    """The operation as the device takes it, and the values that a group must agree on."""
+    op = replace(op, operands=effective_operands(op, mode))
+    agreed: list[ir.Expr] = [*op.attributes.get("low", ()), *op.attributes.get("high", ())]
+    for region in op.operands:
+        if isinstance(region, ir.Region):
+            agreed += region.extents
+            agreed += region.starts if region.buffer.scope != "global" else ()
+    return op, tuple(dict.fromkeys(expr for expr in agreed if not isinstance(expr, ir.Const)))
+
+
+def _tile_operation(frame: Frame, original: ir.TileOp) -> None:
+    op, agreed = _planned(original, frame.device.mode)
+    for part, values in frame.agreeing(agreed):
+        known = dict(zip(agreed, values, strict=True))
+
+        def number(expr: ir.Expr, known: dict[ir.Expr, int] = known) -> int:
+            return int(expr.value) if isinstance(expr, ir.Const) else known[expr]
+
+        boxes = {}
+        for position, region in enumerate(op.operands):
+            if isinstance(region, ir.Region):
+                start = part.control if region.buffer.scope == "global" else number
+                boxes[position] = (
+                    list(map(start, region.starts)),
+                    tuple(map(number, region.extents)),
+                )
+        least = min((min(extents, default=1) for _, extents in boxes.values()), default=1)
+        if least < 0:
+            part.report(codes.OUT_OF_BOUNDS, f"T.{op.op} has a slice of length {least}.")
+        elif least > 0:
+            HANDLERS[op.op](Step(part, op, boxes))

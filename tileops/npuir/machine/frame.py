@@ -1,0 +1,194 @@
+"""The state of one group of blocks on one core, and its access to memory."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tileops import ir
+from tileops.diagnostics import Code, Severity
+from tileops.npuir import codes
+from tileops.npuir.findings import fail, finding, report
+from tileops.npuir.machine.memory import (
+    Data,
+    Group,
+    Overrun,
+    Shape,
+    Tensor,
+    Tile,
+    Window,
+    box_offsets,
+    either,
+    row_strides,
+)
+from tileops.npuir.machine.scalars import Scalars
+from tileops.npuir.mode import Mode
+from tileops.sim.numeric import NUMPY, Array
+
+
+@dataclass
+class Device:
+    """What all the cores of a launch share."""
+
+    mode: Mode
+    location: ir.Location
+    tensors: dict[ir.Buffer, Tensor] = field(default_factory=dict)
+    signals: Counter[Any] = field(default_factory=Counter)
+    blocks: int = 0
+    operations: int = 0
+
+    def report(self, code: Code, message: str, severity: Severity | None = None) -> None:
+        report(finding(code, message, self.location, severity))
+
+    def fail(self, code: Code, message: str) -> NoReturn:
+        fail(finding(code, message, self.location))
+
+
+@dataclass
+class Core:
+    """A cube core, or vector core 0 or 1, of each block in a batch.
+
+    `kind` is None where the kernel does not split itself with `T.Scope`.
+    """
+
+    kind: str | None
+    index: int
+    blocks: int
+    tiles: dict[ir.Buffer, Tile] = field(default_factory=dict)
+
+
+class Frame(Scalars):
+    def __init__(self, device: Device, core: Core, group: Group, variables: dict[ir.Var, Data]):
+        super().__init__(variables)
+        self.device, self.core, self.group = device, core, group
+        self.pipe: str | None = None
+        # The block that each element of a value belongs to.
+        self.positions = group.positions(0)
+
+    def report(self, code: Code, message: str) -> None:
+        self.device.report(code, message)
+
+    def _indexed(self, key: Any) -> Frame:
+        """A copy in which every value that differs between blocks is indexed by `key`."""
+        frame = copy.copy(self)
+        frame.positions = self.positions[key]
+        frame.variables = {
+            var: Data(*(part[key] if np.ndim(part) else part for part in data))
+            for var, data in self.variables.items()
+        }
+        return frame
+
+    def with_lanes(self, count: int) -> Frame:
+        """A copy whose values have `count` more axes, for the iterations of a loop nest."""
+        return self._indexed((..., *(None,) * count))
+
+    def where(self, condition: Array) -> Frame | None:
+        """The blocks and iterations for which `condition` holds, packed along one axis."""
+        if not condition.any():
+            return None
+        if condition.all():
+            return self
+        parts = [part for data in self.variables.values() for part in data]
+        shape = np.broadcast_shapes(*map(np.shape, (condition, self.positions, *parts)))
+        chosen = np.broadcast_to(condition, shape)
+        frame = copy.copy(self)
+        frame.positions = np.broadcast_to(self.positions, shape)[chosen]
+        frame.variables = {
+            var: Data(*(np.broadcast_to(p, shape)[chosen] if np.ndim(p) else p for p in data))
+            for var, data in self.variables.items()
+        }
+        return frame
+
+    def control(self, expr: ir.Expr) -> Array:
+        """The value of a condition, a bound or an address, which must not rest on stale data."""
+        value, stale = self.evaluate(expr)
+        if stale is not None and stale.any():
+            message = (
+                f"`{ir.show(expr)}` steers the kernel, and rests on uninitialised or stale data."
+            )
+            self.report(codes.UNDEFINED_DATA, message)
+        return value
+
+    def agreeing(self, exprs: Sequence[ir.Expr]) -> Iterator[tuple[Frame, list[int]]]:
+        """Split into runs of consecutive blocks on which all of `exprs` have one value."""
+        values = [self.control(expr) for expr in exprs]
+        changes = either(*(value[1:] != value[:-1] for value in values if value.ndim))
+        if changes is None or not changes.any():
+            yield self, [int(value.flat[0]) for value in values]
+            return
+        for start, stop in pairwise((0, *(np.flatnonzero(changes) + 1).tolist(), len(self.group))):
+            frame = self._indexed(slice(start, stop))
+            frame.group = Group(
+                self.group.start + start, self.group.start + stop, self.group.origin
+            )
+            yield frame, [int(value[start] if value.ndim else value) for value in values]
+
+    def memory(self, buffer: ir.Buffer) -> Tile | Tensor:
+        return self.core.tiles.get(buffer) or self.device.tensors[buffer]
+
+    def _in_bounds(self, memory: Tile | Tensor, starts: Sequence[Any], extents: Shape) -> bool:
+        name, last = memory.buffer.name, 0
+        for axis, (start, extent, size) in enumerate(
+            zip(starts, extents, memory.shape, strict=True)
+        ):
+            least, most = (
+                (int(start.min()), int(start.max())) if np.ndim(start) else (int(start),) * 2
+            )
+            if least < 0 or most + extent > size:
+                first = least if least < 0 else most
+                self.report(
+                    codes.OUT_OF_BOUNDS, overrun_message(name, memory.shape, axis, first, extent)
+                )
+                return False
+            last = last * size + most + extent - 1
+        if last >= memory.size:
+            self.report(
+                codes.OUT_OF_BOUNDS, f"the argument {name} has only {memory.size} elements."
+            )
+        return last < memory.size
+
+    def box(self, buffer: ir.Buffer, starts: Sequence[Any], extents: Shape) -> Window:
+        memory = self.memory(buffer)
+        if self._in_bounds(memory, starts, extents):
+            return memory.box(self.group, starts, extents)
+        origins = np.broadcast_to(_offsets(memory, starts), len(self.group))
+        offsets = box_offsets(origins, extents, row_strides(memory.shape))
+        return Overrun(memory, self.group, self.group.positions(len(extents)), offsets)
+
+    def _elements(self, buffer: ir.Buffer, indices: Sequence[Array], shape: Shape = ()) -> Window:
+        memory = self.memory(buffer)
+        positions = self.positions
+        offsets = _offsets(memory, indices)
+        offsets = np.broadcast_to(
+            offsets, np.broadcast_shapes(offsets.shape, positions.shape, shape)
+        )
+        if self._in_bounds(memory, indices, (1,) * len(indices)):
+            return memory.elements(self.group, positions, offsets)
+        return Overrun(memory, self.group, positions, offsets)
+
+    def load(self, load: ir.Load) -> Data:
+        indices = [self.evaluate(index) for index in load.indices]
+        values, stale = self._elements(load.buffer, [index.values for index in indices]).read()
+        return Data(values.view(NUMPY[load.dtype]), either(stale, *(i.stale for i in indices)))
+
+    def store(self, store: ir.Store) -> None:
+        values, stale = self.evaluate(store.value)
+        values = np.asarray(values).view(self.memory(store.buffer).data.dtype)
+        indices = [self.control(index) for index in store.indices]
+        self._elements(store.buffer, indices, values.shape).write(Data(values, stale))
+
+
+def _offsets(memory: Tile | Tensor, indices: Sequence[Any]) -> Array:
+    steps = zip(indices, row_strides(memory.shape), strict=True)
+    return np.asarray(sum(np.asarray(index, np.int64) * stride for index, stride in steps))
+
+
+def overrun_message(name: str, shape: Sequence[Any], axis: int, start: int, extent: int) -> str:
+    span = f"{start}:{start + extent}" if extent != 1 else start
+    return f"{span} is outside axis {axis} of {name}, whose shape is {list(shape)}."

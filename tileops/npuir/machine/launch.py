@@ -1,0 +1,146 @@
+"""One launch: lint the kernel, bind its arguments, run its grid and check its outputs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tileops import ir
+from tileops.diagnostics import Diagnostic
+from tileops.npuir import codes
+from tileops.npuir.findings import fail, report
+from tileops.npuir.machine import signals
+from tileops.npuir.machine.control import execute
+from tileops.npuir.machine.frame import Core, Device, Frame
+from tileops.npuir.machine.memory import Data, Group, Tensor
+from tileops.npuir.machine.numerics import storage
+from tileops.npuir.mode import Mode
+from tileops.npuir.targets import DEFAULT_TARGET, VECTOR_CORES_PER_CUBE, TargetSoc
+from tileops.sim.arguments import bind
+from tileops.sim.counts import Counts
+from tileops.sim.numeric import NUMPY
+
+# Blocks run in batches whose tiles take about this much memory.
+BATCH_BYTES = 8 << 20
+MAX_BATCH = 4096
+
+# After these a run could only crash, even one that keeps going.
+_FATAL = {codes.NOT_IN_DIALECT.code, codes.ILLEGAL_DTYPE.code, codes.ILLEGAL_SHAPE.code}
+
+
+def run(
+    kernel: ir.Kernel,
+    arguments: Sequence[Any],
+    outputs: Sequence[int] = (),
+    mode: Mode = Mode.DEVELOPER,
+    target: TargetSoc = DEFAULT_TARGET,
+) -> Counts:
+    """Run on one tensor or number for each parameter, writing the tensors in place.
+
+    `outputs` are the parameters in `out_idx`, all of which the kernel must write. An error raises
+    `Refused`, and a warning is a `KernelWarning`, unless `findings.collecting` takes them.
+    """
+    for found in _form_findings(kernel, mode, target, tuple(outputs)):
+        (fail if found.code in _FATAL else report)(found)
+    device = Device(mode, kernel.location)
+    host = Frame(device, Core(None, 0, 1), Group(0, 1, 0), {})
+    with np.errstate(all="ignore"):
+        _bind(host, kernel, arguments)
+        for statement in kernel.body:
+            if isinstance(statement, ir.Launch):
+                _launch(host, statement)
+            else:
+                signals.interleave([execute(host, (statement,))])
+    device.location = kernel.location
+    for param in (kernel.params[position] for position in outputs):
+        if isinstance(param, ir.Buffer):
+            device.tensors[param].require_written()
+    tensors = device.tensors.values()
+    read, written = (sum(t.bytes_read for t in tensors), sum(t.bytes_written for t in tensors))
+    return Counts(read, written, device.operations)
+
+
+@functools.lru_cache(maxsize=256)
+def _form_findings(
+    kernel: ir.Kernel, mode: Mode, target: TargetSoc, outputs: tuple[int, ...]
+) -> list[Diagnostic]:
+    # The linter evaluates addresses with this package, so it cannot be imported first.
+    from tileops.npuir.lint.kernel import FORM_CHECKS, Subject, apply
+
+    return apply(FORM_CHECKS, Subject(kernel, mode, target, outputs))
+
+
+def _bind(host: Frame, kernel: ir.Kernel, arguments: Sequence[Any]) -> None:
+    for param, value in bind(kernel, arguments).items():
+        if isinstance(param, ir.Var):
+            host.variables[param] = Data(NUMPY[param.dtype].type(value))
+            continue
+        if not value.flags.c_contiguous:
+            host.device.fail(codes.BAD_ARGUMENT, f"the argument {param.name} is not contiguous.")
+        flat = value.reshape(-1).view(storage(param.dtype))
+        host.device.tensors[param] = Tensor(param, value.shape, flat, host.report)
+
+
+@functools.lru_cache(maxsize=256)
+class _Layout:
+    """What a launch needs of the cores and of memory."""
+
+    def __init__(self, launch: ir.Launch) -> None:
+        nodes = list(ir.walk(launch.body))
+        ops = [node for node in nodes if isinstance(node, ir.TileOp)]
+        self.written = ir.written_buffers(launch)
+        sources = [
+            op.operands[at] for op in ops for at in range(len(op.operands)) if at not in op.written
+        ]
+        self.read = {node.buffer for node in (*sources, *nodes) if isinstance(node, ir.Load)}
+        self.read |= {source.buffer for source in sources if isinstance(source, ir.Region)}
+        names = {op.op for op in ops}
+        self.waits, self.whole_grid = bool(names & signals.BETWEEN_CORES), "block_barrier" in names
+        tiles = [node.buffer for node in nodes if isinstance(node, ir.Allocate)]
+        self.tile_bytes = sum(
+            math.prod(ir.static_shape(tile.shape) or ()) * ir.dtypes.item_bytes(tile.dtype)
+            for tile in tiles
+        )
+        scopes = {
+            n.attributes["name"] for n in nodes if isinstance(n, ir.Block) and n.kind == "core"
+        }
+        vectors = range(VECTOR_CORES_PER_CUBE)
+        self.cores: list[tuple[str | None, int]] = [(None, 0)]
+        if "Vector" in scopes:
+            self.cores = [("Cube", 0), *(("Vector", index) for index in vectors)]
+        elif not scopes and "gemm" in names and launch.thread_vars[0] in nodes:
+            self.cores = [(None, index) for index in vectors]
+
+
+def _launch(host: Frame, launch: ir.Launch) -> None:
+    device, layout = host.device, _Layout(launch)
+    device.blocks = int(host.control(launch.grid[0]))
+    for buffer, tensor in device.tensors.items():
+        if buffer in layout.written:
+            tensor.watch(device.blocks, reads=buffer in layout.read)
+    # The second axis of a grid is a loop inside each block.
+    body = launch.body
+    for var, extent in zip(launch.block_vars[1:], launch.grid[1:], strict=True):
+        body = (ir.For(var, ir.const(0), extent, body, location=launch.location),)
+
+    def cores(first: int, count: int) -> Iterator[Iterator[signals.Wait]]:
+        for kind, index in layout.cores:
+            own = {
+                launch.block_vars[0]: Data(np.arange(first, first + count, dtype=np.int32)),
+                launch.thread_vars[0]: Data(np.int32(index)),
+            }
+            core = Core(kind, index, count)
+            yield execute(Frame(device, core, Group(0, count, first), host.variables | own), body)
+
+    # Cores that wait for each other could part into groups in different orders, and so jam.
+    size = 1 if layout.waits else min(MAX_BATCH, max(1, BATCH_BYTES // (layout.tile_bytes + 1)))
+    batches = (cores(at, min(size, device.blocks - at)) for at in range(0, device.blocks, size))
+    if layout.whole_grid:
+        signals.interleave(core for batch in batches for core in batch)
+    else:
+        for batch in batches:
+            signals.interleave(batch)

@@ -1,0 +1,371 @@
+"""On-chip tiles and global tensors, with the shadow state that the checks need.
+
+Many blocks run in lockstep, so each tile has a leading axis with one entry for each. A window is
+the part of a memory that one statement reads or writes, for a group of consecutive blocks.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tileops import ir
+from tileops.diagnostics import Code
+from tileops.npuir import codes
+from tileops.npuir.machine.numerics import storage
+from tileops.sim.numeric import Array
+
+Shape = tuple[int, ...]
+Report = Callable[[Code, str], None]
+
+
+class Data(NamedTuple):
+    """Values, and a mask of those that are uninitialised or stale: None if none is."""
+
+    values: Array
+    stale: Array | None = None
+
+
+class Window(Protocol):
+    def read(self) -> Data: ...
+
+    def write(self, data: Data) -> None: ...
+
+
+@dataclass(frozen=True)
+class Group:
+    """The blocks at positions `start` to `stop` of a batch whose first block is `origin`."""
+
+    start: int
+    stop: int
+    origin: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    @cached_property
+    def slice(self) -> slice:
+        return slice(self.start, self.stop)
+
+    @cached_property
+    def bits(self) -> int:
+        return (1 << self.stop) - (1 << self.start)
+
+    def positions(self, rank: int) -> Array:
+        """Each block's position, shaped to broadcast against `rank` more axes."""
+        return np.arange(self.start, self.stop).reshape(-1, *(1,) * rank)
+
+
+def row_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def either(*masks: Array | None) -> Array | None:
+    """The union of stale masks."""
+    union = None
+    for mask in masks:
+        if mask is not None:
+            union = mask if union is None else union | mask
+    return union
+
+
+class Tile:
+    """One on-chip buffer in each block of a batch.
+
+    Most tiles are wholly defined or wholly undefined, which two bit sets record, one bit a block.
+    `mask` is kept up to date only for the blocks that are in neither.
+    """
+
+    def __init__(self, buffer: ir.Buffer, blocks: int) -> None:
+        self.buffer = buffer
+        self.shape: Shape = ir.static_shape(buffer.shape) or ()
+        self.size = math.prod(self.shape)
+        self.data = np.zeros((blocks, *self.shape), storage(buffer.dtype))
+        self.defined = self.undefined = 0
+        # For each tensor, the largest extents that each block has loaded since the last fill.
+        self.loaded: dict[ir.Buffer, Array] = {}
+
+    @cached_property
+    def mask(self) -> Array:
+        return np.zeros(self.data.shape, bool)
+
+    def reset(self, group: Group) -> None:
+        self.defined &= ~group.bits
+        self.undefined |= group.bits
+        self.forget_loads(group)
+
+    def forget_loads(self, group: Group) -> None:
+        for extents in self.loaded.values():
+            extents[group.slice] = 0
+
+    def define(self, group: Group) -> None:
+        self.defined |= group.bits
+        self.undefined &= ~group.bits
+
+    def is_defined(self, group: Group) -> bool:
+        return self.defined & group.bits == group.bits
+
+    def current_mask(self, group: Group) -> Array:
+        """`mask`, brought up to date for `group`, which may then change it."""
+        for blocks, stale in ((self.defined, False), (self.undefined, True)):
+            blocks &= group.bits
+            if blocks == group.bits:
+                self.mask[group.slice] = stale
+            elif blocks:
+                self.mask[[at for at in range(group.start, group.stop) if blocks >> at & 1]] = stale
+        self.defined &= ~group.bits
+        self.undefined &= ~group.bits
+        return self.mask
+
+    def expire_tail(self, group: Group, source: ir.Buffer, extents: Shape) -> None:
+        """Before a load to the origin: what a longer load of that tensor left behind is stale."""
+        if source not in self.loaded:
+            self.loaded[source] = np.zeros((len(self.data), len(self.shape)), int)
+        earlier = self.loaded[source][group.slice]
+        if extents != self.shape:
+            for at in np.flatnonzero((earlier > extents).any(axis=1)):
+                self.current_mask(group)[(group.start + at, *map(slice, earlier[at]))] = True
+        np.maximum(earlier, extents, out=earlier)
+
+    def box(self, group: Group, starts: Sequence[Any], extents: Shape) -> TileWindow:
+        spans = (
+            slice(start, start + extent) for start, extent in zip(starts, extents, strict=True)
+        )
+        return TileWindow(self, group, (group.slice, *spans), extents == self.shape)
+
+    def elements(self, group: Group, positions: Array, offsets: Array) -> TileWindow:
+        return TileWindow(self, group, (positions, offsets), flat=True)
+
+
+@dataclass
+class TileWindow:
+    tile: Tile
+    group: Group
+    key: tuple[Any, ...]
+    whole: bool = False
+    flat: bool = False
+
+    def _shaped(self, array: Array) -> Array:
+        return array.reshape(len(array), -1) if self.flat else array
+
+    def read(self) -> Data:
+        values = self._shaped(self.tile.data)[self.key]
+        if self.tile.is_defined(self.group):
+            return Data(values)
+        stale = self._shaped(self.tile.current_mask(self.group))[self.key]
+        if stale.any():
+            return Data(values, stale)
+        if self.whole:
+            self.tile.define(self.group)
+        return Data(values)
+
+    def write(self, data: Data) -> None:
+        self._shaped(self.tile.data)[self.key] = data.values
+        self.mark(data.stale)
+
+    def mark(self, stale: Array | None) -> None:
+        if stale is None and (self.whole or self.tile.is_defined(self.group)):
+            self.tile.define(self.group)
+        else:
+            mask = self._shaped(self.tile.current_mask(self.group))
+            mask[self.key] = False if stale is None else stale
+
+
+class Tensor:
+    """A kernel's view of an argument.
+
+    For a tensor that the kernel writes, `writers` and `readers` hold for each element 0, the
+    block that touched it plus 1, or one of the two marks below.
+    """
+
+    def __init__(self, buffer: ir.Buffer, shape: Shape, flat: Array, report: Report) -> None:
+        self.buffer, self.shape, self.report = buffer, shape, report
+        self.size = flat.size
+        self.data = flat
+        self.writers: Array | None = None
+        self.readers: Array | None = None
+        self.bytes_read = self.bytes_written = 0
+
+    def watch(self, blocks: int, reads: bool) -> None:
+        # Several blocks touched it alike; or its last write was atomic or before a barrier.
+        self.shared, self.settled = blocks + 1, blocks + 2
+        self.writers = np.zeros(self.size, np.min_scalar_type(self.settled))
+        self.readers = np.zeros_like(self.writers) if reads else None
+
+    def settle(self) -> None:
+        """At a barrier: nothing that follows races with anything before it."""
+        if self.writers is not None:
+            self.writers[self.writers != 0] = self.settled
+        if self.readers is not None:
+            self.readers[:] = 0
+
+    def element(self, offset: int) -> str:
+        return f"{self.buffer.name}{[int(at) for at in np.unravel_index(offset, self.shape)]}"
+
+    def require_written(self) -> None:
+        missing = self.size - (0 if self.writers is None else np.count_nonzero(self.writers))
+        if missing:
+            first = self.element(0 if self.writers is None else self.writers.argmin())
+            message = f"{missing} of {self.size} output elements are never written, from {first}."
+            self.report(codes.NEVER_WRITTEN, message)
+
+    def box(self, group: Group, starts: Sequence[Any], extents: Shape) -> TensorWindow:
+        strides = row_strides(self.shape)
+        offsets = np.zeros(len(group), np.int64)
+        for start, stride in zip(starts, strides, strict=True):
+            offsets += start * np.int64(stride)
+        return TensorWindow(self, group.positions(len(extents)) + group.origin, offsets, extents)
+
+    def elements(self, group: Group, positions: Array, offsets: Array) -> TensorWindow:
+        positions, offsets = np.broadcast_arrays(positions, offsets)
+        return TensorWindow(self, positions + group.origin, offsets)
+
+
+class TensorWindow:
+    """A box of `extents` at each of `offsets`; with no extents, single elements."""
+
+    def __init__(self, tensor: Tensor, blocks: Array, offsets: Array, extents: Shape = ()) -> None:
+        self.tensor, self.blocks, self.offsets, self.extents = tensor, blocks, offsets, extents
+        self.strides = row_strides(tensor.shape) if extents else ()
+        self.span = 1 + sum((n - 1) * step for n, step in zip(extents, self.strides, strict=True))
+        self.bytes = offsets.size * math.prod(extents) * tensor.data.itemsize
+        self.key: Any = offsets
+        self.disjoint = offsets.size == 1
+        if extents:
+            first, last = int(offsets[0]), int(offsets[-1])
+            step = int(offsets[1]) - first if len(offsets) > 1 else self.span
+            # Evenly spaced boxes are a view, which saves a copy.
+            if step > 0 and (len(offsets) < 3 or (offsets[1:] - offsets[:-1] == step).all()):
+                self.key, self.disjoint = slice(first, last + 1, step), step >= self.span
+
+    def _boxes(self, flat: Array) -> Array:
+        """`flat` as an array whose first index is the offset of a box."""
+        if not self.extents:
+            return flat
+        shape = (flat.size - self.span + 1, *self.extents)
+        strides = tuple(step * flat.itemsize for step in (1, *self.strides))
+        return np.ndarray(shape, flat.dtype, flat.view(np.uint8), 0, strides)
+
+    def _foreign(self, marks: Array) -> Array:
+        return (marks != 0) & (marks != self.blocks + 1) & (marks != self.tensor.settled)
+
+    def _race(self, what: str, where: Array) -> None:
+        block = np.broadcast_to(self.blocks, where.shape)[where][0]
+        self.tensor.report(codes.RACE, f"block {block} {what.format(self._first(where))}")
+
+    def _first(self, where: Array) -> str:
+        addresses = self._addresses()
+        return self.tensor.element(addresses[np.broadcast_to(where, addresses.shape)][0])
+
+    def read(self) -> Data:
+        tensor = self.tensor
+        tensor.bytes_read += self.bytes
+        if tensor.writers is not None and tensor.readers is not None:
+            writers = self._boxes(tensor.writers)[self.key]
+            if (
+                writers.any()
+                and (raced := self._foreign(writers) & (writers != tensor.shared)).any()
+            ):
+                self._race("reads {}, which another block writes.", raced)
+            self._claim(tensor.readers)
+        return Data(self._boxes(tensor.data)[self.key])
+
+    def _claim(self, marks: Array) -> None:
+        boxes = self._boxes(marks)
+        own = (self.blocks + 1).astype(marks.dtype)
+        earlier = boxes[self.key]
+        shared = self._foreign(earlier) if earlier.any() else None
+        boxes[self.key] = own
+        if not self.disjoint:
+            shared = either(shared, boxes[self.key] != own)
+        if shared is not None and shared.any():
+            marks[self._addresses()[shared]] = self.tensor.shared
+
+    def _addresses(self) -> Array:
+        return box_offsets(self.offsets, self.extents, self.strides)
+
+    def _refuse_stale(self, data: Data) -> None:
+        if data.stale is not None and data.stale.any():
+            message = f"uninitialised or stale data reaches {self._first(data.stale)}."
+            self.tensor.report(codes.UNDEFINED_DATA, message)
+
+    def write(self, data: Data) -> None:
+        tensor = self.tensor
+        tensor.bytes_written += self.bytes
+        self._refuse_stale(data)
+        boxes = self._boxes(tensor.data)
+        # Blocks may write one address if they agree, so a race needs a value that differs.
+        for marks, verb in ((tensor.writers, "writes"), (tensor.readers, "reads")):
+            if marks is not None and (earlier := self._boxes(marks)[self.key]).any():
+                foreign = self._foreign(earlier)
+                if (
+                    foreign.any()
+                    and (raced := foreign & _differ(boxes[self.key], data.values)).any()
+                ):
+                    self._race(f"changes {{}}, which another block {verb}.", raced)
+        boxes[self.key] = data.values
+        self._claim(tensor.writers)
+        if not self.disjoint and (lost := _differ(boxes[self.key], data.values)).any():
+            lost &= self._boxes(tensor.writers)[self.key] == tensor.shared
+            if lost.any():
+                self._race("writes {}, which another block writes differently.", lost)
+
+    def accumulate(self, data: Data, add: Callable[[Array, Array], Array]) -> None:
+        """An atomic add, one block after another since their boxes may overlap."""
+        self.tensor.bytes_written += self.bytes
+        self._refuse_stale(data)
+        boxes = self._boxes(self.tensor.data)
+        values = np.broadcast_to(data.values, (*self.offsets.shape, *self.extents))
+        for offset, value in zip(self.offsets, values, strict=True):
+            boxes[offset] = add(boxes[offset], value)
+        self._boxes(self.tensor.writers)[self.key] = self.tensor.settled
+
+
+def _differ(held: Array, values: Array) -> Array:
+    bits = f"u{held.itemsize}"
+    return held.view(bits) != np.asarray(values).view(bits)
+
+
+def box_offsets(offsets: Array, extents: Shape, strides: Shape) -> Array:
+    """The offset of each element of a box at each of `offsets`."""
+    for extent, stride in zip(extents, strides, strict=True):
+        offsets = offsets[..., None] + np.arange(extent) * stride
+    return offsets
+
+
+class Overrun:
+    """An access that was reported as out of bounds, for a run that keeps going.
+
+    As on the device, it spills into the next row. What lies outside the buffer reads as 0.
+    """
+
+    def __init__(
+        self, memory: Tile | Tensor, group: Group, positions: Array, offsets: Array
+    ) -> None:
+        positions, offsets = np.broadcast_arrays(positions, offsets)
+        self.inside = (offsets >= 0) & (offsets < memory.size)
+        self.window = memory.elements(group, positions[self.inside], offsets[self.inside])
+
+    def _spread(self, packed: Array) -> Array:
+        full = np.zeros(self.inside.shape, packed.dtype)
+        full[self.inside] = packed
+        return full
+
+    def _packed(self, data: Data) -> Data:
+        shape = self.inside.shape
+        return Data(*(None if a is None else np.broadcast_to(a, shape)[self.inside] for a in data))
+
+    def read(self) -> Data:
+        return Data(*(None if part is None else self._spread(part) for part in self.window.read()))
+
+    def write(self, data: Data) -> None:
+        self.window.write(self._packed(data))
+
+    def accumulate(self, data: Data, add: Callable[[Array, Array], Array]) -> None:
+        assert isinstance(self.window, TensorWindow)
+        self.window.accumulate(self._packed(data), add)

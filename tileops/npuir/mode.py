@@ -1,0 +1,25 @@
+"""The fork's two programming modes."""
+
+from __future__ import annotations
+
+import enum
+import os
+
+MODE_VARIABLE = "TILELANG_ASCEND_MODE"
+
+
+class Mode(enum.Enum):
+    """Developer mode places tiles and splits cores by itself. In Expert mode the kernel does."""
+
+    DEVELOPER = "Developer"
+    EXPERT = "Expert"
+
+    @classmethod
+    def parse(cls, text: str | None) -> Mode:
+        """As the fork reads it: Expert if unset, and Developer for any unknown word."""
+        expert = text is None or text.strip().lower() in ("expert", "exp", "e")
+        return cls.EXPERT if expert else cls.DEVELOPER
+
+    @classmethod
+    def current(cls) -> Mode:
+        return cls.parse(os.environ.get(MODE_VARIABLE))

@@ -1,0 +1,37 @@
+"""Loads npuir source files on the stand-in packages, leaving `sys.modules` alone."""
+
+from __future__ import annotations
+
+import builtins
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tileops.npuir.mode import Mode
+from tileops.npuir.standin import PACKAGES, Fork
+from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+
+
+def empty_module(path: Path, fork: Fork) -> ModuleType:
+    """A module for the code of `path`, whose imports of TileLang find `fork`."""
+
+    def import_(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        package = name.partition(".")[0]
+        if level or package not in PACKAGES:
+            return __import__(name, globals, locals, fromlist, level)
+        return fork.module(name if fromlist else package)
+
+    module = ModuleType(path.stem)
+    vars(module).update(__file__=str(path), __builtins__={**vars(builtins), "__import__": import_})
+    return module
+
+
+def load(
+    path: Path, mode: Mode | None = Mode.DEVELOPER, target: TargetSoc = DEFAULT_TARGET
+) -> ModuleType:
+    """Run the file. Its `tilelang.jit` functions return `SimulatedKernel`s."""
+    module = empty_module(path, Fork(mode, target))
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module

@@ -1,0 +1,76 @@
+"""`tileops-port lint`: check npuir kernels without running them."""
+
+from __future__ import annotations
+
+import ast
+import json
+import sys
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tileops.diagnostics import Diagnostic
+from tileops.npuir.mode import Mode
+from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.port.cli import options
+
+
+def show_diagnostics(diagnostics: Iterable[Diagnostic], err: bool = False) -> None:
+    for diagnostic in diagnostics:
+        click.echo(f"{diagnostic}\n  {diagnostic.remedy}".rstrip(), err=err)
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.isidentifier():
+        raise click.BadParameter(f"{text!r} is not NAME=VALUE", param_hint="--set")
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return name, value
+
+
+@click.command()
+@click.argument(
+    "files",
+    metavar="FILE...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+)
+@click.option("--set", "settings", metavar="NAME=VALUE", multiple=True, help="A factory argument.")
+@click.option(
+    "--mode",
+    type=click.Choice(Mode, case_sensitive=False),
+    help="Default: the mode that the file sets, or whose names it uses.",
+)
+@click.option("--target", default=DEFAULT_TARGET.name, show_default=True, help="The chip.")
+@options.as_json
+def command(
+    files: tuple[Path, ...],
+    settings: tuple[str, ...],
+    mode: Mode | None,
+    target: str,
+    as_json: bool,
+) -> None:
+    """Check npuir kernels without running them.
+
+    Each file's imports, definitions and assignments run, so that its kernels can be traced.
+    """
+    chip, values = TargetSoc.parse(target), dict(map(_setting, settings))
+    from tileops.npuir.lint import lint_file
+
+    sys.path[:0] = [str(file.resolve().parent) for file in files]
+    found = [each for file in files for each in lint_file(file, values, mode, chip)]
+    errors, warnings = (sum(f.severity == level for f in found) for level in ("error", "warning"))
+    if as_json:
+        click.echo(
+            json.dumps({"diagnostics": list(map(asdict, found))}, indent=2, ensure_ascii=False)
+        )
+    else:
+        show_diagnostics(found)
+        click.echo(f"{errors} errors, {warnings} warnings")
+    sys.exit(errors > 0)

@@ -1,0 +1,62 @@
+"""`tileops-port sim`: run an unchanged npuir script or module on the simulator."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import click
+
+from tileops.diagnostics import DiagnosticError
+from tileops.npuir.findings import collecting
+from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.port.cli.lint import show_diagnostics
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-m", "as_module", is_flag=True, help="Run a module, as `python -m` does.")
+@click.option("--target", default=DEFAULT_TARGET.name, show_default=True, help="The chip.")
+@click.option("--keep-going", is_flag=True, help="Let kernels run on past an error.")
+@click.argument("program", metavar="SCRIPT.py | -m MODULE")
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+def command(
+    as_module: bool, target: str, keep_going: bool, program: str, arguments: tuple[str, ...]
+) -> None:
+    """Run an npuir script or module under the simulator.
+
+    `tilelang`, `torch_npu` and `.npu()` are stand-ins, so no NPU is needed. Findings are listed at
+    the end, and an error fails the run even if the program catches it.
+    """
+    chip = TargetSoc.parse(target)
+    sys.path.insert(0, str(Path.cwd() if as_module else Path(program).resolve().parent))
+    if not (
+        importlib.util.find_spec(program.partition(".")[0])
+        if as_module
+        else Path(program).is_file()
+    ):
+        raise click.UsageError(f"there is no {'module' if as_module else 'file'} {program}")
+
+    # A ported project must not take the stand-ins for a device, and record results as its.
+    os.environ["TILEOPS_DEVICE"] = "sim"
+    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+    from tileops.npuir import host
+
+    host.install(chip)
+    sys.argv = [program, *arguments]
+    status: str | int | None = 0
+    with collecting(keep_going) as findings:
+        try:
+            if as_module:
+                runpy.run_module(program, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(program, run_name="__main__")
+        except DiagnosticError as error:
+            findings.add(error.diagnostic)
+        except SystemExit as exit_:
+            status = exit_.code
+        finally:
+            show_diagnostics(findings, err=True)
+    sys.exit(status or int(any(found.severity == "error" for found in findings)))
