@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from tileops.port.link.graph import Graph
-from tileops.port.link.section import Section
+from tileops.port.link.section import Section, Symbol
 from tileops.port.source.module import Statement, dotted_name
 
 
@@ -26,8 +26,9 @@ class Extractor:
             return adapted if adapted.tree.body else verbatim
         return verbatim
 
-    def must_import(self, statement: Statement) -> bool:
+    def must_import(self, symbol: Symbol) -> bool:
         """Whether a copy would not do: an enum or object that shared code compares or changes."""
+        statement = symbol.statement
         if not self._graph.is_shared(statement.module):
             return False
         library, node = self._graph.library, statement.node

@@ -135,7 +135,7 @@ class Planner:
         draft = self._draft(name)
         classes = kernel.kernel_classes(draft)
         meta = self._meta(draft, classes[0].name)
-        # Tests may need more of the kernel and op modules, so they are linked before any is written.
+        # Tests may need more of the kernel and op modules, so they are linked first.
         has_tests = cases.link_cases(draft, "test", self._resolver, self._selector)
         has_benchmarks = cases.link_cases(draft, "bench", self._resolver, self._selector)
 

@@ -21,7 +21,7 @@ def reachable(roots: Iterable[Node], edges: Callable[[Node], Iterable[Node]]) ->
 
 
 def dependency_order(roots: Iterable[Node], edges: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """Each node after those it points to, and otherwise as given. A cycle is cut where it closes."""
+    """Each node after those it points to, and otherwise as given. Cycles are cut."""
     order: list[Node] = []
     seen: set[Node] = set()
     path: list[Node] = []

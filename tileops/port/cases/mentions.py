@@ -39,9 +39,8 @@ class Mentions:
                 statement = link.target.statement
                 if self._graph.is_operator(statement):
                     found[link.node] = statement.name
-                elif statement.module.role in ("kernel", "op"):
-                    if not self._graph.is_shared(statement.module):
-                        found[link.node] = statement
+                elif self._graph.is_operator_code(statement):
+                    found[link.node] = statement
         return found
 
     def _of(self, section: Section) -> frozenset[Subject]:
@@ -57,13 +56,16 @@ class Mentions:
             return self.of(helper)
         return frozenset().union(*(self.under(section, x) for x in ast.iter_child_nodes(node)))
 
+    def in_row(self, section: Section, row: Row) -> frozenset[Subject]:
+        return self.under(section, row.first) | self.under(section, row.last)
+
     def _rosters(self, section: Section) -> set[ast.AST]:
         """The displays in which each item is about some operator, so that items can be cut."""
         found: set[ast.AST] = set()
         for parent in ast.walk(section.tree):
             for node in ast.iter_child_nodes(parent):
                 if isinstance(node, Display) and not _is_record(node, parent):
-                    subjects = [self.under(section, row.last) for row in rows(node)]
+                    subjects = [self.in_row(section, row) for row in rows(node)]
                     if subjects and all(subjects):
                         found.add(node)
         # Of nested ones the innermost counts: the outer one only groups tables.

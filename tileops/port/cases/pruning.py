@@ -29,6 +29,18 @@ class Pruner:
         span = self._text(section).lines(first, node.end_lineno or first)
         self._splices[section].append((*span, ""))
 
+    def narrow_annotations(self, section: Section) -> None:
+        """Leave only this operator in a union such as `type[Pool1dOp | Pool2dOp]`."""
+        if not self._has_foreign(section, [section.tree]):
+            return
+        text = self._text(section)
+        for node in ast.walk(section.tree):
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+                names = [name for name in ast.walk(node) if name in self._mentions.direct(section)]
+                own = [n for n in names if isinstance(n, ast.Name) and self._has_own(section, [n])]
+                if len(own) == 1 and len(names) == text.of(node).count("|") + 1:
+                    self._splices[section].append((*text.span(node), own[0].id))
+
     def keep_paths(self, traces: list[Trace]) -> None:
         """Fold the choices that these cases all make alike, where other operators go with them."""
         outcomes: dict[Place, set[bool]] = defaultdict(set)
@@ -44,13 +56,11 @@ class Pruner:
             # A roster with no row for this operator is a fixture that the test needs whole.
             is_listed = any(map(self._is_own, trace.listed))
             for section, roster in trace.rosters:
-                items = (row.last for row in rows(roster))
-                picks[section, roster].update(
-                    item for item in items if not is_listed or self._has_own(section, [item])
-                )
+                own = [r for r in rows(roster) if self._has_own(section, [r.first, r.last])]
+                picks[section, roster].update(r.last for r in (own if is_listed else rows(roster)))
         for (section, table), kept in picks.items():
-            unrelated = [r.last for r in rows(table) if not self._has_foreign(section, [r.last])]
-            self.keep_rows(section, table, {*kept, *unrelated})
+            harmless = (r for r in rows(table) if not self._has_foreign(section, [r.first, r.last]))
+            self.keep_rows(section, table, {*kept, *(row.last for row in harmless)})
         for (section, node), taken_arms in outcomes.items():
             if len(taken_arms) == 1 and isinstance(node, ast.If | ast.IfExp):
                 self._fold(section, node, *taken_arms)

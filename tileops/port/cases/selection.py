@@ -89,7 +89,7 @@ class Selector:
         lost = {s for case in cases if op in case.owners for s in self._lost(case, linker)}
         is_orphan = op in self._sharers(whole.suite.module) and not all(c.owners for c in cases)
         if lost or is_orphan:
-            subjects = lost or {s for c in cases if not c.owners for s in _subjects(c)}
+            subjects = lost or {s for c in cases if not c.owners for s in c.trace.subjects}
             about = ", ".join(sorted(s.name for s in subjects if isinstance(s, Statement)))
             message = f"{test.name} is not ported where it tests {about}."
             source = test.section.source
@@ -124,6 +124,8 @@ class Selector:
             for other in tests_in(section):
                 if other not in tests:
                     pruner.drop_statement(section, other.node)
+        for section in ownership.suite.with_helpers([test.section for test in tests]):
+            pruner.narrow_annotations(section)
 
         kept = defaultdict(set)
         for test in tests:
@@ -150,7 +152,3 @@ class Selector:
 def _tables(suite: Suite, test: Test) -> Iterator[Table]:
     for decorator in test.decorators:
         yield from suite.tables(test.section, decorator) or ()
-
-
-def _subjects(case: Case) -> set[Subject]:
-    return case.trace.given | case.trace.listed | case.trace.used

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tileops.port.link.section import Section, Symbol
+from tileops.port.source.layout import is_case_module
 from tileops.port.source.module import Module, Statement, dotted_name
 from tileops.port.walk import reachable
 
@@ -73,10 +74,10 @@ class Suite:
         """An expression, or for the name of a module's constant, the expression it was given."""
         helper = self.helper(section, node) if isinstance(node, ast.Name) else None
         assignment = helper.tree.body[-1] if helper and helper.tree.body else None
-        if helper and isinstance(assignment, ast.Assign | ast.AnnAssign) and assignment.value:
-            if len(helper.binds) == 1 and len(helper.module.definitions[helper.source.name]) == 1:
-                return helper, assignment.value
-        return section, node
+        if not helper or not isinstance(assignment, ast.Assign | ast.AnnAssign):
+            return section, node
+        is_sole = len(helper.binds) == len(helper.module.definitions[helper.source.name]) == 1
+        return (helper, assignment.value) if is_sole and assignment.value else (section, node)
 
     def tables(self, section: Section, decorator: ast.expr) -> list[Table] | None:
         """The tables that a decorator applies, or None unless they are all literal."""
@@ -130,7 +131,7 @@ def is_test(node: ast.stmt) -> bool:
 
 
 def is_test_code(statement: Statement) -> bool:
-    return statement.module.name.startswith(("tests.ops.", "benchmarks.ops."))
+    return is_case_module(statement.module.name)
 
 
 def tests_in(section: Section) -> Iterator[Test]:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tileops.port.cases.mentions import Mentions, Subject, rows
+from tileops.port.cases.mentions import Mentions, Row, Subject, rows
 from tileops.port.cases.suite import Suite, Table, Test
 from tileops.port.link.section import Section
 from tileops.port.source.module import bound_names
@@ -50,6 +50,10 @@ class Trace:
     # For each block that was entered, how many of its statements could run.
     blocks: dict[Place, int] = field(default_factory=dict)
 
+    @property
+    def subjects(self) -> set[Subject]:
+        return self.given | self.listed | self.used
+
 
 @dataclass(frozen=True)
 class _LocalDict:
@@ -62,6 +66,7 @@ class Tracer:
         self._trace = Trace(case)
         self._found = self._trace.used
         self._seen: set[object] = set()
+        self._keyed_by_class: list[tuple[Section, ast.Dict, Row]] = []
 
     def run(self, test: Test, loose: Iterable[ast.expr]) -> Trace:
         """`loose` holds the test's decorators whose rows are not literal."""
@@ -77,6 +82,10 @@ class Tracer:
         for node in (*loose, *setup):
             self._visit(test.section, node, {})
         self._run_block(test.section, test.node.body, values)
+        # An entry under a class can be looked up only by a case that has the class.
+        for section, table, row in self._keyed_by_class:
+            if self._mentions.direct(section)[row.first] in self._trace.subjects:
+                self._take(section, table, row, {})
         return self._trace
 
     def _run_block(self, section: Section, block: list[ast.stmt], values: Values) -> bool:
@@ -125,12 +134,18 @@ class Tracer:
             self._found.add(mentions.direct(section)[node])
         elif isinstance(node, ast.Name) and isinstance(values.get(node.id), _LocalDict):
             self._visit(section, values[node.id].node, {})
-        elif isinstance(node, ast.Subscript) and self._pick(section, node, values) or not mentions.under(section, node) and not _has_local_dict(values):
+        elif (
+            isinstance(node, ast.Subscript)
+            and self._pick(section, node, values)
+            or not mentions.under(section, node)
+            and not _has_local_dict(values)
+        ):
             return
         elif node in mentions.rosters(section):
             self._trace.rosters.add((section, node))
             found, self._found = self._found, self._trace.listed
             for row in rows(node):
+                self._visit(section, row.first, values)
                 self._visit(section, row.last, values)
             self._found = found
         elif isinstance(node, ast.IfExp):
@@ -162,7 +177,7 @@ class Tracer:
             return
         self._seen.add(key)
         if isinstance(function, ast.FunctionDef):
-            for node in (*function.decorator_list, function.args):
+            for node in (*function.decorator_list, *function.args.defaults):
                 self._visit(callee, node, {})
             self._run_block(callee, function.body, values)
         else:
@@ -197,11 +212,17 @@ class Tracer:
             return False
         self._visit(section, node.slice, values)
         key = self._constant(section, node.slice, values)
+        self._trace.picks[home, table].update()
         for row in rows(table):
-            if key is UNKNOWN or self._constant(home, row.first, {}) in (key, UNKNOWN):
-                self._trace.picks[home, table].add(row.last)
-                self._visit(home, row.last, values if home is section else {})
+            if key is UNKNOWN and row.first in self._mentions.direct(home):
+                self._keyed_by_class.append((home, table, row))
+            elif key is UNKNOWN or self._constant(home, row.first, {}) in (key, UNKNOWN):
+                self._take(home, table, row, values if home is section else {})
         return True
+
+    def _take(self, section: Section, table: ast.Dict, row: Row, values: Values) -> None:
+        self._trace.picks[section, table].add(row.last)
+        self._visit(section, row.last, values)
 
     def _constant(self, section: Section, node: ast.expr, values: Values) -> Any:
         """The value of an expression, or UNKNOWN. A class stands for itself."""

@@ -82,7 +82,9 @@ class Effects:
         lines = section.text.split("\n")[loop.body[0].lineno - 1 : loop.end_lineno]
         body = textwrap.dedent("\n".join(lines)) + "\n"
         if len(names) == len(values) and not bound_names(ast.Module(loop.body, [])):
-            return section.with_text(substitute(body, dict(zip(names, map(text.of, values)))))
+            return section.with_text(
+                substitute(body, dict(zip(names, map(text.of, values), strict=True)))
+            )
         header = f"for {text.of(loop.target)} in [{text.of(item)}]:\n"
         return section.with_text(header + textwrap.indent(body, "    "))
 

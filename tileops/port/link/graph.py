@@ -8,6 +8,7 @@ from functools import cache
 
 from tileops.port.link.section import Section
 from tileops.port.rules import Adapter
+from tileops.port.source.layout import is_case_module
 from tileops.port.source.library import Library
 from tileops.port.source.module import Module, Statement, dotted_name
 from tileops.port.walk import reachable
@@ -44,6 +45,10 @@ class Graph:
             and isinstance(statement.node, ast.ClassDef)
         )
 
+    def is_operator_code(self, statement: Statement) -> bool:
+        """Whether this is kernel or op code that only the operators which reach it carry."""
+        return statement.module.role in ("kernel", "op") and not self.is_shared(statement.module)
+
     def _is_factory(self, statement: Statement) -> bool:
         """Whether this is a function that is, or holds, a `tilelang.jit` kernel."""
         if "jit" not in statement.text or not isinstance(statement.node, ast.FunctionDef):
@@ -71,17 +76,18 @@ class Graph:
     def _serves_operators(self, module: Module) -> bool:
         if "." not in module.name or (module.is_package and module.role != "support"):
             return True
+        if is_case_module(module.name):
+            return True
         if module.role == "workload":
             lineages = (self.library.mro(statement) for statement in module.statements)
             return any(base.module is not module for lineage in lineages for base in lineage)
         return any(self.is_operator(s) or self.is_factory(s) for s in module.statements)
 
     def imported(self, module: Module) -> Iterable[Module]:
-        for name, origin in module.imports.items():
-            if name not in module.typing_imports:
-                target = self.library.find(origin)
-                if isinstance(target, Statement | Module):
-                    yield target.module if isinstance(target, Statement) else target
+        for origin in module.run_time_imports:
+            target = self.library.find(origin)
+            if isinstance(target, Statement | Module):
+                yield target.module if isinstance(target, Statement) else target
 
     def reach(self, statement: Statement) -> set[Statement]:
         """The sliced statements that one needs in the GPU library, before any rule has run."""

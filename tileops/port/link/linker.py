@@ -81,7 +81,7 @@ class Linker:
         """Put a section in a file, and all that it reaches in the files where that belongs."""
         pending = [(unit, section)] if unit.add(section) else []
         for unit, section in pending:
-            needed = [(self._place(unit, link), link.target) for link in section.links]
+            needed = [(self._place(unit, link), link.target) for link in self.links(unit, section)]
             for home, target in needed:
                 if home and isinstance(target, Symbol):
                     found = self.section(home, target.statement)
@@ -90,6 +90,11 @@ class Linker:
             for effect in self._effects(unit, section.source):
                 if unit.add(effect):
                     pending.append((unit, effect))
+
+    def links(self, unit: Unit, section: Section) -> Iterable[Link]:
+        if unit is self.extracted:
+            return section.links
+        return map(self._context.shared.keep_module, section.links)
 
     def locate(self, unit: Unit, link: Link) -> Location | None:
         """Where the target of a link in `unit` is. All sections must have been added."""
@@ -137,19 +142,19 @@ class Linker:
         target = link.target
         if not isinstance(target, Symbol | Module):
             return None
-        if unit is self.extracted and isinstance(target, Symbol):
-            if not self._context.extractor.must_import(target.statement):
-                return unit
+        must_import = self._context.extractor.must_import
+        if unit is self.extracted and isinstance(target, Symbol) and not must_import(target):
+            return unit
         if shared := self._context.shared.locate(link):
             self.shared_modules[shared[0]] = None
             return None
         if isinstance(target, Module):
             return {"kernel": self.wrapper, "op": self.op}.get(target.role)
         statement = target.statement
-        if self._graph.is_operator(statement) and statement is not self.op_class:
-            if unit not in (self.op, self.wrapper) or statement not in self._lineage:
-                self.requires[statement.name] = None
-                return None
+        copied = self._lineage if unit in (self.op, self.wrapper) else [self.op_class]
+        if self._graph.is_operator(statement) and statement not in copied:
+            self.requires[statement.name] = None
+            return None
         return self._home(unit, statement)
 
     def _home(self, unit: Unit, statement: Statement) -> Unit:

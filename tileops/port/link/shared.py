@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from tileops.port.link.graph import Graph
@@ -51,6 +51,14 @@ class SharedModules:
         modules = (library.module(name) for name in library.files if mirrored(name) in names)
         taken = map(self.name_of, filter(self._graph.is_shared, modules))
         return next((name for name in taken if name in names), None)
+
+    def keep_module(self, link: Link) -> Link:
+        """Let `registry.state` go on reading the module's attribute, which may be rebound."""
+        prefix = link.spelling.rpartition(".")[0]
+        through = self._library.find(link.via) if prefix and not link.quoted else None
+        if isinstance(through, Module) and self._graph.is_shared(through):
+            return replace(link, spelling=prefix, target=through)
+        return link
 
     def locate(self, link: Link) -> tuple[Module, Location] | None:
         """The shared module that a link leads to, and its target's place in the project."""
@@ -139,7 +147,7 @@ class SharedModules:
         """Local imports stay where they are, since here they break import cycles."""
         paths: dict[str, str] = {}
         local: dict[str, list[str]] = {}
-        for link in section.links:
+        for link in map(self.keep_module, section.links):
             target: Location | External
             if isinstance(link.target, External):
                 target = link.target

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import count
+from typing import Protocol
 
 from tileops.port.link.imports import Location, bind
 from tileops.port.link.listing import FUTURE_IMPORT, Listing, postpones_annotations
@@ -14,8 +15,13 @@ from tileops.port.link.section import External, Link, Section, Symbol
 from tileops.port.source.module import Module, Statement
 from tileops.port.walk import dependency_order
 
-# Where a link of the given unit leads, or None if the project has nothing for it.
-Locate = Callable[["Unit", Link], "Location | None"]
+
+class Locator(Protocol):
+    def links(self, unit: Unit, section: Section) -> Iterable[Link]:
+        """A section's links, as they are to be read in this file."""
+
+    def locate(self, unit: Unit, link: Link) -> Location | None:
+        """Where a link leads, or None if the project has nothing for it."""
 
 
 class Unit:
@@ -63,7 +69,7 @@ class Unit:
         section = self.provided[symbol.statement]
         return Location(self.module, self._names.get((section, symbol.name), symbol.name))
 
-    def listing(self, locate: Locate, extra: Iterable[Location] = ()) -> Listing:
+    def listing(self, linker: Locator, extra: Iterable[Location] = ()) -> Listing:
         """The sections in order, with the imports that they and `extra` need."""
         listing = Listing()
         meanings: dict[str, Location | External] = {
@@ -75,7 +81,7 @@ class Unit:
                     bind(_claim(location.name, location, meanings), self._relative(location))
                 )
         for section in self.ordered():
-            listing.body.append((section, self._link(section, locate, meanings, listing)))
+            listing.body.append((section, self._link(section, linker, meanings, listing)))
         # Postponed annotations would hide a kernel's shapes from TileLang's parser.
         needs_future = all if self.verbatim else any
         if self.sections and needs_future(postpones_annotations(self._deciding_sections())):
@@ -107,14 +113,14 @@ class Unit:
     def _link(
         self,
         section: Section,
-        locate: Locate,
+        linker: Locator,
         meanings: dict[str, Location | External],
         listing: Listing,
     ) -> str:
         renames = {old: self._names[section, old] for old in _definitions(section)}
         paths: dict[str, str] = {}
-        for link in section.links:
-            target = link.target if isinstance(link.target, External) else locate(self, link)
+        for link in linker.links(self, section):
+            target = link.target if isinstance(link.target, External) else linker.locate(self, link)
             if target is None:
                 continue
             if link.quoted:

@@ -77,6 +77,11 @@ def is_library_name(dotted: str) -> bool:
     return dotted.partition(".")[0] in _HOMES and not ours
 
 
+def is_case_module(module: str) -> bool:
+    """Whether a module holds, or helps, operators' tests or benchmarks."""
+    return module.startswith(("tests.ops.", "benchmarks.ops."))
+
+
 def role_of(module: str) -> Role:
     return _HOMES[_prefix(module)][0]
 

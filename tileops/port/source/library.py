@@ -127,8 +127,6 @@ class Library:
             if origin == f"{module.name}.{head}" and origin not in self.files:
                 return None
             return self.find(origin + dot + rest, trail)
-        for source in module.star_imports:
-            if source in self.files and f"{source}:{dotted}" not in trail:
-                if found := self.find(f"{source}:{dotted}", trail):
-                    return found
-        return None
+        starred = (f"{source}:{dotted}" for source in module.star_imports if source in self.files)
+        found = (self.find(name, trail) for name in starred if name not in trail)
+        return next(filter(None, found), None)

@@ -86,6 +86,16 @@ class Module:
         """The comments and docstring above the first statement."""
         return "".join(self.lines[: self._header_end]).strip("\n")
 
+    @cached_property
+    def run_time_imports(self) -> list[str]:
+        """The origins of all that it imports, inside functions too, unless only for annotations."""
+        nodes = (
+            node for s in self.statements if "import" in s.text for node in _imports_in(s.node)
+        )
+        local = (origin for node in nodes for _, origin in self.origins(node))
+        top = (origin for name, origin in self.imports.items() if name not in self.typing_imports)
+        return [*top, *self.star_imports, *local]
+
     @property
     def _header_end(self) -> int:
         if not self.tree.body:

@@ -33,7 +33,7 @@ class Draft:
 
     def write(self, unit: Unit, header: str, exports: Iterable[Location] = ()) -> None:
         exports = list(exports)
-        text = unit.listing(self.linker.locate, exports).text(header, [x.name for x in exports])
+        text = unit.listing(self.linker, exports).text(header, [x.name for x in exports])
         if not unit.verbatim:
             text = qualify_custom_ops(text, self.places.slug)
         self.files[path_of(unit.module)] = text

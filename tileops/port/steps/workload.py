@@ -18,7 +18,7 @@ from tileops.port.walk import reachable
 def write_workloads(draft: Draft, from_manifest: bool) -> None:
     """`from_manifest` is set when generated tests or benchmarks need the generated class."""
     unit, places = draft.linker.workloads, draft.places
-    listing = unit.listing(draft.linker.locate)
+    listing = unit.listing(draft.linker)
     share = Share([*listing.imports, *listing.typing_imports])
     for section, text in listing.body:
         # Keys sort a module after those it imports, since it reaches more modules than they do.
