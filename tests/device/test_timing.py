@@ -46,7 +46,7 @@ def test_share_is_of_the_nearer_roof(npu, monkeypatch):
     microsecond = timing.Measurement(0.001)
     assert microsecond.row(1000, 80)["roofline_share"] == pytest.approx(0.5)
     assert microsecond.row(10, 2000)["roofline_share"] == pytest.approx(0.25)
-    assert microsecond.row(None, None) == {"latency_ms": 0.001}
+    assert not {"tflops", "bandwidth_tbs", "roofline_share"} & set(microsecond.row(None, None))
 
 
 def test_simulator_counts_and_publishes_no_latency(choose):

@@ -8,7 +8,7 @@ COMPLETE = {
     "comprehension": "def kernel(rows):\n    return [x for row in rows for x in row]",
     "walrus": "def kernel(n):\n    return (m := n) + m",
     "global": "def setup():\n    global TABLE\n    TABLE = {}\ndef kernel():\n    return TABLE",
-    "our-language": "from tileops.lang import T\ndef kernel():\n    import math\n    return T, math",
+    "our-language": "from tileops.lang import T\ndef kernel():\n    import re\n    return T, re",
 }
 INCOMPLETE = {
     "call": ("def kernel(n):\n    return align(n)", "align", 2),

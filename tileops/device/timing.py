@@ -53,6 +53,8 @@ class Measurement:
                 "tflops": flops and flops / seconds * 1e-12,
                 "bandwidth_tbs": memory and memory / seconds * 1e-12,
                 "roofline_share": least / seconds or None,
+                "peak_flops": peak_flops,
+                "peak_bytes": peak_bytes,
             }
         return {key: value for key, value in row.items() if value is not None}
 

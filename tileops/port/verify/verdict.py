@@ -58,13 +58,11 @@ class Verdict:
 
     def outcome(self) -> Outcome:
         status, diagnostics = self.status, list(dict.fromkeys(self.diagnostics))
-        shown = [case for case in self._tests if case["outcome"] == "passed" and case["launched"]]
-        if status == "ok" and not shown:
+        if status == "ok" and not self._evidence:
             status = "failed"
             message = f"no passing test launched a kernel{_skip_reasons(self._tests)}."
             diagnostics.append(NOTHING_RAN.at(message, self.meta.test_path))
-        lowering_only = bool(shown) and all(case["lowering_only"] for case in shown)
-        if lowering_only:
+        if self._lowering_only:
             message = "only the lowering was checked, against the original kernel."
             diagnostics.append(LOWERING_ONLY.at(message, self.meta.test_path))
         details = {
@@ -73,7 +71,7 @@ class Verdict:
             "device_name": self.setup.model,
             "kernels": self._kernels,
             "launched": [{"name": name, "kernels": kind} for name, kind in self._launched],
-            "lowering_only": lowering_only,
+            "lowering_only": self._lowering_only,
             "stages": {stage: _count(cases) for stage, cases in self.stages.items()},
             "skipped": [
                 {"case": case["id"], "reason": case["reason"]}
@@ -87,22 +85,35 @@ class Verdict:
 
     def record(self, smoke: bool) -> dict[str, Any]:
         """The details that the catalog keeps."""
-        timings = [
-            {
-                "label": _label(row),
-                "provider": row["kernels"].partition("+")[0],
-                **{key: row.get(key) for key in ("dtype", "latency_ms", "flops", "bytes")},
-            }
-            for row in self._rows
-            if "kernels" in row and "latency_ms" in row
-        ]
         return {
             "device": "sim" if self.setup.device == "sim" else self.setup.model,
             "kernels": self._kernels,
             "scope": "smoke" if smoke else "full",
             "tests": _count(self._tests),
-            "timings": timings,
+            "lowering_only": self._lowering_only,
+            "timings": self._figures("latency_ms", "flops", "bytes", "peak_flops", "peak_bytes"),
+            "counts": self._figures("counted_bytes"),
         }
+
+    def _figures(self, *keys: str) -> list[dict[str, Any]]:
+        """These fields of the operator's own benchmark rows that have the first of them."""
+        return [
+            {
+                "label": _label(row),
+                "provider": row["kernels"].partition("+")[0],
+                **{key: row.get(key) for key in ("dtype", *keys)},
+            }
+            for row in self._rows
+            if "kernels" in row and keys[0] in row
+        ]
+
+    @property
+    def _evidence(self) -> list[Case]:
+        return [case for case in self._tests if case["outcome"] == "passed" and case["launched"]]
+
+    @property
+    def _lowering_only(self) -> bool:
+        return {case["lowering_only"] for case in self._evidence} == {True}
 
     @property
     def _tests(self) -> list[Case]:
