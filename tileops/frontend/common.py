@@ -14,6 +14,7 @@ from .tracer import Inline
 from .values import (
     BufferRef,
     DType,
+    Unavailable,
     Value,
     apply,
     operand,
@@ -143,10 +144,12 @@ def cast(value: object, dtype: object) -> Value:
     return Value(ir.cast(operand(value), to_dtype(dtype)))
 
 
-def reinterpret(value: Any, dtype: Any) -> Value:
+def reinterpret(value: Any, dtype: Any) -> Value | Unavailable:
     # TileLang swapped the two parameters at some point, and takes either order.
     if isinstance(value, str):
         value, dtype = dtype, value
+    if dtype == "handle":
+        return Unavailable("a raw address")
     source, target = to_expr(value), to_dtype(dtype)
     if ir.dtypes.BITS[source.dtype] != ir.dtypes.BITS[target]:
         raise TypeError(f"cannot reinterpret {source.dtype} as {target}")

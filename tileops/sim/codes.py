@@ -22,3 +22,9 @@ FAILED_ASSERTION = Code(
     "An `assert` in a kernel is false at run time.",
     "Check the arguments against the condition.",
 )
+DEADLOCK = Code(
+    "R4",
+    "barrier-never-completes",
+    "Threads of a GPU kernel wait at a barrier, and no others are left to arrive at it.",
+    "Check the barrier's arrival count, and the parity of the phase that is waited for.",
+)

@@ -15,8 +15,10 @@ from .evaluator import constant
 from .machine import Machine
 from .memory import both
 from .numeric import NUMPY, Array
-from .plan import MOST_LANES, PRIVATE, TYPICAL_LANES, Plan
+from .plan import PRIVATE, Plan
 
+# With no tiles to hold, larger batches cost little memory.
+_BATCH_GROWTH = 8
 _NO_ARITHMETIC = ("copy", "fill", "atomic")
 
 
@@ -30,7 +32,7 @@ class Counter(Machine):
 
     def plan(self, launch: ir.Launch) -> Plan:
         layout = super().plan(launch)
-        return replace(layout, batch=layout.batch * (MOST_LANES // TYPICAL_LANES) // 4)
+        return replace(layout, batch=layout.batch * _BATCH_GROWTH, specialised=False)
 
     def allocate(self, buffer: ir.Buffer) -> None:
         if _is_tracked(buffer):

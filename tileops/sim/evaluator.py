@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -32,6 +33,10 @@ class Evaluator:
         self.values: dict[ir.Var, Any] = {}
         self.storage: dict[ir.Buffer, Storage] = {}
         self.counts = Counts()
+        self.generators: dict[int, np.random.Generator] = {}
+        # Whether groups of threads run as strands, and their arrivals at each barrier so far.
+        self.specialised = False
+        self.arrivals: Counter[Any] = Counter()
         self._shapes: dict[ir.Buffer, list[int]] = {}
 
     def fail(self, code: Code, message: str) -> NoReturn:

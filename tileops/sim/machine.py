@@ -6,8 +6,11 @@ statement before any starts the next. That order satisfies every `T.sync_threads
 
 from __future__ import annotations
 
+import copy
+import functools
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +23,9 @@ from .evaluator import Evaluator, constant
 from .lanes import BLOCK, THREAD, Lanes
 from .memory import Mask, both, inverse
 from .operations import OPERATIONS
-from .plan import Plan, effects, plan, spread_extent
+from .plan import Plan, effects, plan, spread_extent, thread_derived
 from .storage import Storage
+from .strands import interleave
 
 
 class Machine(Evaluator):
@@ -34,16 +38,54 @@ class Machine(Evaluator):
         self.staying: Mask = True
         # Whether each thread is running iterations of a `T.Parallel` by itself.
         self.dealing = False
+        self.thread_derived: frozenset[ir.Var] = frozenset()
         self.start_batch(self.lanes)
 
     def start_batch(self, lanes: Lanes) -> None:
         self.lanes = lanes
+        self.arrivals.clear()
         self.storage = {
             buffer: Storage(array.reshape(-1).view(np.uint8), (), lanes.rank)
             for buffer, array in self.tensors.items()
         }
 
     def execute(self, body: ir.Body) -> None:
+        if not self.specialised:
+            self.sequence(body)
+            return
+        for meeting, group in itertools.groupby(body, self.divides_threads):
+            (self.interleave if meeting else self.sequence)(tuple(group))
+
+    def divides_threads(self, node: ir.Stmt) -> bool:
+        """Whether this is a branch on the thread index in which threads use barriers."""
+        if not isinstance(node, ir.If) or not effects(node).has_barriers:
+            return False
+        return not self.thread_derived.isdisjoint(ir.walk(node.condition))
+
+    def interleave(self, branches: Sequence[Any]) -> None:
+        """Run side by side the arms that different threads take."""
+        strands: list[Callable[[], None]] = []
+        idle: Mask = True
+        for node in branches:
+            taken = self.condition(node.condition)
+            for arm, body in ((taken, node.then), (inverse(taken), node.otherwise)):
+                mask = both(self.lanes.mask, arm) if body else False
+                if both(mask, inverse(idle)) is not False:
+                    interleave(strands)
+                    strands, idle = [], True
+                if mask is not False:
+                    strands.append(functools.partial(self.fork(mask).execute, body))
+                    idle = both(idle, inverse(mask))
+        interleave(strands)
+
+    def fork(self, mask: Mask) -> Machine:
+        """A machine for some of the threads, on the same memory."""
+        strand = copy.copy(self)
+        strand.values, strand.lanes = dict(self.values), copy.copy(self.lanes)
+        strand.lanes.axes, strand.lanes.mask = list(self.lanes.axes), mask
+        return strand
+
+    def sequence(self, body: ir.Body) -> None:
         for node in body:
             if self.lanes.mask is False:
                 return
@@ -181,6 +223,7 @@ class Machine(Evaluator):
     def launch(self, node: ir.Launch) -> None:
         grid = [max(self.integer(extent), 0) for extent in node.grid]
         layout, host = self.plan(node), self.lanes
+        self.specialised, self.thread_derived = layout.specialised, thread_derived(node)
         total = math.prod(grid)
         for first in range(0, total, layout.batch):
             self.start_batch(Lanes(layout.rank, min(layout.batch, total - first), layout.threads))

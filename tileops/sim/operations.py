@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,9 +11,9 @@ import numpy as np
 
 from tileops import ir
 
-from . import affine, numeric
+from . import affine, numeric, strands
 from .affine import Integer
-from .codes import FAILED_ASSERTION
+from .codes import DEADLOCK, FAILED_ASSERTION
 from .evaluator import Evaluator
 from .lanes import THREAD
 from .memory import both, inverse
@@ -214,6 +215,66 @@ def ballot(machine: Evaluator, node: Any) -> Array:
     return warps.take(thread.ravel() // WARP, axis=THREAD)
 
 
+def random(machine: Evaluator, node: Any) -> Array:
+    """Uniform in (0, 1] and fixed by the seed, but not cuRAND's sequence."""
+    seed = machine.lanes.greatest(machine.integer(node.operands[0])) % 2**64
+    if seed not in machine.generators:
+        machine.generators[seed] = np.random.default_rng(seed)
+    return 1 - machine.generators[seed].random(machine.lanes.shape, np.float32)
+
+
+def _mbarrier(machine: Evaluator, barrier: ir.Load) -> list[tuple[Any, int, int]]:
+    """The barriers that the active threads name: key, threads, and arrivals in a phase."""
+    lanes, index = machine.lanes, machine.integer(barrier.indices[0])
+    if type(index) is int:
+        named = {index: lanes.count(lanes.mask)}
+    else:
+        active = np.broadcast_to(lanes.mask, lanes.shape)
+        named = Counter(np.broadcast_to(affine.dense(index), active.shape)[active].tolist())
+    return [
+        ((barrier.buffer, at), threads, machine.load(barrier.buffer, [at]).item())
+        for at, threads in named.items()
+    ]
+
+
+def _block_until(machine: Evaluator, ready: Callable[[], bool], barrier: str) -> None:
+    place = machine.location
+    message = f"the wait for {barrier} never ends"
+    strands.wait_until(ready, lambda: DEADLOCK.at(message, place.file, place.line))
+
+
+def arrive(machine: Evaluator, node: Any) -> None:
+    for key, threads, _ in _mbarrier(machine, node.operands[0]):
+        machine.arrivals[key] += threads
+
+
+def wait(machine: Evaluator, node: Any) -> None:
+    """Until the phase of the given parity is over."""
+    barriers = _mbarrier(machine, node.operands[0])
+    parity = machine.lanes.greatest(machine.integer(node.operands[1])) % 2
+
+    def ready() -> bool:
+        return all(machine.arrivals[key] // count % 2 != parity for key, _, count in barriers)
+
+    _block_until(machine, ready, f"`{node.operands[0].buffer.name}`")
+
+
+def signal(machine: Evaluator, node: Any) -> tuple[int, int]:
+    """Arrive at a numbered barrier. Gives its number, and the arrivals that end this phase."""
+    lanes = machine.lanes
+    number, count = (lanes.greatest(machine.integer(each)) for each in node.operands)
+    end = (machine.arrivals[number] // count + 1) * count
+    machine.arrivals[number] += lanes.count(lanes.mask)
+    return number, end
+
+
+def sync(machine: Evaluator, node: Any) -> None:
+    """Threads that run in step need no barrier. Those in separate strands do."""
+    if node.operands and machine.specialised:
+        number, end = signal(machine, node)
+        _block_until(machine, lambda: machine.arrivals[number] >= end, f"barrier {number}")
+
+
 def require(machine: Evaluator, node: Any) -> None:
     if both(machine.lanes.mask, inverse(machine.condition(node.operands[0]))) is not False:
         machine.fail(FAILED_ASSERTION, node.attributes["message"])
@@ -228,6 +289,12 @@ OPERATIONS: dict[str, Callable[[Evaluator, ir.TileOp], Any]] = {
     "atomic": atomic,
     "shuffle": shuffle,
     "ballot": ballot,
+    "random": random,
     "assert": require,
-    "sync": lambda machine, node: None,
+    "arrive": arrive,
+    "wait": wait,
+    "signal": signal,
+    "sync": sync,
+    # The plan runs such a grid as one batch, so its blocks are in step already.
+    "sync_grid": lambda machine, node: None,
 }

@@ -20,6 +20,7 @@ MOST_TILE_BYTES = 2**27
 # Stands for an extent that is known only while running.
 _GUESS = 16
 
+_BARRIERS = ("arrive", "wait", "signal")
 _NOT_ARITHMETIC = ("select", "reinterpret")
 
 
@@ -30,6 +31,7 @@ class Effects:
     uses: frozenset[ir.Var | ir.Buffer]
     writes_private: bool
     operations: int
+    has_barriers: bool
 
 
 @functools.lru_cache(maxsize=2**14)
@@ -45,7 +47,8 @@ def effects(node: ir.Stmt) -> Effects:
         if isinstance(each, ir.Expr) and ir.dtypes.is_float(each.dtype)
     )
     private = any(buffer.scope in PRIVATE for buffer in written)
-    return Effects(frozenset(buffers | variables), private, operations)
+    barriers = any(isinstance(each, ir.TileOp) and each.op in _BARRIERS for each in nodes)
+    return Effects(frozenset(buffers | variables), private, operations, barriers)
 
 
 @functools.lru_cache(maxsize=2**12)
@@ -84,18 +87,29 @@ def spread_extent(loop: ir.For) -> int | None:
     return extent if extent is not None and 1 < extent <= 256 and is_independent(loop) else None
 
 
+def thread_derived(launch: ir.Launch) -> frozenset[ir.Var]:
+    """The thread indices, and the variables that are computed from them."""
+    derived = set(launch.thread_vars)
+    for node in ir.walk(launch.body):
+        if isinstance(node, ir.Let | ir.TileOp) and not derived.isdisjoint(effects(node).uses):
+            derived.update([node.var] if isinstance(node, ir.Let) else filter(None, [node.result]))
+    return frozenset(derived)
+
+
 @dataclass(frozen=True)
 class Plan:
     rank: int
     # 1 where nothing can tell one thread from another.
     threads: int
     batch: int
+    specialised: bool
 
 
 def plan(launch: ir.Launch, known: Callable[[ir.Expr], int | None]) -> Plan:
     """`known` evaluates an expression of the kernel's parameters."""
     nodes = list(ir.walk(launch.body))
-    by_thread = any(
+    specialised = effects(launch).has_barriers
+    by_thread = specialised or any(
         node in launch.thread_vars
         if isinstance(node, ir.Var)
         else (isinstance(node, ir.TileOp) and _is_per_thread(node))
@@ -142,7 +156,11 @@ def plan(launch: ir.Launch, known: Callable[[ir.Expr], int | None]) -> Plan:
         for buffer in (node.buffer for node in nodes if isinstance(node, ir.Allocate))
     )
     batch = min(TYPICAL_LANES / mean, MOST_LANES / max(widths), MOST_TILE_BYTES / (tiles + 1))
-    return Plan(2 + max(depths), threads, max(int(batch), 1))
+    if specialised:
+        batch = 1
+    if any(isinstance(node, ir.TileOp) and node.op == "sync_grid" for node in nodes):
+        batch = size(launch.grid)
+    return Plan(2 + max(depths), threads, max(int(batch), 1), specialised)
 
 
 def _is_per_thread(node: ir.TileOp) -> bool:

@@ -10,7 +10,7 @@ from .. import common
 from ..builder import Frame, emit
 from ..dialect import Dialect
 from ..values import apply
-from . import pointers, threads, tiles, tir
+from . import barriers, pointers, threads, tiles, tir
 
 # These steer layout, registers and the order of memory operations.
 HINTS = (
@@ -18,6 +18,8 @@ HINTS = (
     *("annotate_min_blocks_per_sm", "annotate_producer_reg_dealloc", "annotate_consumer_reg_alloc"),
     *("set_max_nreg", "inc_max_nreg", "dec_max_nreg", "no_set_max_nreg"),
     *("ptx_commit_group", "ptx_wait_group", "fence_proxy_async", "pdl_trigger", "pdl_sync"),
+    *("wait_wgmma", "warpgroup_fence_operand", "warpgroup_arrive", "warpgroup_commit_batch"),
+    *("warpgroup_wait", "tma_store_arrive", "tma_store_wait", "mbarrier_expect_tx"),
     *("import_source", "assume", "reads", "writes", "sblock_attr", "block_attr"),
 )
 # The simulator rounds every operation correctly, which suits the exact and the fast forms alike.
@@ -41,6 +43,7 @@ NAMES: dict[str, Any] = {
     **common.NAMES,
     **tiles.NAMES,
     **threads.NAMES,
+    **barriers.NAMES,
     **pointers.NAMES,
     **dict.fromkeys(HINTS, common.ignore),
     **dict.fromkeys(("attr", "block", "sblock"), _transparent),

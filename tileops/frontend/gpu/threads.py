@@ -9,7 +9,8 @@ from typing import Any
 from tileops import ir
 
 from ..builder import UNNAMED, Frame, current, emit, location
-from ..values import Value, apply, to_expr, to_index, to_shape
+from ..common import buffer_store, ignore
+from ..values import BufferRef, Value, allocate, apply, to_expr, to_index, to_region, to_shape
 
 WARP = 32
 
@@ -99,8 +100,33 @@ def ballot(predicate: object, mask: object = None) -> Value:
     return collective("ballot", "uint64", ir.cast(to_expr(predicate), "bool"))
 
 
-def sync(*_barrier: object, **_hints: object) -> None:
-    emit(ir.TileOp("sync"))
+def comm_reducer(combine: Callable[..., Any], identities: Sequence[object]) -> None:
+    current().notes["reducer"] = combine, identities[0]
+
+
+def allreduce(
+    _count: object, value: object, predicate: object, out: object, along: Value, **_: object
+) -> None:
+    """`T.tvm_thread_allreduce` along one thread dimension, by way of shared memory."""
+    launch, (combine, identity) = open_launch(), current().notes["reducer"]
+    target, step = to_region(out), ir.Var("step")
+    exchange = allocate(launch.threads, target.buffer.dtype, "shared")
+    buffer_store(exchange, apply("select", predicate, value, identity), launch.thread_vars)
+    sync()
+    buffer_store(BufferRef(target.buffer), identity, target.starts)
+    peer = exchange[[step if var is along.expr else var for var in launch.thread_vars]]
+    update = ir.Store(target.buffer, target.starts, to_expr(combine(out, peer)))
+    extent = dict(zip(launch.thread_vars, launch.threads, strict=True))[along.expr]  # type: ignore[index]
+    emit(ir.For(step, ir.const(0), ir.const(extent), (update,)))
+
+
+def rng_init(seed: object, *_stream: object, **_options: object) -> None:
+    current().notes["seed"] = to_index(seed)
+
+
+def sync(barrier_id: object = None, arrive_count: object = None) -> None:
+    named = () if arrive_count is None else (to_index(barrier_id), to_index(arrive_count))
+    emit(ir.TileOp("sync", named))
 
 
 _WARP_REDUCTIONS = {
@@ -128,6 +154,11 @@ NAMES: dict[str, Any] = {
     "ballot": ballot,
     "ballot_sync": ballot,
     "any_sync": lambda predicate, mask=None: (ballot(predicate) != 0).astype("int32"),
+    "comm_reducer": comm_reducer,
+    "tvm_thread_allreduce": allreduce,
+    "rng_init": rng_init,
+    "rng_rand_float": lambda: collective("random", "float32", current().notes["seed"]),
     "sync_threads": sync,
-    "sync_warp": sync,
+    "sync_warp": ignore,
+    "sync_grid": lambda: emit(ir.TileOp("sync_grid")),
 }

@@ -11,7 +11,7 @@ from tileops import ir
 
 from ..builder import UNNAMED, emit
 from ..common import buffer_store, view
-from ..values import BufferRef, Value, allocate, operand, to_expr, to_region
+from ..values import BufferRef, Value, allocate, operand, to_expr, to_region, unsupported
 
 ONE = ir.const(1)
 
@@ -84,6 +84,12 @@ def _resized(region: ir.Region, spans: list[ir.Expr]) -> ir.Region:
 
 def copy(src: object, dst: object, *_hints: object, **_more: object) -> None:
     emit(ir.TileOp("copy", paired(to_region(src), to_region(dst)), written=(1,)))
+
+
+def tma_copy(src: object, dst: object, cluster_mask: object = None, **_hints: object) -> None:
+    if cluster_mask is not None:
+        unsupported("T.tma_copy to other blocks of a cluster")
+    copy(src, dst)
 
 
 def fill(buffer: object, value: object, **_hints: object) -> None:
@@ -216,6 +222,8 @@ NAMES: dict[str, Any] = {
     "copy": copy,
     # Completing at once is one of the orders that an asynchronous operation allows.
     "async_copy": copy,
+    "tma_copy": tma_copy,
+    "wgmma_gemm": gemm,
     "fill": fill,
     "clear": lambda buffer: fill(buffer, 0),
     "reduce": reduce,
