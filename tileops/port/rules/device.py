@@ -7,8 +7,8 @@ import re
 import libcst as cst
 
 from tileops.diagnostics import Code
-from tileops.port.rules import syntax
-from tileops.port.rules.engine import Site, rule
+from tileops.port.rules import classes, syntax
+from tileops.port.rules.engine import Adapter, Site, rule
 from tileops.port.rules.rewriting import REMOVE, Result
 
 O1 = Code(
@@ -79,6 +79,16 @@ C2 = Code(
     "`.cuda()` moves a tensor to the back end's device.",
     before="lengths = torch.tensor(sizes).cuda()",
     after="lengths = torch.tensor(sizes).to(get_device_backend().name)",
+    severity="note",
+)
+C12 = Code(
+    "C12",
+    "launch-fast-path",
+    "Host code that recognises TileLang's own compiled kernels, in order to launch them through "
+    "its CUDA adapter, calls the kernel in the ordinary way.",
+    before="def build(program):\n    from tilelang.jit.kernel import JITKernel\n\n"
+    "    if isinstance(program, JITKernel):\n        program = Launcher(program)\n    return program",
+    after="def build(program):\n    return program",
     severity="note",
 )
 
@@ -220,3 +230,41 @@ def _move(node: cst.Call, site: Site) -> Result | None:
         del rest[0]
     method = node.func.with_changes(attr=cst.Name("to"))
     return node.with_changes(func=method, args=[cst.Arg(device), *rest])
+
+
+def _adapter_classes(adapter: Adapter) -> set[str]:
+    """Classes that wrap a compiled kernel to reach into TileLang's adapter."""
+    marker = "from tilelang.jit.adapter"
+    return {
+        statement.name
+        for module in adapter.library.modules("kernel", mentioning=marker)
+        for statement in module.statements
+        if marker in statement.text and classes.own_member(statement, "__getattr__")
+    }
+
+
+def _launchers(site: Site) -> set[str]:
+    return {name for name in site.adapter.analysis(_adapter_classes) if name in site.statement.text}
+
+
+@rule(C12, cst.Call, when=r"from tilelang\.jit", roles=("kernel",))
+def _tilelang_class_test(node: cst.Call, site: Site) -> Result | None:
+    if syntax.dotted(node.func) != "isinstance" or len(node.args) != 2:
+        return None
+    return syntax.FALSE if site.qualified(node.args[1].value).startswith("tilelang.jit.") else None
+
+
+@rule(C12, cst.Name, cst.ClassDef, when=_launchers, roles=("kernel",), phase="enter")
+def _launcher(node: cst.Name | cst.ClassDef, site: Site) -> Result | None:
+    names = _launchers(site)
+    if isinstance(node, cst.ClassDef):
+        return REMOVE if node.name.value in names else None
+    is_type = node.value in names and site.enclosing(cst.Annotation)
+    origin = site.module.imports.get("Callable", "collections.abc.Callable")
+    return site.require("Callable", origin) if is_type else None
+
+
+@rule(C12, cst.Call, when=_launchers, roles=("kernel",))
+def _launch(node: cst.Call, site: Site) -> Result | None:
+    is_wrapped = syntax.dotted(node.func) in _launchers(site) and len(node.args) == 1
+    return node.args[0].value if is_wrapped else None

@@ -89,8 +89,10 @@ class Adapter:
 
     def header(self, module: Module) -> str:
         """A module's opening comments and docstring, reworded."""
-        statement = Statement(module, ast.Pass(), 1, f"{module.header}\n", ())
-        return Site(self, statement).reword(statement.text).strip("\n")
+        text = f"{module.header}\n"
+        docstring = ast.parse(text).body
+        site = Site(self, Statement(module, docstring[0] if docstring else ast.Pass(), 1, text, ()))
+        return (site.adapt().text if docstring else site.reword(text)).strip("\n")
 
     def analysis(self, build: Callable[[Adapter], Analysis]) -> Analysis:
         """The one instance of an analysis of the whole library."""

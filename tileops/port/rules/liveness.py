@@ -48,7 +48,8 @@ class Liveness:
         return self._dead[name]
 
     def has_live_use(self, name: str, module: Module) -> bool:
-        return any(not self.is_dead(user, module) for user in self._users(module).get(name, ()))
+        users = self._users(module).get(name, set()) - {name}  # An override calls super().
+        return any(not self.is_dead(user, module) for user in users)
 
     def _only_tuning_uses(self, name: str, near: Module) -> bool:
         if self.has_live_use(name, near):  # The usual case, settled without a search.
@@ -57,7 +58,7 @@ class Liveness:
         for module in self._library.modules(mentioning=name):
             if self.has_live_use(name, module):
                 return False
-            used |= name in self._users(module)
+            used |= bool(self._users(module).get(name, set()) - {name})
         return used
 
     def _users(self, module: Module) -> dict[str, set[str]]:
@@ -84,7 +85,7 @@ def _collect(root: ast.AST, user: str, uses: dict[str, set[str]]) -> None:
             continue
         if type(node) is ast.Attribute and type(node.ctx) is ast.Load:
             uses[node.attr].add(user)
-        elif type(node) is ast.Name and not user:
+        elif type(node) is ast.Name and type(node.ctx) is ast.Load and not user:
             uses[node.id].add(user)  # A class body reads its own members by bare name.
         elif type(node) is ast.Constant and isinstance(node.value, str):
             uses[node.value].add(user)  # As getattr() would.

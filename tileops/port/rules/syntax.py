@@ -18,6 +18,7 @@ Node = TypeVar("Node", bound=cst.CSTNode)
 Item = TypeVar("Item", bound=cst.CSTNode)
 
 TRUE, FALSE = cst.Name("True"), cst.Name("False")
+BLANK = cst.EmptyLine(indent=False)
 
 _PRINTER = cst.Module([])
 _LITERALS = {"True": True, "False": False, "None": None}
@@ -78,7 +79,13 @@ def expression(text: str) -> cst.BaseExpression:
 
 def statements(text: str) -> list[cst.BaseStatement]:
     """Parse indented source. Blank lines and comments stay with the statement below them."""
-    return list(cst.parse_module("pass\n" + textwrap.dedent(text)).body[1:])
+    parsed: Sequence[Any] = cst.parse_module("pass\n" + textwrap.dedent(text)).body[1:]
+    return [
+        statement.with_changes(
+            leading_lines=[line if line.comment else BLANK for line in statement.leading_lines]
+        )
+        for statement in parsed
+    ]
 
 
 def dotted(node: cst.CSTNode | None) -> str:
