@@ -57,3 +57,10 @@ NO_WORKLOAD = Code(
     "operator in each case, without computing anything. This case did not get that far.",
     "Run the benchmark file with pytest to see the whole error.",
 )
+CACHE_UNWRITABLE = Code(
+    "I9",
+    "cache-unwritable",
+    "A lowered kernel is written to the cache and run from there, since TileLang reads a kernel's "
+    "source from its file.",
+    "Set TILEOPS_CACHE_DIR to a folder that you can write to.",
+)

@@ -23,6 +23,8 @@ class Integration:
     function: str
     module: str
     mode: str
+    # The chips that it was written for, as a `TargetSoc` name.
+    target: str
     # Of the GPU function and all that it reaches, when the kernel was integrated.
     original_digest: str
 
@@ -69,4 +71,8 @@ def prefer_integrated(package_name: str) -> None:
         # An update may have removed the function; it reports that, and nothing calls it any more.
         if original := getattr(extracted, integration.function, None):
             path = kernel_folder(package) / integration.file
-            setattr(extracted, integration.function, replacing(original, path, integration.mode))
+            setattr(
+                extracted,
+                integration.function,
+                replacing(original, integration.function, path, integration.mode),
+            )

@@ -125,7 +125,7 @@ class JitFunction:
     def __call__(self, *arguments: Any, **keywords: Any) -> Callable[..., Any]:
         call = self.signature.bind(*arguments, **keywords)
         call.apply_defaults()
-        key = _key(call.arguments)
+        key = argument_key(call.arguments)
         if key not in self._kernels:
             try:
                 traced = self.get_tir(*arguments, **keywords)
@@ -137,11 +137,11 @@ class JitFunction:
         return self._kernels[key]
 
 
-def _key(value: Any) -> Hashable:
+def argument_key(value: Any) -> Hashable:
     if isinstance(value, Mapping):
-        return tuple((name, _key(item)) for name, item in value.items())
+        return tuple((name, argument_key(item)) for name, item in value.items())
     if isinstance(value, list | tuple):
-        return tuple(map(_key, value))
+        return tuple(map(argument_key, value))
     # Python holds 1, 1.0 and True equal, and 0.0 and -0.0, but they trace differently.
     return (type(value), repr(value)) if isinstance(value, int | float) else value
 
