@@ -170,7 +170,7 @@ def _timed_method(node: cst.FunctionDef, site: Site) -> Result | None:
 @rule(B1, cst.Call, when=rf"{_TIMER}\(", roles=("bench",))
 def _direct_call(node: cst.Call, site: Site) -> Result | None:
     target = site.definition(node.func)
-    if not target or target.name != _TIMER or not node.args:
+    if not target or target.name != _TIMER or not is_harness(target.module) or not node.args:
         return None
     function, *rest = syntax.positional(node) or node.args[:1]
     inputs = rest[0] if rest else syntax.keyword(node, "args")
