@@ -1,0 +1,154 @@
+"""Pass 2: trade the GPU's block, thread and loop indices for the axes of the problem itself.
+
+Indices that only ever appear as digits of one number fuse; a guard on an axis shortens it; and an
+axis that is divided splits into its digits. `(bx * 256 + i) // 56 % 7` is then just a variable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from . import indices
+from .algebra import conjuncts
+from .program import Nest, Program
+from .terms import FALSE, Term, derived, find, walk
+
+# A division that addresses nothing is computed in float32 unless splitting leaves rows this long.
+_SHORTEST_ROW = 16
+EXACT_IN_FLOAT32 = 2**22
+
+
+def recover_axes(program: Program) -> Program:
+    nests = (_fused(nest) for nest in program.nests)
+    return program.having(map(_split, merge(nest for nest in nests if nest.guard is not FALSE)))
+
+
+def merge(nests: Iterable[Nest]) -> list[Nest]:
+    """Join nests that run over the same points, so that their stores share work."""
+    merged: list[Nest] = []
+    for nest in nests:
+        for position, other in enumerate(merged):
+            if [axis.extent for axis in nest.axes] != [axis.extent for axis in other.axes]:
+                continue
+            renamed = nest.changed(other.axes, dict(zip(nest.axes, other.axes, strict=True)))
+            if renamed.guard is other.guard and sequential(renamed) == sequential(other):
+                merged[position] = replace(other, stores=other.stores + renamed.stores)
+                break
+        else:
+            merged.append(nest)
+    return merged
+
+
+def sequential(nest: Nest) -> frozenset[Term]:
+    """The axes along which a running result advances."""
+    counts = (term.args[1] for term in walk(*nest.terms) if term.op in ("reduce", "fold"))
+    return frozenset(nest.axes) & frozenset().union(*(count.free for count in counts))
+
+
+def _fused(nest: Nest) -> Nest:
+    while nest.guard is not FALSE:
+        address = indices.address(nest.stores[0].target)
+        simpler = trim(nest) or _fuse(nest, address) or split_digits(nest, [address])
+        if simpler is None:
+            break
+        nest = simpler
+    address = indices.address(nest.stores[0].target)
+    order = sorted(nest.axes, key=lambda axis: -abs(indices.stride(address, axis) or 0))
+    return replace(nest, axes=tuple(order))
+
+
+def _split(nest: Nest) -> Nest:
+    while True:
+        coordinates = [arg for load in find("load", *nest.terms) for arg in load.args]
+        simpler = (
+            trim(nest)
+            or split_digits(nest, coordinates)
+            or split_digits(nest, nest.terms, _SHORTEST_ROW)
+        )
+        if simpler is None:
+            return nest
+        nest = simpler
+
+
+def _replacing(nest: Nest, axis: Term, new: Sequence[Term], value: Term) -> Nest:
+    position = nest.axes.index(axis)
+    return nest.changed((*nest.axes[:position], *new, *nest.axes[position + 1 :]), {axis: value})
+
+
+def part(nest: Nest, axis: Term, start: int, stop: int) -> Nest:
+    """The nest where start <= axis < stop."""
+    shorter = derived(axis, stop - start)
+    return _replacing(nest, axis, [shorter], indices.plus(shorter, start))
+
+
+def trim(nest: Nest) -> Nest | None:
+    """Drop an axis that nothing uses, or the end of one where the guard cannot hold."""
+    for axis in nest.axes:
+        if not any(axis in term.free for term in nest.terms):
+            return part(nest, axis, 0, 1)
+    for condition in conjuncts(nest.guard):
+        if condition.op != "negative":
+            continue
+        for axis in nest.axes:
+            if step := indices.stride(condition.args[0], axis):
+                least = indices.bounds(indices.plus(condition.args[0], axis, -step))[0]
+                start = 0 if step > 0 else max(0, least // -step + 1)
+                stop = min(axis.extent, -(least // step)) if step > 0 else axis.extent
+                if 0 < stop - start < axis.extent:
+                    return part(nest, axis, start, stop)
+    return None
+
+
+def digit_pairs(terms: Iterable[Term], among: Iterable[Term]) -> Iterator[tuple[Term, Term]]:
+    """Pairs of variables that some sum uses as neighbouring digits: upper * extent + lower."""
+    variables = set(among)
+    for term in find("sum", *terms):
+        factors = {atom: f for atom, f in indices.linear(term)[0].items() if atom in variables}
+        for lower in reversed(factors):
+            yield from (
+                (upper, lower) for upper in factors if factors[upper] == factors[lower] * lower.extent
+            )
+
+
+def as_digits(upper: Term, lower: Term) -> tuple[Term, dict[Term, Term]]:
+    """One variable for two, and each of them in terms of it."""
+    both = derived(upper, upper.extent * lower.extent)
+    digits = {
+        upper: indices.quotient(both, lower.extent),
+        lower: indices.remainder(both, lower.extent),
+    }
+    return both, digits
+
+
+def _fuse(nest: Nest, address: Term) -> Nest | None:
+    free = set(nest.axes) - sequential(nest)
+    # Digits of what the guard limits go first: they must be trimmed before they join others.
+    limited = [pair for pair in digit_pairs([address], free) if set(pair) <= nest.guard.free]
+    for upper, lower in limited or digit_pairs([address], free):
+        both, digits = as_digits(upper, lower)
+        fused = nest.changed((both if a is upper else a for a in nest.axes if a is not lower), digits)
+        if divisions(indices.address(fused.stores[0].target)) <= divisions(address):
+            return fused
+    return None
+
+
+def divisions(*terms: Term) -> int:
+    return sum(term.op in indices.DIVISIONS for term in walk(*terms))
+
+
+def split_digits(nest: Nest, terms: Sequence[Term], shortest: int = 1) -> Nest | None:
+    """Split one axis so that a division of it, somewhere in the terms, comes out even."""
+    free = set(nest.axes) - sequential(nest)
+    for term in walk(*terms):
+        if term.op not in indices.DIVISIONS:
+            continue
+        for axis, factor in indices.linear(term.args[0])[0].items():
+            radix = term.data // abs(factor)
+            if axis not in free or term.data % factor or radix >= axis.extent or axis.extent % radix:
+                continue
+            if radix >= shortest or axis.extent > EXACT_IN_FLOAT32:
+                upper, lower = derived(axis, axis.extent // radix), derived(axis, radix, f"{radix}.")
+                value = indices.total([(upper, radix), (lower, 1)])
+                return _replacing(nest, axis, [upper, lower], value)
+    return None

@@ -1,0 +1,51 @@
+"""The diagnostics of lowering."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+from tileops.diagnostics import Code, Refused
+from tileops.ir import Location
+
+_BY_HAND = "Write this kernel for npuir yourself and install it with `tileops-port integrate`."
+
+CONSTRUCT = Code(
+    "L1",
+    "construct-not-lowered",
+    "The kernel uses a construct that has no lowering to vector instructions, such as a matrix "
+    "product, an atomic update or a `while` loop.",
+    _BY_HAND,
+)
+DTYPE = Code(
+    "L2",
+    "dtype-not-on-chip",
+    "The chip has no float8 or float64, and no unsigned type wider than a byte.",
+    "Use float32, float16, bfloat16, bool, uint8 or a signed integer.",
+)
+DEPENDENCE = Code(
+    "L3",
+    "order-cannot-be-kept",
+    "Lowering gives each output element one expression and then chooses its own order of work. "
+    "That fails where a result depends on the order of stores that may overlap, or on a "
+    "recurrence between different elements of a buffer.",
+    _BY_HAND,
+)
+SIZE = Code(
+    "L4",
+    "size-not-lowered",
+    "Kernels are lowered for fixed sizes, with 32-bit addresses and tiles that fit the unified "
+    "buffer. A size is unknown or past one of those limits.",
+    "Fix the size when the kernel is built, or split the tensor.",
+)
+SCALAR_LOOP = Code(
+    "L5",
+    "scalar-loop",
+    "Part of the lowered kernel moves or computes one element at a time, because no copy or "
+    "vector instruction has its access pattern. The result is right, but slow.",
+    "Start from the lowered file if you tune this kernel.",
+    severity="warning",
+)
+
+
+def refuse(code: Code, message: str, location: Location) -> NoReturn:
+    raise Refused(code.at(message, location.file, location.line))

@@ -1,0 +1,100 @@
+"""What a buffer holds during symbolic execution: the stores to it, newest last."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from . import indices
+from .algebra import every, given, negate, select, substitute, substitute_all
+from .axes import split_digits, trim
+from .codes import DEPENDENCE, refuse
+from .program import Nest, Store
+from .terms import FALSE, TRUE, ZERO, Tensor, Term, make
+
+
+@dataclass(eq=False)
+class Memory:
+    """In `log`, a loop variable marks where the current iteration of that loop began.
+
+    A read that reaches such a mark yields a "carried" term, which is resolved as the loop closes.
+    `owner` is the thread index if each thread has its own copy of the buffer.
+    """
+
+    tensor: Tensor
+    scope: str
+    owner: Term
+    log: list[Nest | Term] = field(default_factory=list)
+
+    @property
+    def private(self) -> bool:
+        return self.scope in ("local", "var")
+
+    def __repr__(self) -> str:
+        return self.tensor.name
+
+    def element(self, address: Term) -> Term:
+        return indices.load(self.tensor, self.tensor.dtype, (address,), (self.tensor.size,))
+
+    def carried(self, loop: Term, address: Term) -> Term:
+        return make("carried", self.tensor.dtype, (address, self.owner), (self, loop))
+
+    def read(self, element: Term, known: Term) -> Term:
+        """The value of an element, simplified for use where `known` holds."""
+        address = indices.address(element)
+        value = element if self.scope == "global" else make("undefined", self.tensor.dtype)
+        cases = []
+        for entry in reversed(self.log):
+            if isinstance(entry, Term):
+                value = self.carried(entry, address)
+                break
+            found = writer(entry, address)
+            if found is None:
+                message = f"`{self.tensor.name}` is read after a store whose index has no inverse"
+                refuse(DEPENDENCE, message, entry.location)
+            condition = given(known, found[0])
+            if condition is TRUE:
+                value = found[1]
+                break
+            if condition is not FALSE:
+                cases.append((condition, found[1]))
+                known = every(known, negate(condition))
+        for condition, stored in reversed(cases):
+            value = select(condition, stored, value)
+        return value
+
+
+def linearised(nest: Nest) -> Nest:
+    """The nest over variables in which its address is linear, as far as there are any."""
+    while True:
+        simpler = trim(nest) or split_digits(nest, [indices.address(nest.stores[0].target)])
+        if simpler is None:
+            return nest
+        nest = simpler
+
+
+def writer(nest: Nest, address: Term) -> tuple[Term, Term] | None:
+    """Whether the nest writes an address, and the value. None if several points might."""
+    (store,) = nest.stores
+    written = indices.address(store.target)
+    steps = {axis: indices.stride(written, axis) or 0 for axis in nest.axes}
+    first = {axis: indices.plus(ZERO, (axis.extent - 1) * (steps[axis] < 0)) for axis in steps}
+    offset = indices.plus(address, substitute(written, first), -1)
+    conditions, point = [negate(indices.negative(offset))], {}
+    remaining = sum(abs(step) * (axis.extent - 1) for axis, step in steps.items())
+    for axis in sorted(steps, key=lambda axis: -abs(steps[axis])):
+        step = abs(steps[axis])
+        remaining -= step * (axis.extent - 1)
+        if remaining >= step:
+            return None
+        digit, offset = indices.quotient(offset, step), indices.remainder(offset, step)
+        conditions.append(indices.less(digit, axis.extent))
+        point[axis] = indices.plus(first[axis], digit, 1 if steps[axis] > 0 else -1)
+    guard, value = substitute_all((nest.guard, store.value), point)
+    return every(*conditions, indices.less(offset, 1), guard), value
+
+
+def iteration_of(nest: Nest, loop: Term) -> Nest:
+    """A nest that writes, at each address of `nest`, the iteration of the loop that writes it."""
+    (store,) = nest.stores
+    marked = Store(store.target, loop, store.location)
+    return linearised(Nest((loop, *nest.axes), nest.guard, (marked,)))

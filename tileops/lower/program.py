@@ -1,0 +1,76 @@
+"""A kernel as pure dataflow: what each element of each output is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tileops.ir import Location
+
+from .algebra import substitute_all
+from .terms import ZERO, Tensor, Term
+
+
+@dataclass(frozen=True)
+class Store:
+    """`target` is the load of the element that is written."""
+
+    target: Term
+    value: Term
+    location: Location
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.target.data[0]
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Stores that happen, in any order, at each point of the axes where the guard holds.
+
+    Every load sees global memory as it was before the kernel.
+    """
+
+    axes: tuple[Term, ...]
+    guard: Term
+    stores: tuple[Store, ...]
+
+    @property
+    def terms(self) -> list[Term]:
+        return [self.guard, *(term for each in self.stores for term in (each.target, each.value))]
+
+    @property
+    def location(self) -> Location:
+        return self.stores[0].location
+
+    def _holding(self, terms: Sequence[Term]) -> Nest:
+        parts = zip(self.stores, terms[1::2], terms[2::2], strict=True)
+        stores = tuple(Store(target, value, old.location) for old, target, value in parts)
+        return Nest(self.axes, terms[0], stores)
+
+    def mapped(self, function: Callable[[Term], Term]) -> Nest:
+        return self._holding([function(term) for term in self.terms])
+
+    def changed(self, axes: Iterable[Term], values: Mapping[Term, Term]) -> Nest:
+        """The nest over new axes, given the old ones in terms of them. Unit axes vanish."""
+        axes = tuple(axes)
+        nest = self._holding(substitute_all(self.terms, values))
+        if units := {axis: ZERO for axis in axes if axis.extent == 1}:
+            nest = nest._holding(substitute_all(nest.terms, units))
+        return replace(nest, axes=tuple(axis for axis in axes if axis not in units))
+
+
+@dataclass(frozen=True)
+class Program:
+    """A parameter is a tensor, or the term that stands for a scalar."""
+
+    name: str
+    location: Location
+    parameters: tuple[Tensor | Term, ...]
+    nests: tuple[Nest, ...]
+
+    def having(self, nests: Iterable[Nest]) -> Program:
+        return replace(self, nests=tuple(nests))
+
+    def mapped(self, function: Callable[[Term], Term]) -> Program:
+        return self.having(nest.mapped(function) for nest in self.nests)

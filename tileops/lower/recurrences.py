@@ -1,0 +1,189 @@
+"""Closing a loop: from the stores of one symbolic iteration to the effect of all of them.
+
+A buffer is *spread* if each iteration has elements of its own: the loop variable becomes one more
+axis of its stores. Otherwise every iteration must use the same elements, and each is a fold.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from . import algebra, indices
+from .algebra import rewriter, substitute
+from .memory import Memory, iteration_of, linearised, writer
+from .program import Nest, Store
+from .terms import FALSE, INDEX, Term, derived, find, literal, variable
+
+_ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or")
+# Narrow types round or wrap at each step, so their order matters more than a last digit.
+_REDUCIBLE = ("float32", "int32", "int64", "bool")
+_MOST_STATES = 16
+
+
+class Entangled(Exception):
+    """The iterations depend on each other in a way that only unrolling can express."""
+
+
+class Loop:
+    """Made before the body is executed, and closed after it."""
+
+    def __init__(self, var: Term, memories: Sequence[Memory], known: Term, parallel: bool) -> None:
+        self.var, self.known, self.parallel = var, known, parallel
+        self.before = {memory: replace(memory, log=list(memory.log)) for memory in memories}
+        self.updates: dict[Term, Term] = {}
+        self.stepped: set[Memory] = set()
+        for memory in memories:
+            memory.log.append(var)
+
+    def abandon(self) -> None:
+        for memory, before in self.before.items():
+            memory.log = before.log
+
+    def close(self) -> None:
+        written = {
+            memory: [nest for nest in memory.log[len(before.log) + 1 :] if isinstance(nest, Nest)]
+            for memory, before in self.before.items()
+        }
+        carried = self._carried(*(t for log in written.values() for n in log for t in n.terms))
+        self.stepped = {
+            memory
+            for memory, nests in written.items()
+            if memory.scope != "global" and nests and not any(map(self._moves, nests))
+        }
+        for memory, nests in written.items():
+            reads = [term for term in carried if term.data[0] is memory]
+            if memory in self.stepped:
+                self._check_stepped(memory, reads)
+            elif reads or memory.scope != "global":
+                self._check_spread(nests, reads)
+
+        values = {}
+        for term in carried:
+            if term.data[0] in self.stepped:
+                values[term] = self._after(term, self.var)
+                if self.var in self._update(term).free:
+                    values[self._update(term)] = self._after(term, indices.plus(self.var, 1))
+        resolve = self._resolver(values)
+        logs = {
+            memory: [self._final(memory, nests[0])]
+            if memory in self.stepped
+            else [self._spread(memory, nest.mapped(resolve)) for nest in nests]
+            for memory, nests in written.items()
+        }
+        for memory, nests in logs.items():
+            memory.log = [*self.before[memory].log, *nests]
+
+    def _carried(self, *roots: Term) -> list[Term]:
+        return [term for term in find("carried", *roots) if term.data[1] is self.var]
+
+    def _moves(self, nest: Nest) -> bool:
+        return self.var in nest.stores[0].target.free
+
+    def _check_spread(self, nests: Sequence[Nest], reads: Sequence[Term]) -> None:
+        addresses = [indices.address(nest.stores[0].target) for nest in nests]
+        if any(term.args[1] is not term.data[0].owner for term in reads):
+            raise Entangled
+        for nest in nests:
+            marks = iteration_of(nest, self.var)
+            for address in (*addresses, *(term.args[0] for term in reads)):
+                found = writer(marks, address)
+                if found is None or (found[0] is not FALSE and found[1] is not self.var):
+                    raise Entangled
+
+    def _check_stepped(self, memory: Memory, reads: Sequence[Term]) -> None:
+        # Which iterations share a thread is unspecified. Only a flag is indifferent to it.
+        if reads and self.parallel and memory.private and memory.tensor.dtype != "bool":
+            raise Entangled
+        if any(self.var in term.free or term.args[1] is not memory.owner for term in reads):
+            raise Entangled
+
+    def _spread(self, memory: Memory, nest: Nest) -> Nest:
+        nest = replace(nest, axes=(self.var, *nest.axes))
+        return nest if memory.scope == "global" else linearised(nest)
+
+    def _final(self, memory: Memory, first: Nest) -> Nest:
+        cell = variable("cell", f"{self.var.data[1]}c", memory.tensor.size)
+        address = indices.plus(cell, 0)
+        value = self._after(memory.carried(self.var, address), literal(self.var.extent))
+        store = Store(memory.element(address), value, first.location)
+        return Nest((cell,) if address is cell else (), self.known, (store,))
+
+    def _initial(self, cell: Term) -> Term:
+        memory = cell.data[0]
+        return self.before[memory].read(memory.element(cell.args[0]), self.known)
+
+    def _resolver(self, values: dict[Term, Term]) -> Callable[[Term], Term]:
+        """Whatever `values` leaves carried has not been written by an earlier iteration."""
+
+        def rule(term: Term) -> Term | None:
+            mine = term.op == "carried" and term.data[1] is self.var
+            return self._initial(term) if mine and term.data[0] not in self.stepped else None
+
+        return rewriter(rule, values)
+
+    def _update(self, cell: Term) -> Term:
+        if cell not in self.updates:
+            memory = cell.data[0]
+            self.updates[cell] = memory.read(memory.element(cell.args[0]), self.known)
+        return self.updates[cell]
+
+    def _needs(self, cell: Term) -> list[Term]:
+        return [term for term in self._carried(self._update(cell)) if term.data[0] in self.stepped]
+
+    def _after(self, cell: Term, count: Term) -> Term:
+        """The value of a cell after `count` iterations."""
+        cells = [cell]
+        for each in cells:
+            cells.extend(term for term in self._needs(each) if term not in cells)
+            # An element that a reduction picks is not one state but many.
+            picked = any(not term.free <= self._update(each).free for term in self._needs(each))
+            if len(cells) > _MOST_STATES or picked:
+                raise Entangled
+        step = derived(self.var, self.var.extent, "s")
+        held = [
+            variable(each.data[0].tensor.name, f"{step.data[1]}{each.rank}", 0, each.dtype)
+            for each in cells
+        ]
+        resolve = self._resolver(dict(zip(cells, held, strict=True)))
+        updates = [substitute(resolve(self._update(each)), {self.var: step}) for each in cells]
+        initial = [self._initial(each) for each in cells]
+        found = _contribution(updates[0], held[0]) if self._stands_alone(cells) else None
+        if found and found[0]:
+            partial = algebra.reduce(found[0], step, found[1], count)
+            return algebra.combine(found[0], initial[0], partial)
+        # One order, whichever cell was asked for, so that equal folds are the same term.
+        order = sorted(range(len(cells)), key=lambda position: cells[position].rank)
+        parts = ([part[position] for position in order] for part in (held, initial, updates))
+        return algebra.result(algebra.fold(step, count, *parts), order.index(0))
+
+    def _stands_alone(self, cells: Sequence[Term]) -> bool:
+        """Whether no other recurrence follows this one, and would have to compute it again."""
+        if len(cells) > 1 or cells[0].dtype not in _REDUCIBLE:
+            return False
+        for memory in self.stepped - {cells[0].data[0]}:
+            needs = {term.data[0] for term in self._needs(memory.carried(self.var, literal(0)))}
+            if {memory, cells[0].data[0]} <= needs:
+                return False
+        return True
+
+
+def _contribution(update: Term, state: Term) -> tuple[str | None, Term] | None:
+    """(op, x) if the update is `state op x`. The op is None if the state is left as it is."""
+    if update is state:
+        return None, state
+    if update.op == "select" and state not in update.args[0].free:
+        arms = [arm for arg in update.args[1:] if (arm := _contribution(arg, state))]
+        ops = {op for op, _ in arms if op}
+        if len(arms) == 2 and len(ops) == 1:
+            op = ops.pop()
+            values = (part if used else algebra.identity(op, state.dtype) for used, part in arms)
+            return op, algebra.select(update.args[0], *values)
+    inside = [arg for arg in update.args if state in arg.free]
+    if update.op in _ASSOCIATIVE and update.dtype != INDEX and len(inside) == 1:
+        found = _contribution(inside[0], state)
+        parts = [arg for arg in update.args if arg is not inside[0]]
+        if found and found[0] in (None, update.op) and len(parts) == len(update.args) - 1:
+            parts += [found[1]] if found[0] else []
+            return update.op, parts[0] if len(parts) == 1 else algebra.apply(update.op, *parts)
+    return None

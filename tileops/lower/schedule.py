@@ -1,0 +1,204 @@
+"""Choosing tiles: which axes are lanes, and how long, so that the unified buffer holds them.
+
+Each layout is vectorised at shrinking sizes until it fits. The first one that needs no scalar loop
+wins; failing that, the one with the least estimated time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from tileops.npuir.targets import TargetSoc
+
+from . import algebra, indices
+from .allocate import allocate
+from .axes import sequential
+from .builder import Unsuitable
+from .codes import SIZE, refuse
+from .instructions import Assign, Branch, Call, Instruction, Loop, Transfer, tiles
+from .program import Nest, Program
+from .terms import BINDERS, Term, derived, find, walk
+from .vectorise import Group, Tiling, Vectorised, vectorise
+from .views import Views
+
+# The back end's plan has gaps that the estimate cannot see.
+_USABLE_SHARE = 0.875
+_MOST_RANK = 3
+_LARGEST_TILE = 8192
+_LONGEST_ROW = 32768
+# Below this, an instruction costs more to issue than to run, so more cores would not help.
+_SMALLEST_TILE = 256
+_MOST_RESIDENT_CHUNKS = 16
+_ALIGNMENT = 32
+# Rough cycles, which only rank layouts.
+_ISSUE_CYCLES, _ELEMENT_CYCLES, _BYTES_PER_CYCLE = 200, 40, 128
+
+
+@dataclass(frozen=True)
+class _Layout:
+    lanes: tuple[Term, ...]
+    inner: tuple[int, ...]
+
+
+def schedule(program: Program, target: TargetSoc) -> list[Vectorised]:
+    views, done = Views(), []
+    for group in groups(program):
+        done.append(_best(group, target, views))
+        views = done[-1].views
+    return done
+
+
+def groups(program: Program) -> list[Group]:
+    found: dict[tuple[int, ...], Group] = {}
+    for nest in program.nests:
+        axes = _task_axes(nest)
+        group = found.get(key := tuple(axis.extent for axis in axes), Group(axes, ()))
+        inner = [derived(axis, axis.extent, "inner") for axis in nest.axes if axis not in axes]
+        old = (*axes, *(axis for axis in nest.axes if axis not in axes))
+        new = (*group.axes, *inner)
+        nest = nest.changed(new, dict(zip(old, new, strict=True)))
+        found[key] = replace(group, nests=(*group.nests, _with_matching_reductions(nest, inner)))
+    return list(found.values())
+
+
+def _task_axes(nest: Nest) -> tuple[Term, ...]:
+    """The axes to deal out among the cores: all but those that would repeat a reduction."""
+    loops = [term for term in walk(*nest.terms) if term.op in BINDERS]
+    shared = frozenset().union(*(term.free for term in loops)) - sequential(nest)
+    # A recurrence that reads no memory, such as the steps of a function, is cheap to repeat.
+    if not any(find("load", *term.args[2:]) for term in loops if set(nest.axes) - term.free):
+        shared = frozenset(nest.axes) - sequential(nest)
+    return tuple(axis for axis in nest.axes if axis in shared)
+
+
+def _with_matching_reductions(nest: Nest, inner: Sequence[Term]) -> Nest:
+    """Reduce a row in the two axes in which it is written, so that one load serves both."""
+    if len(inner) != 2 or sequential(nest):
+        return nest
+
+    def rule(term: Term) -> Term | None:
+        if term.op != "reduce" or term.args[1].data != inner[0].extent * inner[1].extent:
+            return None
+        var, _, body = term.args
+        upper, lower = derived(var, inner[0].extent), derived(var, inner[1].extent, "lower")
+        body = algebra.substitute(body, {var: indices.plus(lower, upper, lower.extent)})
+        return algebra.reduce(term.data, upper, algebra.reduce(term.data, lower, body))
+
+    return nest.mapped(algebra.rewriter(rule))
+
+
+def _best(group: Group, target: TargetSoc, views: Views) -> Vectorised:
+    fallbacks = []
+    for layout in _layouts(group):
+        if found := _fitted(group, layout, target, views):
+            if not found.scalar_loops:
+                return found
+            fallbacks.append(found)
+    # With no lanes at all every kernel fits, at one copy for each element.
+    if not fallbacks and not (found := _fitted(group, _Layout((), ()), target, views)):
+        refuse(SIZE, "no tiling fits the unified buffer", group.nests[0].location)
+    return min(fallbacks, key=lambda each: _cycles(each.body), default=found)
+
+
+def _layouts(group: Group) -> Iterator[_Layout]:
+    across = [term for term in walk(*group.terms) if term.op in ("reduce", "lookup")]
+    inner_axes = [[a for a in nest.axes if a not in group.axes] for nest in group.nests]
+    rows = [axes[-1] for axes in inner_axes if axes] + [term.args[0] for term in across]
+    width = max((axis.extent for axis in rows), default=1)
+    choices: list[tuple[int, ...]] = [(width,), ()] if rows else [(), (1,)]
+    for axes in inner_axes:
+        if len(axes) == 2:
+            choices.insert(0, (axes[0].extent, axes[1].extent))
+    for term in (term for term in across if term.op == "lookup"):
+        if any(term.args[0] in other.args[2].free for other in across if other is not term):
+            choices = [(term.args[0].extent, width)]
+    for inner in dict.fromkeys(choices):
+        most = min(len(group.axes), _MOST_RANK - len(inner))
+        for count in range(most, 0 if inner in ((), (1,)) else -1, -1):
+            yield _Layout(group.axes[len(group.axes) - count :], inner)
+
+
+def _fitted(group: Group, layout: _Layout, target: TargetSoc, views: Views) -> Vectorised | None:
+    budget = target.ub_bytes * _USABLE_SHARE
+    excess, tried = 1.0, set()
+    for tiling in _tilings(group, layout, target.vector_cores):
+        # The need is about proportional to the tile, so sizes that cannot fit are not built.
+        if tiling in tried or (not tiling.resident and excess * _elements(tiling) > 1.25 and tried):
+            continue
+        tried.add(tiling)
+        try:
+            found = vectorise(group, tiling, target.vector_cores, views)
+        except Unsuitable:
+            return None
+        needed = allocate(found.body).ub_bytes
+        if needed <= budget:
+            return found
+        excess = 0 if tiling.resident or len(tried) > 1 else needed / budget / _elements(tiling)
+    return None
+
+
+def _elements(tiling: Tiling) -> int:
+    return prod(size for _, size in tiling.lanes) * prod(tiling.inner)
+
+
+def _halving(largest: int, smallest: int = 1) -> list[int]:
+    return [largest >> shift for shift in range(largest.bit_length()) if largest >> shift >= smallest]
+
+
+def _tilings(group: Group, layout: _Layout, cores: int) -> Iterator[Tiling]:
+    """From the largest tile to the smallest."""
+    row = prod(layout.inner[:-1]) * -(-layout.inner[-1] // 8) * 8 if layout.inner else 1
+    if row <= _LONGEST_ROW:
+        points = prod(axis.extent for axis in group.axes)
+        most = max(points // cores, _SMALLEST_TILE // row)
+        for size in _halving(max(1, _LARGEST_TILE // row)):
+            yield Tiling(_lane_sizes(layout.lanes, min(size, most)), layout.inner)
+    if len(layout.inner) == 1:
+        chunks = [_length(layout.inner[0], size) for size in _halving(_LARGEST_TILE, _SMALLEST_TILE)]
+        chunks = [chunk for chunk in chunks if chunk < layout.inner[0]]
+        if _passes(group) > 1:
+            few = (chunk for chunk in chunks if chunk * _MOST_RESIDENT_CHUNKS >= layout.inner[0])
+            yield from (Tiling((), (chunk,), resident=True) for chunk in few)
+        yield from (Tiling((), (chunk,)) for chunk in chunks)
+
+
+def _passes(group: Group) -> int:
+    walked = sum(len(nest.axes) > len(group.axes) for nest in group.nests)
+    return walked + len(find("reduce", *group.terms))
+
+
+def _lane_sizes(axes: Sequence[Term], points: int) -> tuple[tuple[Term, int], ...]:
+    """About `points` points in all, given to the inner axes first."""
+    lanes = []
+    for axis in reversed(axes):
+        size = _length(axis.extent, max(points, 1))
+        points //= size
+        lanes.append((axis, size))
+    return tuple(lane for lane in reversed(lanes) if lane[1] > 1)
+
+
+def _length(extent: int, most: int) -> int:
+    """A tile's length along an axis: aligned if it is long, and with no tail if that is near."""
+    if extent <= most:
+        return extent
+    unit = _ALIGNMENT if most >= 2 * _ALIGNMENT else 1
+    most -= most % unit
+    even = next((size for size in range(most, most // 2, -unit) if extent % size == 0), None)
+    return even or -(-extent // (-(-extent // most) * unit)) * unit
+
+
+def _cycles(body: list[Instruction]) -> float:
+    total = 0.0
+    for instruction in body:
+        match instruction:
+            case Loop(var, _, inner):
+                total += var.extent * _cycles(inner)
+            case Branch(_, inner):
+                total += _cycles(inner)
+            case Call() | Transfer():
+                total += _ISSUE_CYCLES + tiles(instruction)[-1].bytes / _BYTES_PER_CYCLE
+            case Assign():
+                total += _ELEMENT_CYCLES
+    return total
