@@ -62,7 +62,7 @@ def fetch(kernel: ir.Kernel, target: TargetSoc, sizes: Mapping[str, int], packag
     lowered = lower(kernel, target, sizes)
     views = [None if p.shape is None else (p.shape, p.dtype) for p in lowered.parameters]
     text = lowered.source + _TRAILER + json.dumps({"factory": lowered.factory, "views": views})
-    _write(path, f"{text} {_digest(text)}\n")
+    write_sealed(path, text)
     return _entry(path, text)
 
 
@@ -74,12 +74,25 @@ def entries(package: str) -> Iterator[tuple[Path, State]]:
             yield path, "current" if _read(path) else "corrupt"
 
 
+def discard(package: str, everything: bool) -> None:
+    """Delete a package's entries: all of them, or those that can no longer be used."""
+    for path, state in list(entries(package)):
+        if everything or state != "current":
+            path.unlink(missing_ok=True)
+
+
 def _read(path: Path) -> Entry | None:
+    text = read_sealed(path)
+    return None if text is None else _entry(path, text)
+
+
+def read_sealed(path: Path) -> str | None:
+    """What `write_sealed` wrote, or None if the file is missing, damaged or edited."""
     try:
         text, _, checksum = path.read_bytes().decode().removesuffix("\n").rpartition(" ")
     except (OSError, UnicodeDecodeError):
         return None
-    return _entry(path, text) if checksum == _digest(text) else None
+    return text if checksum == _digest(text) else None
 
 
 def _entry(path: Path, text: str) -> Entry:
@@ -89,18 +102,19 @@ def _entry(path: Path, text: str) -> Entry:
     return Entry(path, source, fields["factory"], views)
 
 
-def _write(path: Path, text: str) -> None:
+def write_sealed(path: Path, text: str) -> None:
+    """Write text that ends in a comment, with its checksum at the end of that comment."""
     # Renamed into place, so that another process reads all of the entry or none.
     draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.write_bytes(text.encode())
+            draft.write_bytes(f"{text} {_digest(text)}\n".encode())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        message = f"cannot write the cache: {error.strerror}."
+        message = f"cannot write a lowered kernel: {error.strerror}."
         raise BadInput(CACHE_UNWRITABLE.at(message, path.parent)) from error
 
 

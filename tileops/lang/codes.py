@@ -59,8 +59,20 @@ NO_WORKLOAD = Code(
 )
 CACHE_UNWRITABLE = Code(
     "I9",
-    "cache-unwritable",
+    "cannot-write-kernel",
     "A lowered kernel is written to the cache and run from there, since TileLang reads a kernel's "
     "source from its file.",
-    "Set TILEOPS_CACHE_DIR to a folder that you can write to.",
+    "Set TILEOPS_CACHE_DIR, or --out for `lower`, to a folder that you can write to.",
+)
+EDITED = Code(
+    "I10",
+    "kernel-file-edited",
+    "A kernel file that you wrote or changed is never overwritten or deleted.",
+    "Move the file away if you want it replaced.",
+)
+NOT_INTEGRATED = Code(
+    "I11",
+    "nothing-to-undo",
+    "`integrate --undo` takes out kernels that `integrate` installed.",
+    "`tileops-port list` shows which operators have one.",
 )

@@ -27,6 +27,8 @@ class Integration:
     target: str
     # Of the GPU function and all that it reaches, when the kernel was integrated.
     original_digest: str
+    # Of the kernel's file as it was installed, which tells whether it has been edited since.
+    digest: str
 
     @property
     def file(self) -> str:

@@ -20,7 +20,6 @@ import torch
 from tileops import ir
 from tileops.device import get_device_backend
 from tileops.diagnostics import BadInput
-from tileops.lang.choice import selected_target
 from tileops.lang.codes import NO_TILELANG
 from tileops.npuir.mode import MODE_VARIABLE, Mode
 from tileops.sim.numeric import TORCH
@@ -46,14 +45,13 @@ def ascend_mode(mode: Mode) -> Iterator[None]:
                 os.environ[MODE_VARIABLE] = before
 
 
-def load(path: Path, source: str) -> types.ModuleType:
-    """Run a kernel file. In the simulator it imports the stand-ins, and no other file does."""
+def load(path: Path, source: str, function: str) -> Any:
+    """A function of a kernel file. In the simulator that file alone imports the stand-ins."""
     if get_device_backend().is_simulator:
         # The stand-ins are built on this package's jit, which imports this module.
-        from tileops.npuir.source import empty_module
-        from tileops.npuir.standin import Fork
+        from tileops.lang.simulated import simulated_module
 
-        module = empty_module(path, Fork(target=selected_target()))
+        module = simulated_module(path, function)
     else:
         _require_fork()
         module = types.ModuleType(path.stem)
@@ -63,7 +61,7 @@ def load(path: Path, source: str) -> types.ModuleType:
     module.__name__, module.__file__ = f"tileops_kernel_{uuid.uuid4().hex}", str(path)
     sys.modules[module.__name__] = module
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-    return module
+    return getattr(module, function)
 
 
 def _require_fork() -> None:

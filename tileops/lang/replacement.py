@@ -38,7 +38,7 @@ class _Source:
     @functools.cached_property
     def definition(self) -> Any:
         with tokenize.open(self.path) as file:
-            return getattr(npu.load(self.path, file.read()), self.function)
+            return npu.load(self.path, file.read(), self.function)
 
     def require_alike(self, original: jit.Program, new: jit.Program) -> None:
         old_params, new_params = original.kernel.params, new.kernel.params
@@ -136,11 +136,9 @@ class _Pair:
         if twin is not original and _text(twin) != _text(original):
             names = " and ".join(f"`{name}`" for name in self.integrated.dropped)
             self.source.refuse(f"lacks {names}, on which the GPU kernel depends in this call")
-        if not isinstance(kernel, jit.Compiled):
-            return kernel
-        if isinstance(original, jit.Compiled):
+        if isinstance(kernel, jit.Compiled) and isinstance(original, jit.Compiled):
             self.source.require_alike(original.program, kernel.program)
-        return jit.Compiled(replace(kernel.program, factory=self.source.definition))
+        return kernel
 
     def launch(self, inputs: Sequence[Any]) -> Any:
         kernel, original = self.kernel, _innermost(self.original)

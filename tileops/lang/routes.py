@@ -70,7 +70,7 @@ def diverted(diversion: Diversion) -> Iterator[None]:
 def compile_entry(entry: cache.Entry) -> Any:
     """The kernel of a cache entry, from the real TileLang on an NPU and from ours elsewhere."""
     with npu.ascend_mode(Mode.DEVELOPER):
-        return getattr(npu.load(entry.path, entry.source), entry.factory)()
+        return npu.load(entry.path, entry.source, entry.factory)()
 
 
 def dynamic_sizes(kernel: ir.Kernel, arguments: Arguments) -> dict[str, int]:

@@ -13,13 +13,15 @@ from tileops.port.verify.causes import chain, explain
 from tileops.port.verify.codes import COLLECTION_FAILS, NO_BASELINE
 
 
-def run_pytest(emit: Callable[..., None], path: str, options: Sequence[str]) -> int | None:
+def run_pytest(
+    emit: Callable[..., None], path: str, options: Sequence[str], plugins: Sequence[object] = ()
+) -> int | None:
     """Run pytest on `path`. Returns how many cases it selected, or None if it could not say."""
     reporter = _Reporter(emit)
     emit(step=f"collecting {path}")
     # faulthandler would bury a crash's last words under a dump of every thread.
     quiet = ["-q", "--tb=line", "-p", "no:cacheprovider", "-p", "no:faulthandler"]
-    status = pytest.main([path, *quiet, *options], plugins=[reporter])
+    status = pytest.main([path, *quiet, *options], plugins=[reporter, *plugins])
     if reporter.broken:
         return None
     if status in (

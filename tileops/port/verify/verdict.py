@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -50,8 +51,7 @@ class Verdict:
         self.diagnostics += [*found, *warnings]
         errors = [diagnostic for diagnostic in found if diagnostic.severity == "error"]
         if errors:
-            refused = all(error.code.startswith(_REFUSALS) for error in errors)
-            self.status = "refused" if refused else "failed"
+            self.status = status_of(errors)
         elif stage == "benchmarks" and not _count(cases)["passed"]:
             message = f"no benchmark case ran{_skip_reasons(cases)}."
             self.diagnostics.append(NO_BENCHMARK.at(message, self.meta.bench_path))
@@ -143,6 +143,10 @@ class Verdict:
             counts = [f"{count} {outcome}" for outcome, count in _count(cases).items() if count]
             parts.append(f"{stage}: {', '.join(counts) or 'no cases'}")
         return "; ".join(parts)
+
+
+def status_of(errors: Sequence[Diagnostic]) -> Status:
+    return "refused" if all(error.code.startswith(_REFUSALS) for error in errors) else "failed"
 
 
 def _count(cases: list[Case]) -> dict[str, int]:

@@ -1,0 +1,76 @@
+"""`tileops-port integrate`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from tileops.catalog.ported import ported
+from tileops.npuir.mode import Mode
+from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.port.cli import options
+from tileops.port.cli.output import finish
+from tileops.port.integrate import candidate, integrate, undo
+from tileops.port.project.store import Project
+from tileops.port.verify.tier2 import Options
+
+
+@click.command("integrate")
+@click.argument("name", metavar="OP")
+@click.argument(
+    "files",
+    metavar="FILE...",
+    nargs=-1,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+)
+@click.option("--undo", "undoing", is_flag=True, help="Go back to the lowered kernels.")
+@click.option("--function", help="The extracted function, if the file defines several.")
+@click.option(
+    "--mode",
+    type=click.Choice(Mode, case_sensitive=False),
+    help="Default: the mode that the file declares, or Developer.",
+)
+@click.option(
+    "--target",
+    metavar="SOC",
+    default=DEFAULT_TARGET.family,
+    show_default=True,
+    help="The chips it is for.",
+)
+@click.option(
+    "--device",
+    type=click.Choice(["npu", "sim"]),
+    help="Where the tests run. Default: TILEOPS_DEVICE if that is npu, or else the simulator.",
+)
+@options.project
+@options.as_json
+def command(
+    name: str,
+    files: Sequence[Path],
+    undoing: bool,
+    function: str | None,
+    mode: Mode | None,
+    target: str,
+    device: str | None,
+    root: Path,
+    as_json: bool,
+) -> None:
+    """Install a separately written npuir kernel for an extracted function.
+
+    Its signature is checked, it is linted, and the operator's tests run on it. Only if all of that
+    passes does the project change.
+    """
+    if undoing == bool(files):
+        raise click.UsageError("give one or more kernel files, or pass --undo")
+    chip, operators = TargetSoc.parse(target), ported(root)
+    [name] = options.select([name], False, operators, "this project")
+    project, meta = Project(root), operators[name].meta
+    if undoing:
+        finish([undo(project, meta, function)], as_json)
+    candidates = [candidate(file, meta, function, mode) for file in files]
+    device = device or ("npu" if os.environ.get("TILEOPS_DEVICE") == "npu" else "sim")
+    tests = Options(device=device, kernels="lowered", benchmarks=False)
+    finish([integrate(project, meta, candidates, chip, tests)], as_json)

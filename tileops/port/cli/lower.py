@@ -1,0 +1,78 @@
+"""`tileops-port lower`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tileops.catalog.ported import ported
+from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.port.cli import options
+from tileops.port.cli.output import finish
+from tileops.port.lowering import DEFAULT_OUT, lower_operators
+from tileops.port.outcome import Outcome
+
+target_option = click.option(
+    "--target", metavar="SOC", default=DEFAULT_TARGET.name, show_default=True, help="The chip."
+)
+jobs_option = click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(min=1),
+    help="Processes at once. Default: one for each core.",
+)
+
+
+@click.command("lower")
+@options.operators
+@options.every
+@target_option
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help=f"Where each operator's folder of kernels goes. Default: {DEFAULT_OUT} in the project.",
+)
+@jobs_option
+@options.project
+@options.as_json
+def command(
+    names: Sequence[str],
+    every: bool,
+    target: str,
+    out: Path | None,
+    jobs: int | None,
+    root: Path,
+    as_json: bool,
+) -> None:
+    """Write npuir kernels for the manifest's workloads, and ask Huawei's compiler about them."""
+    chip = TargetSoc.parse(target)
+    selected = options.select(names, every, ported(root), "this project")
+    outcomes = lower_operators(root, selected, chip, out, jobs)
+    for outcome in outcomes:
+        outcome.summary = "\n".join([outcome.summary, *_workload_lines(outcome)])
+    passed = sum(outcome.status == "ok" for outcome in outcomes)
+    finish(
+        outcomes, as_json, f"Lowered for {chip}: {passed} of {len(outcomes)}. No kernel was run."
+    )
+
+
+def _workload_lines(outcome: Outcome) -> Iterator[str]:
+    for workload in outcome.details["workloads"]:
+        counted, roofline = workload["counted_bytes"], workload["roofline_bytes"]
+        if counted is not None:
+            ratio = f", {counted / roofline:.2f}x the roofline's" if roofline else ""
+            yield f"  {workload['label']} {workload['dtype']}: {counted:,} bytes counted{ratio}"
+        for kernel in outcome.details["kernels"]:
+            if all(kernel[key] == workload[key] for key in ("label", "dtype")):
+                yield f"    {kernel['file']}: {_verdict(kernel)}"
+
+
+def _verdict(kernel: dict[str, Any]) -> str:
+    if kernel["compiler"] != "accepted":
+        return "rejected" if kernel["compiler"] == "rejected" else "compiler not run"
+    buffering = "double" if kernel["double_buffered"] else "single"
+    loops = f"scalar loops: {kernel['scalar_loops']}"
+    return f"accepted, {kernel['ub_bytes']:,} bytes of UB, {buffering} buffered, {loops}"

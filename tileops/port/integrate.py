@@ -1,0 +1,267 @@
+"""Install a separately written npuir kernel in place of an extracted function, or take it out."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from inspect import Parameter, Signature
+from pathlib import Path
+
+from tileops.catalog.ported import STATE, Meta, base_file
+from tileops.catalog.results import results_folder
+from tileops.diagnostics import BadInput, Diagnostic
+from tileops.lang import codes, signatures
+from tileops.lang.integrated import INDEX, Integration, index_text, kernel_folder, read_index
+from tileops.npuir.codes import NOT_TRACED
+from tileops.npuir.mode import Mode
+from tileops.npuir.targets import TargetSoc
+from tileops.port.outcome import Outcome
+from tileops.port.project.store import Project
+from tileops.port.verify.tier2 import Options, tier2
+
+# All that the operator's tests need of a project.
+_TRIAL_PARTS = ("tileops", "tests", "benchmarks", STATE, "pyproject.toml", "conftest.py")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A kernel file, and the extracted function that it is for."""
+
+    path: Path
+    text: str
+    definition: ast.FunctionDef
+    mode: Mode
+
+
+def candidate(path: Path, meta: Meta, function: str | None, mode: Mode | None) -> Candidate:
+    from tileops.npuir.lint.files import declared_mode
+
+    try:
+        data = path.read_bytes()
+        tree = ast.parse(data, str(path))
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        message = f"cannot read it: {getattr(error, 'msg', error)}."
+        raise BadInput(
+            codes.BAD_KERNEL_FILE.at(message, path, getattr(error, "lineno", None))
+        ) from None
+    defined = {
+        name: node for name, node in _functions(tree).items() if name in meta.extracted_functions
+    }
+    # The conductor names a file after its function, and may put others in it that it calls.
+    function = function or (path.stem if path.stem in defined else None)
+    chosen = [node for name, node in defined.items() if function in (None, name)]
+    if len(chosen) != 1:
+        wanted = ", ".join(meta.extracted_functions)
+        found = f"defines {' and '.join(defined)}" if defined else "defines none of them"
+        raise BadInput(
+            codes.BAD_KERNEL_FILE.at(f"{meta.op_name} has {wanted}, and this file {found}.", path)
+        )
+    # The prompts ask for Developer mode.
+    mode = mode or declared_mode(tree) or Mode.DEVELOPER
+    return Candidate(path, data.decode(errors="surrogateescape"), chosen[0], mode)
+
+
+def integrate(
+    project: Project,
+    meta: Meta,
+    candidates: Sequence[Candidate],
+    target: TargetSoc,
+    options: Options,
+) -> Outcome:
+    """Check the kernels, run the operator's tests on a copy that has them, and then switch over."""
+    names = [each.definition.name for each in candidates]
+    if len(set(names)) < len(names):
+        raise BadInput(codes.BAD_KERNEL_FILE.at("two of the files are for the same function."))
+    with project.locked():
+        found = [
+            d for each in candidates for d in _static_findings(project.root, meta, each, target)
+        ]
+        if any(each.severity == "error" for each in found):
+            return Outcome(meta.op_name, "refused", "the project is unchanged", found)
+        changes = _installation(project.root, meta, candidates, target)
+        with tempfile.TemporaryDirectory(prefix="tileops-integrate-") as name:
+            trial = _copy(project.root, Path(name))
+            Project(trial).commit(changes)
+            [tested] = tier2(trial, [meta], options)
+            # They are tied to the files' contents, so they hold for the project too.
+            results = {
+                file.relative_to(trial).as_posix(): file.read_text("utf-8")
+                for file in (trial / results_folder(meta.op_name)).glob("*.json")
+            }
+        folder = _folder(meta)
+        sources = {f"{folder}/{each.definition.name}.py": str(each.path) for each in candidates}
+        found += [replace(d, file=sources.get(d.file or "", d.file)) for d in tested.diagnostics]
+        details = {**tested.details, "functions": names}
+        if problem := _unproven(tested, names):
+            found.append(codes.TESTS_FAIL.at(problem, meta.test_path))
+            return Outcome(
+                meta.op_name,
+                "refused",
+                "the project is unchanged",
+                list(dict.fromkeys(found)),
+                details,
+            )
+        project.commit({**changes, **results})
+    summary = f"{', '.join(names)} installed in {folder}; {tested.summary}"
+    return Outcome(meta.op_name, "ok", summary, list(dict.fromkeys(found)), details)
+
+
+def undo(project: Project, meta: Meta, function: str | None) -> Outcome:
+    """Go back to the lowered kernel, for one function or for all."""
+    with project.locked():
+        index = read_index(project.root / meta.package)
+        names = [name for name in index if function in (None, name)]
+        if not names:
+            what = f"{function} of {meta.op_name}" if function else meta.op_name
+            raise BadInput(codes.NOT_INTEGRATED.at(f"{what} has no integrated kernel."))
+        changes: dict[str, str | None] = {}
+        notes = []
+        for integration in map(index.pop, names):
+            path = f"{_folder(meta)}/{integration.file}"
+            if _digest_of(project.root / path) in (None, integration.digest):
+                changes[path] = None
+            else:
+                note = codes.EDITED.at(
+                    "you edited this file, so it stays; nothing uses it now.", path
+                )
+                notes.append(replace(note, severity="note", remedy=""))
+        changes[f"{_folder(meta)}/{INDEX}"] = index_text(index) if index else None
+        project.commit(changes)
+    return Outcome(meta.op_name, "ok", f"{', '.join(names)} taken out", notes, {"functions": names})
+
+
+def outdated(root: Path, meta: Meta) -> list[Diagnostic]:
+    """The operator's integrated kernels whose GPU original has changed or gone."""
+    found = []
+    for name, integration in read_index(root / meta.package).items():
+        digest = _original_digest(root, meta, name)
+        if digest != integration.original_digest:
+            what = "has changed" if digest else "is gone"
+            message = f"the GPU function `{name}` {what} since this kernel was integrated."
+            found.append(codes.ORIGINAL_CHANGED.at(message, f"{_folder(meta)}/{integration.file}"))
+    return found
+
+
+def _folder(meta: Meta) -> str:
+    return kernel_folder(Path(meta.package)).as_posix()
+
+
+def _functions(tree: ast.Module) -> dict[str, ast.FunctionDef]:
+    return {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+
+
+def _generated(root: Path, path: str) -> str:
+    """A file as it was ported, without the user's edits or conflict markers."""
+    return (root / base_file(path)).read_text("utf-8")
+
+
+def _signature(function: ast.FunctionDef) -> Signature:
+    arguments = function.args
+    positional = [*arguments.posonlyargs, *arguments.args]
+    defaults = [
+        *[None] * (len(positional) - len(arguments.defaults)),
+        *arguments.defaults,
+        *arguments.kw_defaults,
+    ]
+    named = zip([*positional, *arguments.kwonlyargs], defaults, strict=True)
+    return Signature(
+        [Parameter(a.arg, Parameter.KEYWORD_ONLY, default=d or Parameter.empty) for a, d in named]
+    )
+
+
+def _static_findings(root: Path, meta: Meta, new: Candidate, target: TargetSoc) -> list[Diagnostic]:
+    from tileops.npuir.lint import lint_file
+
+    name = new.definition.name
+    original = _functions(ast.parse(_generated(root, meta.extracted_file)))[name]
+    if problem := signatures.mismatch(_signature(original), _signature(new.definition)):
+        return [codes.SIGNATURE_DIFFERS.at(f"`{name}` {problem}.", new.path, new.definition.lineno)]
+    path = f"{_folder(meta)}/{name}.py"
+    installed = read_index(root / meta.package).get(name)
+    if _digest_of(root / path) not in (None, _digest(new.text), installed and installed.digest):
+        return [codes.EDITED.at("this file has your edits, and would be overwritten.", path)]
+    # The tests go on to check the kernel at real sizes, so what lint could not trace is no news.
+    return [
+        each
+        for each in lint_file(new.path, mode=new.mode, target=target)
+        if each.code != NOT_TRACED.code
+    ]
+
+
+def _installation(
+    root: Path, meta: Meta, candidates: Sequence[Candidate], target: TargetSoc
+) -> Mapping[str, str]:
+    index, files = read_index(root / meta.package), {}
+    module = Path(meta.extracted_file).stem
+    for each in candidates:
+        name = each.definition.name
+        original = _original_digest(root, meta, name)
+        index[name] = Integration(
+            name, module, each.mode.value, target.name, original, _digest(each.text)
+        )
+        files[f"{_folder(meta)}/{index[name].file}"] = each.text
+    return {**files, f"{_folder(meta)}/{INDEX}": index_text(index)}
+
+
+def _copy(root: Path, folder: Path) -> Path:
+    for source in (root / part for part in _TRIAL_PARTS):
+        if source.is_dir():
+            ignored = shutil.ignore_patterns("__pycache__", "lock", "results")
+            shutil.copytree(source, folder / source.name, ignore=ignored)
+        elif source.is_file():
+            shutil.copy(source, folder)
+    return folder.resolve()
+
+
+def _unproven(tested: Outcome, names: Sequence[str]) -> str | None:
+    if tested.status == "refused":
+        return "a kernel that the tests need was refused; give the files for all of them together."
+    if tested.status == "failed":
+        return "the tests fail with this kernel."
+    ran = {each["name"] for each in tested.details["launched"] if each["kernels"] == "integrated"}
+    unused = [name for name in names if name not in ran]
+    return f"no test runs `{unused[0]}`; add a case that does." if unused else None
+
+
+def _original_digest(root: Path, meta: Meta, function: str) -> str:
+    """Of the GPU function and the definitions that it reaches. Empty if it is gone."""
+    text = _generated(root, meta.extracted_file)
+    statements = ast.parse(text).body
+    definitions = {name: node for node in statements for name in _bound_names(node)}
+    if function not in definitions:
+        return ""
+    reached = [definitions[function]]
+    for node in reached:
+        names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+        reached += [d for d in dict.fromkeys(map(definitions.get, names)) if d and d not in reached]
+    texts = [_segment(text, node) for node in reached]
+    # An elementwise kernel's formula is a static method of its class, passed in as an argument.
+    wrapper = _generated(root, meta.wrapper_path)
+    for node in ast.walk(ast.parse(wrapper)):
+        if isinstance(node, ast.FunctionDef) and node.name.endswith("_func"):
+            texts.append(_segment(wrapper, node))
+    return _digest("\n".join(texts))
+
+
+def _bound_names(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return [node.name]
+    names = (part for part in ast.walk(node) if isinstance(part, ast.Name))
+    return [name.id for name in names if isinstance(name.ctx, ast.Store)]
+
+
+def _segment(text: str, node: ast.stmt) -> str:
+    return ast.get_source_segment(text, node) or ""
+
+
+def _digest_of(file: Path) -> str | None:
+    return _digest(file.read_bytes().decode(errors="surrogateescape")) if file.is_file() else None
+
+
+def _digest(text: str) -> str:
+    # A checkout may change line endings, which is no edit.
+    return hashlib.sha256(text.replace("\r\n", "\n").encode(errors="surrogateescape")).hexdigest()

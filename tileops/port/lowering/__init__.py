@@ -1,0 +1,178 @@
+"""Lower ported operators at their manifest's workloads, and put the kernels to the compiler."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from tileops.catalog.ported import Meta
+from tileops.catalog.results import Results, contained
+from tileops.diagnostics import BadInput, Diagnostic
+from tileops.lang import cache
+from tileops.lang.codes import EDITED, NO_WORKLOAD
+from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.port.cli.output import progress
+from tileops.port.outcome import Outcome, Status
+from tileops.port.verify.isolation import Finished, Pool, Task, available_cores, device_environment
+from tileops.port.verify.machine import hiding_packages
+from tileops.port.verify.verdict import status_of
+
+DEFAULT_OUT = "build/lowered"
+CASE_TIME_LIMIT_SECONDS = 300
+
+_PRELOAD = ["torch", "torch._dynamo", f"{__name__}.capture", "tileops.lower"]
+_VERDICT = {"compiler": "not-run", "ub_bytes": None, "double_buffered": None, "scalar_loops": None}
+_SEAL = "\n# Written by `tileops-port lower`, which leaves an edited file alone. Checksum:"
+
+
+def lower_operators(
+    root: Path,
+    names: Sequence[str],
+    target: TargetSoc = DEFAULT_TARGET,
+    out: Path | None = None,
+    jobs: int | None = None,
+) -> list[Outcome]:
+    """Write each operator's kernels to a folder of its own under `out`, and record the verdicts."""
+    results = Results(root)
+    out = out or contained(results.root, DEFAULT_OUT)
+    for name in names:
+        results.fingerprint(name)  # An edit made during the run leaves the result stale.
+    metas = [results.operators[name].meta for name in names]
+    outcomes = {}
+    for meta, finished in captured(root, metas, target, jobs, judged=True):
+        outcome = outcome_of(meta, finished, _Folder(out / meta.op_slug, results.root))
+        kernels = outcome.details["kernels"]
+        passed: bool | None = outcome.status == "ok"
+        if passed and any(kernel["compiler"] == "not-run" for kernel in kernels):
+            passed = None
+        results.record(
+            meta.op_name,
+            "compiler-checked",
+            passed,
+            outcome.diagnostics,
+            target=target.name,
+            kernels=kernels,
+        )
+        for kernel in kernels:
+            del kernel["source"]
+        outcome.details["target"] = target.name
+        outcomes[meta.op_name] = outcome
+    return [outcomes[name] for name in names]
+
+
+def captured(
+    root: Path, metas: Sequence[Meta], target: TargetSoc, jobs: int | None, judged: bool
+) -> Iterator[tuple[Meta, Finished]]:
+    """Run `capture` for each operator, in a process of its own."""
+    if hidden := hiding_packages(root):
+        raise BadInput(hidden[0])
+    environment = device_environment("sim") | {
+        "TILEOPS_KERNELS": "lowered",
+        "TILEOPS_TARGET": target.name,
+        "TILEOPS_CACHE_DIR": str(cache.directory()),
+    }
+    function = f"{__name__}.capture:capture"
+    tasks = [Task(function, {"meta": asdict(meta), "judged": judged}) for meta in metas]
+    with Pool(root, environment, _PRELOAD) as pool:
+        finished = pool.run(tasks, jobs or available_cores(), CASE_TIME_LIMIT_SECONDS)
+        for index, result in progress(finished, len(tasks), "lowering"):
+            yield metas[index], result
+
+
+class _Folder:
+    """One operator's written kernels. Only files that still match their checksum are replaced."""
+
+    def __init__(self, path: Path, root: Path) -> None:
+        self.path, self.root = path, root
+        self.names: dict[str, Path] = {}
+        self.diagnostics: list[Diagnostic] = []
+
+    def shown(self, file: Path) -> str:
+        return (
+            file.relative_to(self.root).as_posix() if file.is_relative_to(self.root) else str(file)
+        )
+
+    def place(self, kernel: dict[str, Any]) -> str:
+        if kernel["provider"] == "integrated":
+            return self.shown(Path(kernel["file"]))
+        source = kernel["source"]
+        if source not in self.names:
+            self.names[source] = file = self._free_name(kernel)
+            if file.exists() and cache.read_sealed(file) is None:
+                edited = EDITED.at(
+                    "you edited this file, so it is not the kernel that was judged.",
+                    self.shown(file),
+                )
+                self.diagnostics.append(replace(edited, severity="warning"))
+            else:
+                cache.write_sealed(file, source + _SEAL)
+        return self.shown(self.names[source])
+
+    def sweep(self) -> None:
+        for file in set(self.path.glob("*.py")) - set(self.names.values()):
+            if cache.read_sealed(file) is not None:
+                file.unlink()
+
+    def _free_name(self, kernel: dict[str, Any]) -> Path:
+        words = re.findall(r"[A-Za-z0-9]+", "{function} {label} {dtype}".format_map(kernel))
+        stem, taken = "_".join(words).lower()[:120], set(self.names.values())
+        numbered = (f"{stem}_{number}" for number in range(2, len(taken) + 2))
+        return next(f for name in (stem, *numbered) if (f := self.path / f"{name}.py") not in taken)
+
+
+def outcome_of(meta: Meta, finished: Finished, folder: _Folder | None = None) -> Outcome:
+    kernels, workloads, found = [], [], finished.diagnostics()
+    for workload in finished.of_kind("workload"):
+        naming = {"label": workload["label"], "dtype": workload["dtype"]}
+        reported = workload["diagnostics"]
+        for kernel in workload["kernels"]:
+            own = kernel.pop("diagnostics")
+            if "file" in kernel:
+                kernels.append(kernel := {**naming, **_VERDICT, **kernel})
+                judged_file = kernel["file"]
+                kernel["file"] = folder.place(kernel) if folder else judged_file
+                own = [
+                    {**d, "file": kernel["file"]} if d["file"] == judged_file else d for d in own
+                ]
+            reported += own
+        found += [Diagnostic(**fields) for fields in reported]
+        counts = [kernel.get("counted_bytes") for kernel in workload["kernels"]]
+        total = sum(counts) if counts and None not in counts else None
+        workloads.append(
+            {**naming, "counted_bytes": total, "roofline_bytes": workload["roofline_bytes"]}
+        )
+    found += _unreached(meta, finished)
+    if not kernels and not any(each.severity == "error" for each in found):
+        found.append(NO_WORKLOAD.at("no case launched a kernel.", meta.bench_path))
+    if folder:
+        folder.sweep()
+        found += folder.diagnostics
+    details = {"kernels": kernels, "workloads": workloads}
+    files = {kernel["file"] for kernel in kernels}
+    summary = f"{_plural(len(files), 'kernel')} for {_plural(len(workloads), 'workload')}"
+    return Outcome(
+        meta.op_name, _status(found, kernels), summary, list(dict.fromkeys(found)), details
+    )
+
+
+def _unreached(meta: Meta, finished: Finished) -> Iterator[Diagnostic]:
+    for case in finished.of_kind("case"):
+        if case["outcome"] != "passed":
+            message = f"{case['id'].rpartition('::')[2]} {case['outcome']}: {case['reason']}"
+            severity = "warning" if case["outcome"] == "skipped" else "error"
+            yield replace(NO_WORKLOAD.at(message, meta.bench_path), severity=severity)
+
+
+def _status(found: Sequence[Diagnostic], kernels: Sequence[dict[str, Any]]) -> Status:
+    errors = [each for each in found if each.severity == "error"]
+    # An older compiler may not retry, so a kernel that needed it is not shown to fit.
+    if any(kernel.get("retried") for kernel in kernels):
+        return "failed"
+    return status_of(errors) if errors else "ok"
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

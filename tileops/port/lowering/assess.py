@@ -1,0 +1,86 @@
+"""Lower one captured launch, and gather what can be said about it without running it."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tileops import hivm, ir, sim
+from tileops.diagnostics import Diagnostic, Refused
+from tileops.lang import cache, routes
+from tileops.lang.choice import selected_target
+from tileops.lang.jit import Program
+from tileops.npuir.lint import lint
+from tileops.npuir.mode import Mode
+from tileops.port.verify.causes import relative
+
+
+@dataclass(frozen=True)
+class Call:
+    """A launch without its tensors."""
+
+    program: Program
+    mode: Mode
+    sizes: tuple[tuple[str, int], ...]
+    # For each parameter, the number that was passed, or None for a tensor.
+    numbers: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, program: Program, arguments: routes.Arguments) -> Call:
+        sizes = routes.dynamic_sizes(program.kernel, arguments)
+        passed = zip(program.kernel.params, arguments, strict=True)
+        numbers = tuple(value if isinstance(p, ir.Var) else None for p, value in passed)
+        return cls(program, Mode.current(), tuple(sizes.items()), numbers)
+
+    def counted_bytes(self, kernel: ir.Kernel) -> int:
+        passed = zip(kernel.params, self.numbers, strict=True)
+        scalars = {param.name: number for param, number in passed if number is not None}
+        return sim.count(kernel, {**dict(self.sizes), **scalars}).bytes_moved
+
+
+class Assessor:
+    def __init__(self, judged: bool) -> None:
+        self.judged = judged
+        self.assess = functools.cache(self._assess)
+
+    def _assess(self, call: Call) -> dict[str, Any]:
+        program = call.program
+        integrated = program.kernel.dialect != "gpu"
+        facts: dict[str, Any] = {
+            "function": routes.function_of(program),
+            "provider": "integrated" if integrated else "lowered",
+        }
+        try:
+            found = self._integrated(call, facts) if integrated else self._lowered(call, facts)
+        except Refused as refusal:
+            found = [refusal.diagnostic]
+        return {**facts, "diagnostics": [asdict(relative(each)) for each in found]}
+
+    def _integrated(self, call: Call, facts: dict[str, Any]) -> list[Diagnostic]:
+        kernel = call.program.kernel
+        path = Path(kernel.location.file)
+        facts |= {"file": str(path), "source": path.read_text("utf-8", "replace")}
+        return self._judge(call, kernel, call.mode, facts) if self.judged else []
+
+    def _lowered(self, call: Call, facts: dict[str, Any]) -> list[Diagnostic]:
+        program = call.program
+        entry = cache.fetch(
+            program.kernel, selected_target(), dict(call.sizes), routes.package_of(program)
+        )
+        facts |= {"file": str(entry.path), "source": entry.source}
+        if not self.judged:
+            return []
+        # The text is what runs, so the text is what is judged.
+        kernel = routes.compile_entry(entry).program.kernel
+        return self._judge(call, kernel, Mode.DEVELOPER, facts)
+
+    def _judge(
+        self, call: Call, kernel: ir.Kernel, mode: Mode, facts: dict[str, Any]
+    ) -> list[Diagnostic]:
+        target = selected_target()
+        verdict = hivm.check(kernel, target, mode)
+        facts |= {name: value for name, value in vars(verdict).items() if name != "diagnostics"}
+        facts["counted_bytes"] = call.counted_bytes(kernel)
+        return [*lint(kernel, mode, target), *verdict.diagnostics]
