@@ -113,7 +113,7 @@ class Results:
 
     def _digests(self, op: str) -> Iterator[tuple[str, str]]:
         operator = self.operators[op]
-        for path in {*operator.files, *package_files(self.root, operator.meta.package)}:
+        for path in {*operator.files, *files_under(self.root, operator.meta.package)}:
             if path.startswith(_CODE_FOLDERS) and path != operator.meta.meta_path:
                 yield path, self._digest(path)
         for path in operator.shared:
@@ -139,9 +139,9 @@ class Results:
         return file.read_text("utf-8-sig", "surrogateescape") if file.is_file() else "\0"
 
 
-def package_files(root: Path, package: str) -> Iterator[str]:
-    """Every file in an operator's kernel folder, including those that the user put there."""
-    for folder, folders, names in os.walk(root / package):
+def files_under(root: Path, top: str) -> Iterator[str]:
+    """Every file in a folder of the project, whoever put it there, bytecode aside."""
+    for folder, folders, names in os.walk(root / top):
         folders[:] = [name for name in folders if name != "__pycache__"]
         prefix = Path(folder).relative_to(root).as_posix()
         yield from (f"{prefix}/{name}" for name in names)

@@ -60,7 +60,7 @@ ORPHAN = Code(
 REMOVED = Code(
     "J12",
     "operator-removed",
-    "The new revision does not have this operator, and a project holds one revision only. Its "
+    "The new revision does not implement this operator, or you dropped it. Its "
     "generated files are gone; those that you edited or added are kept.",
     severity="warning",
 )
@@ -70,6 +70,13 @@ RENAMED = Code(
     "The new revision has this operator under another name. Your edits move with its files.",
     "Use the new name in your own code.",
     severity="warning",
+)
+HOLDS_BACK = Code(
+    "J15",
+    "operator-holds-update-back",
+    "The new revision has an operator of this project, but it cannot be ported. The project "
+    "holds one revision only, so the update stops rather than delete the operator unasked.",
+    "Fix the GPU library, or pass --drop with the operator's name to update without it.",
 )
 CANNOT_MERGE = Code(
     "J14",

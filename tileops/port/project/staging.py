@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from tileops.catalog.ported import (
     Meta,
@@ -16,8 +17,9 @@ from tileops.catalog.ported import (
     shares_file,
     to_json,
 )
-from tileops.catalog.results import package_files
+from tileops.catalog.results import files_under
 from tileops.diagnostics import BadInput, Diagnostic
+from tileops.lang.integrated import INDEX, index_text, kernel_folder, read_index
 from tileops.port.plan import Port
 from tileops.port.project.codes import CLASH, CONFLICT, NOT_OURS, ORPHAN, STAYS_DELETED
 from tileops.port.project.merge import conflict_line, merge, normalised
@@ -122,15 +124,21 @@ class Staging:
 
     def _move(self, old: Meta, new: Meta) -> None:
         """Let the user's files follow an operator whose name or family has changed."""
+        root = self.files.root
+        kernels, new_kernels = (kernel_folder(Path(m.package)).as_posix() for m in (old, new))
         moves = {}
         if old.package != new.package:
-            for path in package_files(self.files.root, old.package):
-                moves[path] = new.package + path.removeprefix(old.package)
+            for here, there in (old.package, new.package), (kernels, new_kernels):
+                moves |= {path: there + path[len(here) :] for path in files_under(root, here)}
         moves |= zip(_own_files(old), _own_files(new), strict=True)
         for source, target in moves.items():
             if self.files[target] is None and self.files[base_file(target)] is None:
                 for here, there in (source, target), (base_file(source), base_file(target)):
                     self.files[there], self.files[here] = self.files[here], None
+        if old.extracted_file != new.extracted_file and (index := read_index(root / old.package)):
+            module = Path(new.extracted_file).stem
+            index = {function: replace(entry, module=module) for function, entry in index.items()}
+            self.files[f"{new_kernels}/{INDEX}"] = index_text(index)
 
     def _stage_file(
         self, path: str, new: str | None, shared: bool, newcomer: bool

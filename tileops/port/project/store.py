@@ -39,6 +39,10 @@ class Source:
             {op: {key: str(entry.get(key) or "") for key in keys} for op, entry in entries.items()},
         )
 
+    @property
+    def implemented(self) -> set[str]:
+        return {op for op, entry in self.operators.items() if entry["status"] != "spec-only"}
+
 
 @dataclass(frozen=True)
 class Written:
@@ -61,6 +65,9 @@ class Project:
             raise BadInput(CANNOT_WRITE.at(f"{error.strerror}.", root)) from error
         self._lock = FileLock(contained(self.root, f"{STATE}/lock"))
 
+    def exists(self) -> bool:
+        return (self.root / STATE).is_dir()
+
     def source(self) -> Source | None:
         if not (self.root / SOURCE_FILE).is_file():
             return None
@@ -68,7 +75,7 @@ class Project:
             return Source(**fields)
 
     def operators(self) -> dict[str, Ported]:
-        return ported(self.root) if (self.root / STATE).is_dir() else {}
+        return ported(self.root) if self.exists() else {}
 
     def require_revision(self, revision: str) -> None:
         """Refuse a second revision. An unfinished run may be about to change the first."""
@@ -121,7 +128,7 @@ class Project:
             return staging
 
         # A new project is staged before the lock creates its folder, so a refusal leaves nothing.
-        first = None if (self.root / STATE).exists() else stage()
+        first = None if self.exists() else stage()
         with self.guarded(dry_run):
             staging = first if first and self.source() is None else stage()
             return self.conclude(staging, Source.of(revision, entries), dry_run)

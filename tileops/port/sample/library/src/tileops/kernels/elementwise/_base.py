@@ -98,21 +98,21 @@ class UnaryKernel(Kernel):
         super().__init__()
         self.dtype = dtype
         self.init_config(config, tune)
-        config = self.config
-        if config["strategy"] not in self.STRATEGIES:
+        cfg = self.config
+        if cfg["strategy"] not in self.STRATEGIES:
             raise ValueError(f"the strategy must be one of {self.STRATEGIES}")
-        if config["strategy"] == "direct":
+        if cfg["strategy"] == "direct":
             self.kernel = _make_unary_direct(N, self.dtype_str, self.op_func)
-            self._compiled = self.kernel(config["threads"])
+            self._compiled = self.kernel(cfg["threads"])
         else:
             self.kernel = _make_unary_register_copy(
                 N,
                 self.dtype_str,
                 self.op_func,
-                threads=config["threads"],
-                num_per_thread=config["num_per_thread"],
+                threads=cfg["threads"],
+                num_per_thread=cfg["num_per_thread"],
             )
-            self._compiled = self.kernel(config["threads"], config["num_per_thread"])
+            self._compiled = self.kernel(cfg["threads"], cfg["num_per_thread"])
 
     @property
     def default_config(self) -> dict:

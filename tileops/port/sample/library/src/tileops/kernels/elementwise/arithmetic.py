@@ -56,11 +56,11 @@ class LerpTensorFwdKernel(Kernel):
         super().__init__()
         self.dtype = dtype
         self.init_config(config, tune)
-        config = self.config
+        cfg = self.config
         self.kernel = _make_lerp_tensor_kernel(
-            N, self.dtype_str, threads=config["threads"], npt=config["num_per_thread"]
+            N, self.dtype_str, threads=cfg["threads"], npt=cfg["num_per_thread"]
         )
-        self._compiled = self.kernel(config["threads"], config["num_per_thread"])
+        self._compiled = self.kernel(cfg["threads"], cfg["num_per_thread"])
 
     @property
     def default_config(self) -> dict:

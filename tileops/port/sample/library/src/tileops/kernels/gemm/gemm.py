@@ -82,9 +82,9 @@ class GemmKernel(Kernel):
         return {"block_m": 64, "block_n": 64, "block_k": 32, "threads": 128}
 
     def forward(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-        config = self.config
-        tile = config["block_m"], config["block_n"], config["block_k"]
-        return self.kernel(*tile, config["threads"])(a, b)
+        cfg = self.config
+        tile = cfg["block_m"], cfg["block_n"], cfg["block_k"]
+        return self.kernel(*tile, cfg["threads"])(a, b)
 
 
 class GemmSm90Kernel(Kernel):

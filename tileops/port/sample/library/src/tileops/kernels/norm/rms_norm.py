@@ -85,7 +85,5 @@ class RMSNormKernel(Kernel):
         return [{"block_m": rows, "threads": 128} for rows in (1, 2, 4)]
 
     def forward(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        config = self.config
-        return _rms_norm_fwd(
-            self.eps, self.dtype_str, config["block_m"], config["threads"], x, weight
-        )
+        cfg = self.config
+        return _rms_norm_fwd(self.eps, self.dtype_str, cfg["block_m"], cfg["threads"], x, weight)
