@@ -10,7 +10,7 @@ from tileops import frontend, ir
 from tileops.frontend import Frame, builder, common
 from tileops.npuir import calls, codes
 from tileops.npuir.casts import DTYPES, SIGNED
-from tileops.npuir.table import OPERATIONS, PIPES
+from tileops.npuir.table import OPERATIONS
 
 # The fork borrows CUDA's scope names. Expert mode reads them as the memories named here.
 ALLOCATORS = {
@@ -50,13 +50,14 @@ class _Npuir(frontend.Dialect):
 
 
 def _kernel(*blocks: Any, is_npu: bool = False, **_ignored: Any) -> Frame:
-    if not is_npu:
-        frontend.refuse(codes.NOT_IN_DIALECT, "T.Kernel needs is_npu=True.")
     if len(blocks) not in (1, 2):
         frontend.refuse(codes.NOT_IN_DIALECT, "T.Kernel takes a 1-D or a 2-D grid.")
     grid = builder.current().notes["launch"] = frontend.to_shape(blocks)
-    variables = tuple(ir.Var(frontend.UNNAMED) for _ in range(len(grid) + 1))
-    return Frame(variables, lambda body: ir.Launch(variables[:-1], grid, body, variables[-1:]))
+    indices, core = tuple(ir.Var(frontend.UNNAMED) for _ in grid), (ir.Var(frontend.UNNAMED),)
+    return Frame(
+        indices + core if is_npu else indices,
+        lambda body: ir.Launch(indices, grid, body, core, attributes={"is_npu": is_npu}),
+    )
 
 
 def _allocator(default_scope: str) -> Callable[..., frontend.BufferRef]:
@@ -72,13 +73,14 @@ def _allocator(default_scope: str) -> Callable[..., frontend.BufferRef]:
     return allocate
 
 
-def _block(kind: str, choices: tuple[str, ...]) -> Callable[[str], Frame]:
-    def block(name: str) -> Frame:
-        if name not in choices:
-            frontend.refuse(codes.NOT_IN_DIALECT, f"the {kind} {name!r} is not one of {choices}.")
-        return Frame((), lambda body: ir.Block(kind, body, {"name": name}))
+def _scope(core: str) -> Frame:
+    if core not in CORES:
+        frontend.refuse(codes.NOT_IN_DIALECT, f"T.Scope takes one of {CORES}, not {core!r}.")
+    return Frame((), lambda body: ir.Block("core", body, {"name": core}))
 
-    return block
+
+def _pipe(name: str) -> Frame:
+    return Frame((), lambda body: ir.Block("pipe", body, {"name": name}))
 
 
 def _scalar_select(condition: Any, chosen: Any, otherwise: Any) -> frontend.Value:
@@ -98,8 +100,8 @@ def _names() -> dict[str, Any]:
     return names | {
         "Kernel": _kernel,
         "alloc_var": lambda dtype, scope="local.var": _allocator(scope)(1, dtype),
-        "Scope": _block("core", CORES),
-        "rs": _block("pipe", PIPES),
+        "Scope": _scope,
+        "rs": _pipe,
         "Select": _scalar_select,
         "use_swizzle": common.ignore,
         "annotate_layout": common.ignore,

@@ -66,12 +66,16 @@ def _offsets(subject: Subject) -> Iterator[Diagnostic]:
 
 
 def _nested_offsets(subject: Subject) -> Iterator[Diagnostic]:
+    copies = (regions(op) for op, _ in subject.operations("copy"))
+    loaded = {tile.buffer for source, tile in copies if is_global(source)}
+    loaded -= subject.gemm_operands(0, 1)
     for op, site in subject.operations() if subject.is_developer else ():
         inner = {loop.var for loop in site.loops[1:]}
         for position, region in enumerate(op.operands):
-            if position in op.written or not isinstance(region, ir.Region) or is_global(region):
+            if position in op.written or not isinstance(region, ir.Region):
                 continue
-            if ir.as_int(region.extents[-1]) != 1 and inner & subject.sources(region.starts[-1]):
+            sliced = region.buffer in loaded and ir.as_int(region.extents[-1]) != 1
+            if sliced and inner & subject.sources(region.starts[-1]):
                 yield at(codes.NESTED_OFFSET, op, f"`{ir.show(region)}` moves with an inner loop.")
 
 

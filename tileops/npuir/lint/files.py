@@ -39,7 +39,7 @@ _DEFINITIONS = (
 _EXPERT_NAMES = {"Scope", "alloc_ub", "alloc_L1", "alloc_L0C"}
 
 # Stand-ins for arguments that nothing gives. What depends on sizes is then not reported.
-_ASSUMED_SIZE, _ASSUMED_DTYPE = 64, "float32"
+_ASSUMED_SIZE = 256
 _SIZE_DEPENDENT = {
     code.code
     for code in (
@@ -48,6 +48,9 @@ _SIZE_DEPENDENT = {
         codes.MISPLACED_SIZE,
         codes.ILLEGAL_SHAPE,
         codes.ILLEGAL_DTYPE,
+        codes.IDENTITY_CAST,
+        codes.GEMM_FORM,
+        codes.UNALIGNED_DESTINATION,
         codes.EMPTY_BROADCAST,
         codes.MEMORY_OVERFLOW,
         codes.NO_ROOM_TO_BUFFER,
@@ -86,8 +89,12 @@ def lint_file(
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
         message = f"cannot read it: {getattr(error, 'msg', error)}."
         raise BadInput(codes.BAD_FILE.at(message, path, getattr(error, "lineno", None))) from None
-    # The file may set the mode's variable, and may print.
-    with mock.patch.dict(os.environ), contextlib.redirect_stdout(io.StringIO()):
+    # The file may set the mode's variable, parse its command line and print.
+    with (
+        mock.patch.dict(os.environ),
+        mock.patch("sys.argv", [str(path)]),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
         source = _File(path, tree, values or {}, mode or declared_mode(tree), target)
         found = [*source.findings(), *_device_references(path, tree)]
     findings = Findings()
@@ -184,50 +191,46 @@ class _File:
                     yield name, eval(ast.unparse(node), self.names)
 
     def _trace(self, node: ast.FunctionDef, factory: Callable[..., Any]) -> Iterator[Diagnostic]:
-        signature = (
-            factory.signature if isinstance(factory, Factory) else inspect.signature(factory)
-        )
-        parameters = signature.parameters
-        chosen = {name: value for name, value in self.values.items() if name in parameters}
-        calls = {repr(call | chosen): call | chosen for call in self._calls(node.name, signature)}
-        for arguments in calls.values() or [chosen]:
-            assumed = {
-                name: _ASSUMED_DTYPE if "dtype" in name.lower() else _ASSUMED_SIZE
-                for name, each in parameters.items()
-                if name not in arguments
-                and each.default is each.empty
-                and each.kind is not each.VAR_KEYWORD
-                and each.kind is not each.VAR_POSITIONAL
-            }
-            listed = ", ".join(f"{name}={value!r}" for name, value in assumed.items())
+        calls = {repr(call): call for call in self._calls(node.name, inspect.signature(factory))}
+        for arguments in calls.values() or [{}]:
+            assumed: dict[str, Any] = {}
             try:
-                kernel = self._kernel(factory(**arguments, **assumed))
+                built = self._call(factory, arguments, assumed)
+                # A factory may return a jit function, whose own arguments are tile sizes.
+                if isinstance(built, Factory):
+                    built = self._call(built, {}, assumed)
+                kernel = getattr(built, "prim_func", built).kernel
+            except DiagnosticError as error:
+                yield error.diagnostic
+                continue
             except Exception as error:
-                if isinstance(error, DiagnosticError):
-                    yield error.diagnostic
-                else:
-                    message = f"{node.name}({listed}) raised {type(error).__name__}: {error}."
-                    yield codes.NOT_TRACED.at(message, self.path, node.lineno)
+                message = f"{node.name}({_listed(assumed)}) raised {error!r}."
+                yield codes.NOT_TRACED.at(message, self.path, node.lineno)
                 continue
             if assumed:
-                message = f"{node.name} was traced with {listed}; sizes and dtypes were not judged."
+                message = f"assumed {_listed(assumed)}, so sizes and dtypes were not judged."
                 yield replace(codes.NOT_TRACED.at(message, self.path, node.lineno), severity="note")
-            yield from (
-                f for f in self._lint(kernel) if not assumed or f.code not in _SIZE_DEPENDENT
-            )
+            for found in self._lint(kernel):
+                if not assumed or found.code not in _SIZE_DEPENDENT:
+                    yield found
 
-    def _kernel(self, built: Any) -> ir.Kernel:
-        """A factory may return a jit function, whose own arguments are tile sizes."""
-        if isinstance(built, Factory):
-            parameters = built.signature.parameters.values()
-            required = (each.name for each in parameters if each.default is each.empty)
-            given = {
-                name: self.values[name]
-                for name in built.signature.parameters
-                if name in self.values
-            }
-            built = built(**dict.fromkeys(required, _ASSUMED_SIZE) | given)
-        return getattr(built, "prim_func", built).kernel
+    def _call(
+        self, factory: Callable[..., Any], arguments: Mapping[str, Any], assumed: dict[str, Any]
+    ) -> Any:
+        """Call with the user's values, then `arguments`. What is still missing joins `assumed`."""
+        keywords, known = {}, {**arguments, **self.values}
+        for name, parameter in inspect.signature(factory).parameters.items():
+            variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            if name in known:
+                keywords[name] = known[name]
+            elif parameter.default is parameter.empty and not variadic:
+                dtype = "float32" if "acc" in name else "float16"
+                keywords[name] = assumed[name] = dtype if "dtype" in name else _ASSUMED_SIZE
+        return factory(**keywords)
+
+
+def _listed(arguments: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in arguments.items())
 
 
 def _device_references(path: Path, tree: ast.Module) -> Iterator[Diagnostic]:

@@ -86,7 +86,8 @@ def _conversions(subject: Subject) -> Iterator[Diagnostic]:
                 message = f"T.gemm cannot multiply {source} by {dtypes[1]} into {result}."
                 yield at(codes.ILLEGAL_DTYPE, op, message)
         elif op.op == "reduce":
-            if source != result:
+            # The fork widens a bfloat16 source itself.
+            if source != result and (source, result) != ("bfloat16", "float32"):
                 yield at(codes.REDUCE_DTYPE, op, f"{source} is reduced into {result}.")
         elif (source != result or op.op == "vcast") and {source, result} <= set(DTYPES):
             quantises = (source, result) == ("int32", "int8") and op.op == "store_fixpipe"
@@ -102,12 +103,18 @@ def _no_cast(source: str, result: str, mode: str) -> str:
     return f"there is no cast from {source} to {result}{hint}."
 
 
+def _is_in_l1(subject: Subject, tile: ir.Buffer) -> bool:
+    return not subject.is_developer and tile.scope == "shared.dyn"
+
+
 def _placement(subject: Subject) -> Iterator[Diagnostic]:
     for op, _ in subject.operations():
         outside = [region.buffer.name for region in regions(op) if is_global(region)]
         form = OPERATIONS[op.op].form
         if form is Form.MOVE and len(outside) == 2:
             yield at(codes.NOT_IN_DIALECT, op, f"T.{op.op} cannot go from global memory to itself.")
+        elif op.op == "copy" and all(_is_in_l1(subject, side.buffer) for side in regions(op)):
+            yield at(codes.NOT_IN_DIALECT, op, "T.copy cannot go from L1 to L1.")
         elif op.op == "atomic_add" and not is_global(regions(op)[0]):
             yield at(codes.NOT_IN_DIALECT, op, "T.atomic_add adds into global memory only.")
         elif form in (*VECTOR_FORMS, Form.CUBE):

@@ -105,12 +105,12 @@ def _broadcast_offsets(subject: Subject) -> Iterator[Diagnostic]:
 def _shared_cells(subject: Subject) -> Iterator[Diagnostic]:
     for nest, _ in subject.nests:
         for position, store in enumerate(nest.body):
-            if isinstance(store, ir.Store) and len(uses(store.indices, nest.variables)) < len(
-                nest.variables
-            ):
-                if store.buffer in tiles_read(nest.body[position + 1 :]):
-                    message = f"all iterations share a cell of {store.buffer.name}."
-                    yield at(codes.SHARED_CELL, store, message)
+            if not isinstance(store, ir.Store):
+                continue
+            shared = uses(store.indices, nest.variables) != set(nest.variables)
+            if shared and store.buffer in tiles_read(nest.body[position + 1 :]):
+                message = f"several iterations share a cell of {store.buffer.name}."
+                yield at(codes.SHARED_CELL, store, message)
 
 
 def _guards(subject: Subject) -> Iterator[Diagnostic]:

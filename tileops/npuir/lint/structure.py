@@ -29,6 +29,9 @@ def _signature(subject: Subject) -> Iterator[Diagnostic]:
     inputs = [p for p in kernel.params if isinstance(p, ir.Buffer) and p not in outputs]
     if outputs and not inputs:
         yield at(codes.NO_INPUT, kernel, f"{kernel.name} has no input tensor.")
+    for site in subject.sites:
+        if isinstance(launch := site.statement, ir.Launch) and not launch.attributes.get("is_npu"):
+            yield at(codes.NOT_IN_DIALECT, launch, "T.Kernel lacks is_npu=True.", "warning")
     for output in outputs:
         if output.dtype in SIGNED:
             yield at(codes.UNSIGNED_OUTPUT, kernel, f"the output {output.name} is {output.dtype}.")
@@ -46,7 +49,8 @@ def _mode(subject: Subject) -> Iterator[Diagnostic]:
                 return
         return
     for site in subject.sites:
-        tiles = tiles_read(site.statement) if is_vector_code(site.statement) else ()
+        computes = is_vector_code(site.statement) and getattr(site.statement, "op", "") != "reshape"
+        tiles = tiles_read(site.statement) if computes else ()
         if misplaced := sorted(tile.name for tile in tiles if tile.scope != "shared"):
             message = f"this is Expert mode, in which {misplaced[0]} is not in UB."
             yield at(codes.WRONG_MODE, site.statement, message)
@@ -84,9 +88,15 @@ def _lost_writes(subject: Subject) -> Iterator[Diagnostic]:
             if tile in subject.live_after[ends]:
                 body = "loop" if isinstance(outer, ir.For) else "`if`"
                 message = f"what T.{op.op} writes to {tile.name} is lost at the end of the {body}."
-                yield at(
-                    codes.LOST_WRITE, op, message, "error" if op.op == "vselect" else "warning"
-                )
+                # A tile that only the loop uses is allocated in it, and tends to keep its place.
+                certain = op.op == "vselect" and _is_used_outside(subject, tile, outer)
+                yield at(codes.LOST_WRITE, op, message, "error" if certain else "warning")
+
+
+def _is_used_outside(subject: Subject, tile: ir.Buffer, outer: ir.Stmt) -> bool:
+    others = (site.statement for site in subject.sites if outer not in site.around)
+    leaves = [other for other in others if isinstance(other, ir.TileOp | ir.Store | ir.Let)]
+    return tile in tiles_read(leaves) | ir.written_buffers(leaves)
 
 
 def _carries(statement: ir.Stmt) -> set[ir.Buffer]:

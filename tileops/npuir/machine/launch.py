@@ -55,6 +55,8 @@ def run(
                 _launch(host, statement)
             else:
                 signals.interleave([execute(host, (statement,))])
+    for tensor in device.tensors.values():
+        tensor.require_defined()
     device.location = kernel.location
     for param in (kernel.params[position] for position in outputs):
         if isinstance(param, ir.Buffer):
@@ -82,7 +84,7 @@ def _bind(host: Frame, kernel: ir.Kernel, arguments: Sequence[Any]) -> None:
         if not value.flags.c_contiguous:
             host.device.fail(codes.BAD_ARGUMENT, f"the argument {param.name} is not contiguous.")
         flat = value.reshape(-1).view(storage(param.dtype))
-        host.device.tensors[param] = Tensor(param, value.shape, flat, host.report)
+        host.device.tensors[param] = Tensor(param, value.shape, flat, host.device)
 
 
 @functools.lru_cache(maxsize=256)

@@ -21,7 +21,12 @@ from tileops.npuir.machine.numerics import storage
 from tileops.sim.numeric import Array
 
 Shape = tuple[int, ...]
-Report = Callable[[Code, str], None]
+
+
+class Reporter(Protocol):
+    location: ir.Location
+
+    def report(self, code: Code, message: str) -> None: ...
 
 
 class Data(NamedTuple):
@@ -183,13 +188,16 @@ class Tensor:
     block that touched it plus 1, or one of the two marks below.
     """
 
-    def __init__(self, buffer: ir.Buffer, shape: Shape, flat: Array, report: Report) -> None:
-        self.buffer, self.shape, self.report = buffer, shape, report
+    def __init__(self, buffer: ir.Buffer, shape: Shape, flat: Array, device: Reporter) -> None:
+        self.buffer, self.shape, self.device = buffer, shape, device
         self.size = flat.size
         self.data = flat
         self.writers: Array | None = None
         self.readers: Array | None = None
         self.bytes_read = self.bytes_written = 0
+        # For each element, 0 or the number of the store that left undefined data in it.
+        self.undefined: Array | None = None
+        self.stores: dict[ir.Location, int] = {}
 
     def watch(self, blocks: int, reads: bool) -> None:
         # Several blocks touched it alike; or its last write was atomic or before a barrier.
@@ -207,12 +215,20 @@ class Tensor:
     def element(self, offset: int) -> str:
         return f"{self.buffer.name}{[int(at) for at in np.unravel_index(offset, self.shape)]}"
 
+    def require_defined(self) -> None:
+        """Undefined data may pass through a tensor, if the kernel overwrites it in the end."""
+        for location, number in self.stores.items():
+            for offset in np.flatnonzero(self.undefined == number)[:1]:
+                self.device.location = location
+                message = f"uninitialised or stale data reaches {self.element(offset)}."
+                self.device.report(codes.UNDEFINED_DATA, message)
+
     def require_written(self) -> None:
         missing = self.size - (0 if self.writers is None else np.count_nonzero(self.writers))
         if missing:
             first = self.element(0 if self.writers is None else self.writers.argmin())
             message = f"{missing} of {self.size} output elements are never written, from {first}."
-            self.report(codes.NEVER_WRITTEN, message)
+            self.device.report(codes.NEVER_WRITTEN, message)
 
     def box(self, group: Group, starts: Sequence[Any], extents: Shape) -> TensorWindow:
         strides = row_strides(self.shape)
@@ -256,7 +272,7 @@ class TensorWindow:
 
     def _race(self, what: str, where: Array) -> None:
         block = np.broadcast_to(self.blocks, where.shape)[where][0]
-        self.tensor.report(codes.RACE, f"block {block} {what.format(self._first(where))}")
+        self.tensor.device.report(codes.RACE, f"block {block} {what.format(self._first(where))}")
 
     def _first(self, where: Array) -> str:
         addresses = self._addresses()
@@ -273,7 +289,8 @@ class TensorWindow:
             ):
                 self._race("reads {}, which another block writes.", raced)
             self._claim(tensor.readers)
-        return Data(self._boxes(tensor.data)[self.key])
+        stale = None if tensor.undefined is None else self._boxes(tensor.undefined)[self.key] != 0
+        return Data(self._boxes(tensor.data)[self.key], stale)
 
     def _claim(self, marks: Array) -> None:
         boxes = self._boxes(marks)
@@ -289,15 +306,21 @@ class TensorWindow:
     def _addresses(self) -> Array:
         return box_offsets(self.offsets, self.extents, self.strides)
 
-    def _refuse_stale(self, data: Data) -> None:
-        if data.stale is not None and data.stale.any():
-            message = f"uninitialised or stale data reaches {self._first(data.stale)}."
-            self.tensor.report(codes.UNDEFINED_DATA, message)
+    def _mark_undefined(self, stale: Array | None) -> None:
+        tensor, numbers = self.tensor, 0
+        if stale is not None and stale.any():
+            if tensor.undefined is None:
+                tensor.undefined = np.zeros(tensor.size, np.uint16)
+            numbers = stale * tensor.stores.setdefault(
+                tensor.device.location, len(tensor.stores) + 1
+            )
+        if tensor.undefined is not None:
+            self._boxes(tensor.undefined)[self.key] = numbers
 
     def write(self, data: Data) -> None:
         tensor = self.tensor
         tensor.bytes_written += self.bytes
-        self._refuse_stale(data)
+        self._mark_undefined(data.stale)
         boxes = self._boxes(tensor.data)
         # Blocks may write one address if they agree, so a race needs a value that differs.
         for marks, verb in ((tensor.writers, "writes"), (tensor.readers, "reads")):
@@ -318,7 +341,10 @@ class TensorWindow:
     def accumulate(self, data: Data, add: Callable[[Array, Array], Array]) -> None:
         """An atomic add, one block after another since their boxes may overlap."""
         self.tensor.bytes_written += self.bytes
-        self._refuse_stale(data)
+        if data.stale is not None:
+            addresses = self._addresses()
+            spoilt = addresses[np.broadcast_to(data.stale, addresses.shape)]
+            TensorWindow(self.tensor, self.blocks, spoilt)._mark_undefined(np.True_)
         boxes = self._boxes(self.tensor.data)
         values = np.broadcast_to(data.values, (*self.offsets.shape, *self.extents))
         for offset, value in zip(self.offsets, values, strict=True):
