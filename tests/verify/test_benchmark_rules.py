@@ -89,7 +89,8 @@ CHANGED = {
         "    topk = None",
     ),
     "B4-warm-up": (
-        "import fla\ndef test_scale(op):\n    def other():\n        fla.run()\n    op()\n    other()",
+        "import fla\ndef test_scale(op):\n    def other():\n        fla.run()\n"
+        "    op()\n    other()",
         'def test_scale(op):\n    def other():\n        optional_baseline("fla").run()\n'
         "    op()\n    unless_missing(other)()",
     ),

@@ -6,6 +6,7 @@ It runs wherever the cases do, which under pytest-xdist is not where they are re
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import asdict
@@ -16,7 +17,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from tileops.device import get_device_backend, timing
-from tileops.lang.record import Launch, recording
+from tileops.lang.record import Launch, note, recording
 from tileops.npuir.findings import Findings, collecting
 from tileops.port.verify.causes import explain, relative
 from tileops.port.verify.codes import CASE_FAILS
@@ -49,6 +50,20 @@ def pytest_sessionstart() -> None:
     if not backend.is_simulator:
         worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")
         backend.set_device((int(os.environ[SLOT]) + int(worker)) % backend.device_count())
+    if backend.kind == "cuda":
+        _record_cuda_launches()
+
+
+def _record_cuda_launches() -> None:
+    """On CUDA, kernels go straight to the real TileLang, so its kernel class has to tell us."""
+    compiled = importlib.import_module("tileops.lang").tilelang.JITKernel
+    launch = compiled.__call__
+
+    def recorded(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        note(Launch(str(kernel.prim_func.attrs["global_symbol"]), "original", "cuda"))
+        return launch(kernel, *args, **kwargs)
+
+    compiled.__call__ = recorded
 
 
 @pytest.hookimpl(trylast=True)

@@ -3,13 +3,13 @@ device could not fork again."""
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from dataclasses import asdict
 
-from tileops.lang.routes import selected_kernels
-
 from tileops.device import get_device_backend
 from tileops.diagnostics import DiagnosticError
+from tileops.lang.routes import selected_kernels
 
 
 def describe(emit: Callable[..., None]) -> None:
@@ -17,6 +17,7 @@ def describe(emit: Callable[..., None]) -> None:
     try:
         backend = get_device_backend()
         kernels = selected_kernels()
+        importlib.import_module("tileops.lang").tilelang  # noqa: B018 (CUDA needs the real one)
     except DiagnosticError as error:
         emit(diagnostic=asdict(error.diagnostic))
     else:

@@ -22,6 +22,7 @@ from tileops.port.verify.machine import hiding_packages
 from tileops.port.verify.scopes import missing_helpers
 
 _TIMEOUT = 120
+_PRELOAD = ["torch", "tileops.lang.routes", "tileops.port.verify.structure"]
 
 
 def tier1(
@@ -35,7 +36,7 @@ def tier1(
         return [_outcome(meta, hidden) for meta in metas]
     tasks = [Task("tileops.port.verify.structure:check", asdict(meta)) for meta in metas]
     # The server imports torch while the files are read here.
-    with Pool(root, device_environment("sim"), ["torch", "tileops.port.verify.structure"]) as pool:
+    with Pool(root, device_environment("sim"), _PRELOAD) as pool:
         found = _read_files(root, [meta.op_name for meta in metas])
         results = pool.run(tasks, jobs or available_cores(), timeout or _TIMEOUT)
         for index, finished in progress(results, len(tasks), "Tier 1"):

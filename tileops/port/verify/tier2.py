@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.util
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,7 +44,11 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
     for meta in metas:
         results.fingerprint(meta.op_name)  # An edit made during the run leaves the result stale.
     timeout = options.timeout or DEFAULT_TIMEOUT
-    with Pool(root, _environment(options), _PRELOAD) as pool:
+    environment = _environment(options)
+    if len(metas) > 1 and options.jobs != 1:
+        # The operators already fill the cores.
+        environment["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", "1")
+    with Pool(root, environment, _preload(environment["TILEOPS_DEVICE"])) as pool:
         setup = _probe(pool, timeout)
         verdicts = [Verdict(meta, setup) for meta in metas]
         for stage in _stages(options):
@@ -63,11 +69,19 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
 
 def _environment(options: Options) -> dict[str, str]:
     environment = device_environment(options.device)
+    # So that no import in the server starts CUDA, which would then fail in every fork.
+    environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     if options.kernels:
         environment["TILEOPS_KERNELS"] = options.kernels
     if options.msprof:
         environment["TILEOPS_PROF_MODE"] = "msprof"
     return environment
+
+
+def _preload(device: str) -> list[str]:
+    # Nothing promises that torch-npu survives a fork, so each child imports it for itself.
+    may_be_npu = device in ("npu", "") and importlib.util.find_spec("torch_npu")
+    return [] if may_be_npu else _PRELOAD
 
 
 def _probe(pool: Pool, timeout: float) -> Setup:
