@@ -8,23 +8,59 @@ from functools import cache
 
 from tileops.port.link.graph import Graph
 from tileops.port.link.section import Section, Symbol
-from tileops.port.source.module import Statement, dotted_name
+from tileops.port.link.spans import Text
+from tileops.port.source.module import Statement, bound_names, dotted_name
+from tileops.port.walk import reachable
 
 
 class Extractor:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._pending: set[Statement] = set()
+        self.section = cache(self._section)
         self.is_kernel_function = cache(self._is_kernel_function)
 
-    def section(self, statement: Statement) -> Section:
+    def _section(self, statement: Statement) -> Section:
         """A statement as the extracted file has it: verbatim, unless it asks CUDA something."""
         verbatim = self._graph.verbatim(statement)
+        if self._graph.is_kernel_class(statement):
+            return verbatim.with_text(self._helpers_of(statement))
         asks_cuda = any(use.chain.startswith("torch.cuda") for use in verbatim.uses.names)
         if asks_cuda and not self.is_kernel_function(statement):
             adapted = self._graph.adapted(statement)
             return adapted if adapted.tree.body else verbatim
         return verbatim
+
+    def _helpers_of(self, statement: Statement) -> str:
+        """A kernel class cut down to the members that functions take from it by its name.
+
+        All of it would drag the base classes along, and the wrapper has that anyway.
+        """
+        library, name = self._graph.library, statement.name
+        members = {
+            member_name: member
+            for base in reversed(library.mro(statement))
+            if base.module is statement.module
+            for member in base.members
+            for member_name in bound_names(member)
+        }
+
+        def taken(node: ast.AST, *owners: str) -> Iterator[ast.stmt]:
+            for inner in ast.walk(node):
+                owner, _, attribute = (dotted_name(inner) or "").rpartition(".")
+                if owner in owners and attribute in members:
+                    yield members[attribute]
+
+        modules = library.modules("kernel", mentioning=f"{name}.")
+        users = (s for module in modules for s in module.statements if f"{name}." in s.text)
+        roots = (
+            m for s in users if not isinstance(s.node, ast.ClassDef) for m in taken(s.node, name)
+        )
+        needed = reachable(roots, lambda member: taken(member, name, "cls"))
+        text = Text(statement.module.text)
+        body = [text.statement(member) for member in sorted(needed, key=lambda m: m.lineno)]
+        docstring = '    """The part of this kernel class that its TileLang functions use."""\n'
+        return "\n".join([f"class {name}:\n{docstring}", *body])
 
     def must_import(self, symbol: Symbol) -> bool:
         """Whether a copy would not do: an enum or object that shared code compares or changes."""

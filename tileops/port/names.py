@@ -18,7 +18,9 @@ BAD_NAME = Code(
 
 _MAX_NAME = 100
 # Acronyms stay whole, with their digits (FP8, C2C) or as MoE does; `2d` stays with its word.
-_WORD = re.compile(r"[A-Z][a-z][A-Z](?![a-z])|[A-Z][A-Z0-9]*(?![a-z])|[A-Z]?[a-z][a-z0-9]*")
+_WORD = re.compile(
+    r"[A-Z][a-z][A-Z](?![a-z])|[A-Z](?:(?!FP\d)[A-Z0-9])*(?![a-z])|[A-Z]?[a-z][a-z0-9]*"
+)
 
 
 def check_name(name: str, what: str, file: str | None = None, line: int | None = None) -> None:

@@ -73,11 +73,13 @@ class Mentions:
 
 
 def quoted_operators(graph: Graph, section: Section) -> dict[ast.AST, str]:
-    """Operators' names in strings. A dict's key only offers a choice, so it does not count."""
-    names = [node for node in section.uses.strings if node.value in graph.operators]
-    dicts = (node for node in ast.walk(section.tree) if isinstance(node, ast.Dict))
-    keys = {key for node in dicts for key in node.keys} if names else set()
-    return {node: str(node.value) for node in names if node not in keys}
+    """Operators' names in strings. One that is a dict's key or is compared only offers a choice."""
+    names = {n: str(n.value) for n in section.uses.strings if n.value in graph.operators}
+    choices: set[ast.AST | None] = set()
+    for node in ast.walk(section.tree) if names else ():
+        if isinstance(node, ast.Dict | ast.Compare):
+            choices.update(node.keys if isinstance(node, ast.Dict) else ast.walk(node))
+    return {node: name for node, name in names.items() if node not in choices}
 
 
 def rows(node: ast.AST) -> list[Row]:

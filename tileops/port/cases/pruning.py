@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from tileops.port.cases.mentions import Mentions, Subject, rows
+from tileops.port.cases.suite import Table
 from tileops.port.cases.tracing import Place, Trace
 from tileops.port.link.section import Section
 from tileops.port.link.spans import Splice, Text
@@ -25,9 +26,7 @@ class Pruner:
         return {section: self._text(section).spliced(cuts) for section, cuts in found if cuts}
 
     def drop_statement(self, section: Section, node: ast.stmt) -> None:
-        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-        span = self._text(section).lines(first, node.end_lineno or first)
-        self._splices[section].append((*span, ""))
+        self._splices[section].append((*self._text(section).statement_span(node), ""))
 
     def narrow_annotations(self, section: Section) -> None:
         """Leave only this operator in a union such as `type[Pool1dOp | Pool2dOp]`."""
@@ -82,6 +81,13 @@ class Pruner:
             return
         cuts = (text.drop_row(row.first, row.last) for row in items if row not in left)
         self._splices[section] += [*cuts, *_promotions(text, [r.last for r in items], kept)]
+
+    def keep_cases(self, table: Table, kept: Collection[ast.expr]) -> None:
+        self.keep_rows(table.section, table.rows, kept)
+        if table.ids:
+            section, ids = table.ids
+            labels = zip(table.rows.elts, rows(ids), strict=False)
+            self.keep_rows(section, ids, [label.last for row, label in labels if row in kept])
 
     def _fold(self, section: Section, node: ast.If | ast.IfExp, outcome: bool) -> None:
         live, dead = (node.body, node.orelse) if outcome else (node.orelse, node.body)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 from tileops.diagnostics import Code, Diagnostic
 from tileops.port.cases.mentions import Subject
@@ -127,23 +129,21 @@ class Selector:
         for section in ownership.suite.with_helpers([test.section for test in tests]):
             pruner.narrow_annotations(section)
 
-        kept = defaultdict(set)
+        kept: dict[ast.expr, set[Any]] = defaultdict(set)
         for test in tests:
             own = [case for case in ownership.cases(test) if self._is_own(case, linker)]
             for table in _tables(ownership.suite, test):
                 # A test that was not traced row by row needs them all.
                 rows = [case.trace.case.get(table) for case in own]
-                kept[table.section, table.rows].update(
-                    rows if rows and all(rows) else table.rows.elts
-                )
-        for (section, rows_node), rows_kept in kept.items():
-            pruner.keep_rows(section, rows_node, rows_kept)
+                kept[table.rows].update(rows if rows and all(rows) else table.rows.elts)
+        for table in {table for test in tests for table in _tables(ownership.suite, test)}:
+            pruner.keep_cases(table, kept[table.rows])
         pruner.keep_paths(
             [
                 case.trace
                 for test in tests
                 for case in ownership.cases(test)
-                if all(row in kept[t.section, t.rows] for t, row in case.trace.case.items())
+                if all(row in kept[t.rows] for t, row in case.trace.case.items())
             ]
         )
         return pruner.result()

@@ -22,6 +22,8 @@ class Table:
     names: tuple[str, ...]
     rows: ast.List | ast.Tuple
     section: Section
+    # The expression that names the rows, if it is given apart from them.
+    ids: tuple[Section, ast.expr] | None = None
 
     def values(self, row: ast.expr) -> list[ast.expr]:
         if isinstance(row, ast.Call) and (dotted_name(row.func) or "").endswith("param"):
@@ -82,16 +84,21 @@ class Suite:
     def tables(self, section: Section, decorator: ast.expr) -> list[Table] | None:
         """The tables that a decorator applies, or None unless they are all literal."""
         pairs: list[list[ast.expr]] = []
+        ids = None
         if isinstance(decorator, ast.Call):
             if (dotted_name(decorator.func) or "").endswith("parametrize"):
                 pairs = [decorator.args[:2]]
+                given = (keyword.value for keyword in decorator.keywords if keyword.arg == "ids")
+                ids = next((self.value(section, value) for value in given), None)
         elif fixture := self.helper(section, decorator):
             section = fixture
             pairs = [getattr(entry, "elts", []) for entry in _class_params(fixture)]
-        tables = [self._table(section, pair) for pair in pairs]
+        tables = [self._table(section, pair, ids) for pair in pairs]
         return list(filter(None, tables)) if tables and all(tables) else None
 
-    def _table(self, section: Section, pair: list[ast.expr]) -> Table | None:
+    def _table(
+        self, section: Section, pair: list[ast.expr], ids: tuple[Section, ast.expr] | None
+    ) -> Table | None:
         if len(pair) != 2:
             return None
         heading = self.value(section, pair[0])[1]
@@ -101,7 +108,7 @@ class Suite:
         if not isinstance(rows, ast.List | ast.Tuple):
             return None
         is_literal = not any(isinstance(row, ast.Starred) for row in rows.elts)
-        return Table(names, rows, section) if is_literal else None
+        return Table(names, rows, section, ids) if is_literal else None
 
     def fixtures(self, section: Section) -> list[Statement]:
         """The file's pytest fixtures that a test or fixture asks for by name."""

@@ -9,6 +9,7 @@ from typing import NoReturn, TypeVar
 
 import click
 
+from tileops.diagnostics import Diagnostic
 from tileops.port.outcome import Outcome
 
 Item = TypeVar("Item")
@@ -32,10 +33,16 @@ def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
 
 def show(outcome: Outcome) -> None:
     click.echo(f"[{outcome.status}] {outcome.op}{': ' if outcome.summary else ''}{outcome.summary}")
-    for diagnostic in outcome.diagnostics:
-        click.echo(f"  {diagnostic}")
+    show_diagnostics(outcome.diagnostics, "  ")
+
+
+def show_diagnostics(
+    diagnostics: Iterable[Diagnostic], indent: str = "", err: bool = False
+) -> None:
+    for diagnostic in diagnostics:
+        click.echo(f"{indent}{diagnostic}", err=err)
         if diagnostic.remedy:
-            click.echo(f"    {diagnostic.remedy}")
+            click.echo(f"{indent}  {diagnostic.remedy}", err=err)
 
 
 def finish(outcomes: Sequence[Outcome], as_json: bool, epilogue: str = "") -> NoReturn:

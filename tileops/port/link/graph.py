@@ -45,6 +45,12 @@ class Graph:
             and isinstance(statement.node, ast.ClassDef)
         )
 
+    def is_kernel_class(self, statement: Statement) -> bool:
+        members = (member for base in self.library.mro(statement) for member in base.members)
+        return statement.module.role == "kernel" and any(
+            isinstance(member, ast.FunctionDef) and member.name == "forward" for member in members
+        )
+
     def is_operator_code(self, statement: Statement) -> bool:
         """Whether this is kernel or op code that only the operators which reach it carry."""
         return statement.module.role in ("kernel", "op") and not self.is_shared(statement.module)

@@ -158,21 +158,23 @@ class Linker:
         return self._home(unit, statement)
 
     def _home(self, unit: Unit, statement: Statement) -> Unit:
-        if unit is self.workloads:
-            return unit  # Its text must be the same whichever operator asks.
         role = statement.module.role
-        if unit in (self.test, self.bench) and role in ("test", "bench", "workload"):
-            return self.workloads if role == "workload" else unit
-        visible = [self.wrapper] if unit is self.wrapper else [self.op, self.wrapper]
-        for candidate in visible:
-            if statement in candidate.provided:
-                return candidate
-        if self._context.extractor.is_kernel_function(statement) and not self._borrowed(statement):
-            return self.extracted
+        is_case = unit in (self.test, self.bench)
+        if unit is self.workloads or (is_case and role == "workload"):
+            return self.workloads  # Its text must be the same whichever operator asks.
+        for earlier in [self.wrapper] if unit is self.wrapper else [self.op, self.wrapper]:
+            if statement in earlier.provided:
+                return earlier
         extracted = self.extracted.provided.get(statement)
-        if extracted and extracted.same_code(self._graph.adapted(statement)):
+        is_kernel_function = self._context.extractor.is_kernel_function(statement)
+        if extracted and (is_kernel_function or extracted.same_code(self.section(unit, statement))):
             return self.extracted
-        return self._borrowed(statement) or (self.wrapper if role == "kernel" else visible[0])
+        if borrowed := self._borrowed(statement):
+            return borrowed
+        if is_kernel_function:
+            return self.extracted
+        # What only a test needs stays in the test's file.
+        return self.wrapper if role == "kernel" and not is_case else unit
 
     def _borrowed(self, statement: Statement) -> Unit | None:
         return next(filter(None, (part._holder(statement) for part in self.parts)), None)

@@ -34,6 +34,14 @@ class Text:
             first -= 1
         return self._starts[first - 1], min(self._starts[last], len(self._bytes))
 
+    def statement_span(self, node: ast.stmt) -> tuple[int, int]:
+        """The lines of a statement, with its decorators and the comments above."""
+        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        return self.lines(first, node.end_lineno or first)
+
+    def statement(self, node: ast.stmt) -> str:
+        return self.between(*self.statement_span(node))
+
     def drop_row(self, first: ast.expr, last: ast.expr) -> Splice:
         """Remove an item of a display (for a dict, its key to its value) with its comma."""
         start, end = self.span(first)[0], self.span(last)[1]

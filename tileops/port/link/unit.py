@@ -93,7 +93,10 @@ class Unit:
         return kernels or self.sections
 
     def ordered(self) -> list[Section]:
-        """Source order within a module, and a module after those that it uses."""
+        """Source order within a module, and a module after those that it uses.
+
+        Kernels come after all their helpers. Where use is mutual, what loading needs decides.
+        """
 
         def needs(section: Section, eager_only: bool) -> list[Section]:
             links = (link for link in section.links if link.eager or not eager_only)
@@ -107,8 +110,10 @@ class Unit:
         modules = dependency_order(
             by_module, lambda m: (o.module for s in by_module[m] for o in needs(s, False))
         )
-        in_source_order = (section for module in modules for section in by_module[module])
-        return dependency_order(in_source_order, lambda s: needs(s, not self.verbatim))
+        order = [section for module in modules for section in by_module[module]]
+        if self.verbatim:
+            order = dependency_order(order, lambda section: needs(section, False))
+        return dependency_order(order, lambda section: needs(section, True))
 
     def _link(
         self,

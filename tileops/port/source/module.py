@@ -42,6 +42,10 @@ class Statement:
     def name(self) -> str:
         return self.binds[0] if self.binds else ""
 
+    @property
+    def members(self) -> list[ast.stmt]:
+        return self.node.body if isinstance(self.node, ast.ClassDef) else []
+
 
 class Module:
     """`path` is relative to the library's root; `name` is what the library imports it as."""

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import ast
-
 from tileops.diagnostics import Code, Refused
 from tileops.port.link.assets import assets
+from tileops.port.link.graph import Graph
 from tileops.port.link.imports import Location
 from tileops.port.link.linker import Linker
 from tileops.port.link.section import Symbol
@@ -36,7 +35,7 @@ __all__ = {names}
 
 def kernel_classes(draft: Draft) -> list[Location]:
     """The classes that the op dispatches to, the main one first."""
-    found = _kernel_classes(draft.linker)
+    found = _kernel_classes(draft.context.graph, draft.linker)
     if not found:
         entry = draft.entry
         raise Refused(NO_KERNEL.at(f"{entry.name} has no kernel.", entry.file, entry.line))
@@ -88,17 +87,11 @@ def write_package(draft: Draft, classes: list[Location]) -> None:
     draft.export(family, f"Kernels of the {places.family} family.", main)
 
 
-def _kernel_classes(linker: Linker) -> list[Location]:
-    library = linker.op.sections[0].library
+def _kernel_classes(graph: Graph, linker: Linker) -> list[Location]:
     symbols = (symbol for section in linker.op.sections for symbol in section.symbols)
     own = [
         linker.wrapper.location(symbol)
         for symbol in symbols
-        if symbol.statement in linker.wrapper.provided and linker.carries(symbol.statement)
-        if any(_has_forward(base.node) for base in library.mro(symbol.statement))
+        if symbol.statement in linker.wrapper.provided and graph.is_kernel_class(symbol.statement)
     ]
-    return own or [location for part in linker.parts for location in _kernel_classes(part)]
-
-
-def _has_forward(node: ast.stmt) -> bool:
-    return any(getattr(member, "name", "") == "forward" for member in getattr(node, "body", ()))
+    return own or [location for part in linker.parts for location in _kernel_classes(graph, part)]

@@ -63,7 +63,7 @@ def _is_workload(module: Module) -> bool:
 
 
 def _generates_inputs(lineage: list[Statement]) -> bool:
-    members = (member for base in lineage for member in getattr(base.node, "body", ()))
+    members = (member for base in lineage for member in base.members)
     for member in members:
         if isinstance(member, ast.FunctionDef) and member.name == "gen_inputs":
             return not any("abstractmethod" in ast.unparse(d) for d in member.decorator_list)

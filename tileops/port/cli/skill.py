@@ -1,0 +1,53 @@
+"""`tileops-port skill install`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from tileops.diagnostics import BadInput, Code
+from tileops.port.cli import options
+
+CANNOT_INSTALL = Code(
+    "P12",
+    "cannot-install-the-skill",
+    "The skill is not written over a copy that differs from it, nor through a link that leaves "
+    "the project.",
+    "Move that file away, and install again.",
+)
+
+_SKILL = "skills/add-npu-op/SKILL.md"
+_AGENT_FOLDERS = (".agents", ".claude")
+
+
+@click.group()
+def command() -> None:
+    """The Agent Skill that drives this command."""
+
+
+@command.command()
+@options.project
+def install(root: Path) -> None:
+    """Put the skill in the project's .agents/skills and .claude/skills."""
+    text = _skill_file().read_text("utf-8")
+    targets = [root / folder / _SKILL for folder in _AGENT_FOLDERS]
+    try:
+        for target in targets:
+            if not target.resolve().is_relative_to(root):
+                raise BadInput(CANNOT_INSTALL.at("this leads out of the project.", target))
+            if target.exists() and target.read_text("utf-8-sig", "replace") != text:
+                raise BadInput(CANNOT_INSTALL.at("the file exists with other contents.", target))
+        for target in targets:
+            if not target.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_text(text, "utf-8")
+            click.echo(f"[ok] installed {target}")
+    except OSError as error:
+        raise BadInput(CANNOT_INSTALL.at(f"{error.strerror}.", error.filename)) from None
+
+
+def _skill_file() -> Path:
+    """A wheel has the skill inside this package; a checkout has it at the top."""
+    package = Path(__file__).parents[1]
+    return next(f for f in (package / _SKILL, package.parents[1] / _SKILL) if f.is_file())
