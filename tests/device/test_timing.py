@@ -99,14 +99,6 @@ def test_other_errors_are_not_taken_for_a_missing_baseline(choose):
         timing.measure(unless_missing(lambda: 1 / 0))
 
 
-def test_capture_ends_the_case_after_the_operator(choose):
-    choose("sim")
-    calls = []
-    with timing.capturing(), pytest.raises(pytest.skip.Exception):
-        timing.compare({"tileops": calls.append, "torch": calls.append}, 1, roofline=tuple)
-    assert calls == [1]
-
-
 @pytest.fixture
 def msprof(tmp_path, monkeypatch):
     """Put a script on the PATH in msprof's place."""

@@ -6,6 +6,7 @@ COMPLETE = {
     "closure": "def kernel(n):\n    def main():\n        return n + len([n])\n    return main",
     "defined-later": "def kernel():\n    return align(3)\ndef align(n):\n    return n",
     "comprehension": "def kernel(rows):\n    return [x for row in rows for x in row]",
+    "shared-state": "from tileops.trace import trace\ndef kernel():\n    trace.mark()",
     "walrus": "def kernel(n):\n    return (m := n) + m",
     "global": "def setup():\n    global TABLE\n    TABLE = {}\ndef kernel():\n    return TABLE",
     "our-language": "from tileops.lang import T\ndef kernel():\n    import re\n    return T, re",
@@ -17,8 +18,8 @@ INCOMPLETE = {
     "default": ("def kernel(n=WIDTH):\n    pass", "WIDTH", 1),
     "another-function's-local": ("def other(pad):\n    pad\ndef kernel():\n    pad()", "pad", 4),
     "method-is-no-global": ("class A:\n    def pad(s): ...\ndef kernel():\n    pad()", "pad", 4),
-    "sibling-import": ("def kernel():\n    from .tools import pad", ".tools.pad", 2),
-    "project-import": ("import tileops.utils\ndef kernel(): ...", "tileops.utils", 1),
+    "sibling-import": ("def kernel():\n    from .tools import pad\n    pad()", "pad", 2),
+    "project-import": ("from tileops.utils import pad as p\ndef kernel():\n    p()", "pad", 1),
     "no-kernel": ("def other(): ...", "kernel", None),
 }
 

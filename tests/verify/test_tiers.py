@@ -39,10 +39,10 @@ def tier1(run, broken):
     root, metas = broken()
     append(root / metas["Relu"].extracted_file, "\n\ndef _tail(n):\n    return align_down(n)\n")
     append(root / metas["Sigmoid"].op_path, "\n\ndef _empty():\n    return torch.empty(1).cuda()\n")
-    append(root / metas["Add"].op_path, "\nraise RuntimeError('planted')\n")
+    append(root / metas["RMSNorm"].op_path, "\nraise RuntimeError('planted')\n")
     append(root / metas["Mul"].op_path, "\ndel MulFwdOp\n\n\nclass MulFwdOp: ...\n")
     append(root / metas["LerpTensor"].test_path, "\n__import__('os').abort()\n")
-    (root / metas["RMSNorm"].bench_path).write_text("")
+    (root / metas["Add"].bench_path).write_text("")
     manifest = root / f"tileops/manifest/{metas['Gemm'].family}.yaml"
     entries = yaml.safe_load(manifest.read_text())
     del entries["GemmFwdOp"]["workloads"][3:]
@@ -64,10 +64,10 @@ def test_tier1_passes_the_untouched_operator(tier1):
     [
         ("Relu", "V6", "`align_down`"),
         ("Relu", "V3", "F821"),
-        ("Add", "V2", "RuntimeError: planted"),
+        ("RMSNorm", "V2", "RuntimeError: planted"),
         ("Mul", "V7", "eval_roofline"),
         ("LerpTensor", "V8", "collecting tests/ops/test_lerp_tensor.py"),
-        ("RMSNorm", "V5", "no case"),
+        ("Add", "V5", "no case"),
         ("Gemm", "V4", "3 workloads"),
     ],
 )

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import os
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import pytest
 import torch
 
 from tileops.device import get_device_backend, msprof
@@ -29,7 +27,6 @@ _PRODUCT_SIDE = 8192
 
 # Every row of this process, for whoever runs the benchmarks to collect.
 published: list[Row] = []
-_capturing = False
 
 
 @dataclass(frozen=True)
@@ -67,8 +64,6 @@ def measure(function: Callable[..., Any], *inputs: Any) -> Measurement:
             call()
     except BaselineSkipped as skipped:
         return Measurement(facts={"skipped": skipped.msg})
-    if _capturing:
-        pytest.skip("its kernels were captured")
     facts: Row = {}
     if launches:
         facts["kernels"] = "+".join(sorted({launch.kernels for launch in launches}))
@@ -107,17 +102,6 @@ def publish(tag: str, row: Row) -> None:
     known = {key: value for key, value in row.items() if value == value}  # NaN: not measured.
     published.append({"tag": tag, **known})
     print(f"{tag}: " + ", ".join(f"{key}={value}" for key, value in known.items()))
-
-
-@contextlib.contextmanager
-def capturing() -> Iterator[None]:
-    """End each benchmark case after its first call, which is the operator's."""
-    global _capturing
-    before, _capturing = _capturing, True
-    try:
-        yield
-    finally:
-        _capturing = before
 
 
 def _event_time_ms(call: Callable[[], Any]) -> float:

@@ -37,7 +37,8 @@ MISSING_HELPER = Code(
     "V6",
     "missing-helper",
     "The extracted file must stand alone: it defines every kernel function, and every name "
-    "that they use is local, built in, defined in the file or imported from outside the project.",
+    "that they use is local, built in, defined in the file or imported. It calls no function "
+    "that it imports from the project.",
     "Port the operator again, or copy the definition into the extracted file.",
 )
 NO_ROOFLINE = Code(

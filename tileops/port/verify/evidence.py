@@ -60,7 +60,9 @@ def _record_cuda_launches() -> None:
     launch = compiled.__call__
 
     def recorded(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        note(Launch(str(kernel.prim_func.attrs["global_symbol"]), "original", "cuda"))
+        # A kernel that came from TileLang's disk cache may have no function to name it.
+        name = kernel.prim_func.attrs["global_symbol"] if kernel.prim_func is not None else "cached"
+        note(Launch(str(name), "original", "cuda"))
         return launch(kernel, *args, **kwargs)
 
     compiled.__call__ = recorded

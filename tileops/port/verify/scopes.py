@@ -37,9 +37,19 @@ def missing_helpers(source: str, path: str, functions: Sequence[str]) -> Iterato
                 reported.add(name)
                 line = _first_use(tree, name, scope.get_lineno())
                 yield MISSING_HELPER.at(f"`{name}` is used but not defined.", path, line)
-    for line, name in _imports(tree):
-        if name.startswith((".", "tileops.")) and not name.startswith(_RUNTIME):
-            yield MISSING_HELPER.at(f"`{name}` is imported from the project.", path, line)
+    # Shared state, such as an enum, has to stay one object. A helper has no such excuse.
+    called = {getattr(node.func, "id", "") for node in ast.walk(tree) if type(node) is ast.Call}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and _is_from_project(node):
+            for alias in node.names:
+                if (alias.asname or alias.name) in called:
+                    message = f"`{alias.name}` is imported from the project, not defined here."
+                    yield MISSING_HELPER.at(message, path, node.lineno)
+
+
+def _is_from_project(node: ast.ImportFrom) -> bool:
+    module = node.module or ""
+    return node.level > 0 or (module.startswith("tileops.") and not module.startswith(_RUNTIME))
 
 
 def _scopes(scope: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
@@ -51,12 +61,3 @@ def _scopes(scope: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
 def _first_use(tree: ast.Module, name: str, start: int) -> int:
     uses = (node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id == name)
     return min((use.lineno for use in uses if use.lineno >= start), default=start)
-
-
-def _imports(tree: ast.Module) -> Iterator[tuple[int, str]]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from ((node.lineno, alias.name) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            package = "." * node.level + (f"{node.module}." if node.module else "")
-            yield from ((node.lineno, package + alias.name) for alias in node.names)
