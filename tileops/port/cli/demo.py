@@ -1,0 +1,78 @@
+"""`tileops-port demo`."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from tileops.npuir.targets import DEFAULT_TARGET
+from tileops.port.cli import list as listing
+from tileops.port.cli import report
+from tileops.port.cli.output import show
+from tileops.port.lowering import lower_operators
+from tileops.port.outcome import Outcome
+from tileops.port.planner import Planner, open_library
+from tileops.port.porting import verify_and_prompt, write_ports
+from tileops.port.project import Project
+from tileops.port.sample import LIBRARY
+from tileops.port.verify.tier2 import Options, tier2
+
+
+@click.command("demo")
+@click.argument(
+    "root",
+    metavar="[DIR]",
+    required=False,
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+)
+@click.pass_context
+def command(context: click.Context, root: Path | None) -> None:
+    """Port, lower and simulate the sample library, in DIR or else in a new temporary folder."""
+    project = Project(root or Path(tempfile.mkdtemp(prefix="tileops-demo-")))
+    root = project.root
+
+    _heading(f"Porting the sample GPU library to {root}")
+    with open_library(LIBRARY) as library:
+        planner = Planner(library)
+        ports, metas, _ = write_ports(project, planner, sorted(planner.entries))
+    verify_and_prompt(root, ports, metas, "")
+    names = _step(ports)
+
+    _heading("Simulating the GPU kernels")
+    _step(tier2(root, [metas[name] for name in names], Options("sim", "original", smoke=True)))
+
+    _heading(f"Lowering them to npuir for {DEFAULT_TARGET}")
+    # The library's gemm needs the cube cores, and is there to show what a refusal looks like.
+    names = _step(lower_operators(root, names), refusals_allowed=True)
+
+    _heading("Simulating the npuir kernels")
+    _step(tier2(root, [metas[name] for name in names], Options("sim", "lowered", smoke=True)))
+
+    _heading("Stages. Nothing here ran on an NPU.")
+    context.invoke(listing.command, root=root)
+    click.echo()
+    context.invoke(report.command, root=root)
+    place = shlex.quote(str(root))
+    click.echo(f"For a conductor's prompts: tileops-port prompts {names[0]} --project {place}")
+
+
+def _heading(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
+
+
+def _step(outcomes: Sequence[Outcome], refusals_allowed: bool = False) -> list[str]:
+    """Show the outcomes and their errors, and give the operators that go on."""
+    for outcome in outcomes:
+        errors = [found for found in outcome.diagnostics if found.severity == "error"]
+        show(replace(outcome, diagnostics=errors))
+    passed = [outcome.op for outcome in outcomes if outcome.status == "ok"]
+    allowed = ("ok", "refused") if refusals_allowed else ("ok",)
+    if not passed or any(outcome.status not in allowed for outcome in outcomes):
+        sys.exit(1)
+    return passed
