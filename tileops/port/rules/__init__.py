@@ -19,6 +19,7 @@ from tileops.port.rules.custom_ops import qualify_custom_ops
 from tileops.port.rules.engine import Adapted, Adapter
 from tileops.port.rules.guide import adaptation_guide
 from tileops.port.rules.leftovers import leftovers
+from tileops.port.rules.wording import rename_globals
 
 __all__ = [
     "Adapted",
@@ -27,4 +28,5 @@ __all__ = [
     "dropped_cases",
     "leftovers",
     "qualify_custom_ops",
+    "rename_globals",
 ]

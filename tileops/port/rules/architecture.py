@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ast
+import operator
 import re
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 import libcst as cst
 
@@ -12,7 +15,7 @@ from tileops.diagnostics import Code
 from tileops.port.rules import syntax
 from tileops.port.rules.device import backend
 from tileops.port.rules.engine import Site, rule
-from tileops.port.rules.portability import Kernels
+from tileops.port.rules.portability import PORTABLE_ARCH, Kernels
 from tileops.port.rules.rewriting import REMOVE, Result, rewrite
 from tileops.port.rules.tidy import tidy
 from tileops.port.source.module import Role, Statement
@@ -38,7 +41,7 @@ O4 = Code(
 C3 = Code(
     "C3",
     "portable-branch",
-    "Op code that chooses by `is_hopper()`, `is_h200()` or a kernel's `supported_archs` takes the "
+    "Op code that chooses by `is_hopper()`, `is_h200()` or the architecture's version takes the "
     "portable branch. The other kernel is then not ported.",
     before="kernel = WgmmaAttention if is_hopper() else Attention",
     after="kernel = Attention",
@@ -67,6 +70,17 @@ C5 = Code(
 
 _HOST: tuple[Role, ...] = ("kernel", "op")
 _QUERIES = {"get_sm_version": "sm_version", "get_sm_count": "multiprocessor_count"}
+_ASKS_ARCHITECTURE = "is_hopper|is_h200|get_sm_version|get_device_capability"
+_COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
+    cst.Equal: operator.eq,
+    cst.NotEqual: operator.ne,
+    cst.LessThan: operator.lt,
+    cst.LessThanEqual: operator.le,
+    cst.GreaterThan: operator.gt,
+    cst.GreaterThanEqual: operator.ge,
+    cst.In: lambda value, options: value in options,
+    cst.NotIn: lambda value, options: value not in options,
+}
 _MODELS = ("hopper", "h200")
 
 
@@ -94,19 +108,65 @@ def _any_architecture(node: cst.Assign | cst.AnnAssign, site: Site) -> Result | 
     return syntax.only(syntax.statements("supported_archs = None")[0])
 
 
-@rule(C5, cst.If, when="is_hopper|get_device_capability", roles=_HOST, phase="enter")
+def _on_portable(test: cst.BaseExpression, site: Site) -> bool | None:
+    """What a test of the architecture gives on the portable one. None for any other test."""
+    if isinstance(test, cst.UnaryOperation) and isinstance(test.operator, cst.Not):
+        inner = _on_portable(test.expression, site)
+        return None if inner is None else not inner
+    if _is_model_test(test, site):
+        return False
+    if not isinstance(test, cst.Comparison) or len(test.comparisons) != 1:
+        return None
+    compare = _COMPARISONS.get(type(test.comparisons[0].operator))
+    left = _portable_value(syntax.code(test.left), site)
+    try:
+        right = ast.literal_eval(syntax.code(test.comparisons[0].comparator))
+        return compare(left, right) if compare and left is not None else None
+    except (ValueError, TypeError, SyntaxError):
+        return None
+
+
+def _portable_value(source: str, site: Site) -> object:
+    """The value of a query, or of a local that holds one."""
+    name, first = source.removesuffix("[0]"), source.endswith("[0]")
+    held = name.isidentifier() and re.search(rf"\b{name}(, \w+)? = (.*)", site.statement.text)
+    if held:
+        name, first = held[2], first or bool(held[1])
+    if re.fullmatch(r"get_sm_version\([\w.]*\)", name):
+        return PORTABLE_ARCH
+    if not re.fullmatch(r"torch\.cuda\.get_device_capability\([\w.]*\)", name):
+        return None
+    return PORTABLE_ARCH // 10 if first else divmod(PORTABLE_ARCH, 10)
+
+
+def _named_kernels(node: cst.CSTNode, site: Site) -> list[Statement]:
+    kernels = site.adapter.analysis(Kernels)
+    named = (site.definition(name) for name in syntax.find(node, cst.Name))
+    return [target for target in named if target and kernels.is_kernel(target)]
+
+
+@rule(C5, cst.If, when=_ASKS_ARCHITECTURE, roles=_HOST, phase="enter")
 def _refusal(node: cst.If, site: Site) -> Result | None:
     body = getattr(node.body, "body", ())
     if node.orelse or len(body) != 1 or type(syntax.only(body[0])) is not cst.Raise:
         return None
-    if isinstance(node.test, cst.UnaryOperation):
-        return REMOVE if _is_model_test(node.test.expression, site) else None
-    compared = re.fullmatch(r"(.+?)(\[0\])? (!=|<) (9|\(9, 0\))", syntax.code(node.test))
-    if compared is None:
+    return REMOVE if _on_portable(node.test, site) else None
+
+
+@rule(C3, cst.If, cst.IfExp, when=_ASKS_ARCHITECTURE, roles=("op",), phase="enter")
+def _choice(node: cst.If | cst.IfExp, site: Site) -> Result | None:
+    """A test of the version that picks a kernel. One that picks a config stays."""
+    value = _on_portable(node.test, site) if isinstance(node.test, cst.Comparison) else None
+    if value is None:
         return None
-    query = r"torch\.cuda\.get_device_capability\("
-    held = site.mentions(rf"\b{re.escape(compared[1])}(, \w+)? = {query}")
-    return REMOVE if held or re.match(query, compared[1]) else None
+    is_portable = site.adapter.analysis(Kernels).is_portable
+    if all(map(is_portable, _named_kernels(node, site))):
+        return None
+    if not any(map(is_portable, _named_kernels(site.path[1], site))):
+        return None
+    decided = syntax.TRUE if value else syntax.FALSE
+    site.record(C3, node.test, decided)
+    return node.with_changes(test=decided)
 
 
 @rule(C3, cst.Call, when="is_hopper|is_h200", roles=_HOST)
@@ -143,12 +203,7 @@ def _runs_here(node: cst.Comparison, site: Site) -> Result | None:
     kernel = site.definition(lists[0].value) if lists else None
     if kernel is None or type(target.operator) not in (cst.In, cst.NotIn):
         return None
-    named = {inner.id for inner in ast.walk(site.statement.node) if isinstance(inner, ast.Name)}
-    others = (site.library.resolve(site.module, name) for name in named)
-    has_portable = any(
-        isinstance(other, Statement) and kernels.is_kernel(other) and kernels.is_portable(other)
-        for other in others
-    )
+    has_portable = any(map(kernels.is_portable, _named_kernels(site.path[1], site)))
     runs = kernels.is_portable(kernel) or not has_portable
     return syntax.TRUE if runs is (type(target.operator) is cst.In) else syntax.FALSE
 

@@ -32,9 +32,10 @@ C9 = Code(
 )
 C10 = Code(
     "C10",
-    "cpu-rejection-test",
+    "not-on-the-simulator",
     "A test that a CPU tensor is rejected runs on an NPU or a GPU. On the simulator the CPU is the "
-    "device, so there it skips with that reason.",
+    "device, so there it skips with that reason. So does a test that takes the sign of "
+    "`maximum(+0, -0)` from torch, whose CPU kernel returns either zero.",
     before='def test_rejects():\n    with pytest.raises(ValueError, match="CUDA tensor"):\n'
     "        op(torch.ones(4))",
     after="@pytest.mark.skipif(get_device_backend().is_simulator, "
@@ -52,7 +53,6 @@ C11 = Code(
     severity="note",
 )
 
-_SKIP = """pytest.mark.skipif({}, reason="the simulator's device is the CPU")"""
 _ABOUT_TUNING = re.compile(r"(?i)(auto|_)tun(e|ed|ing)(_|$)|Autotune")
 _QUERY = r"(get_sm_version|is_hopper|is_h200|get_device_capability|get_device_name|is_available)"
 # What a test may not touch after the port, and the rule that took it away.
@@ -267,9 +267,19 @@ def _cpu_rejection_row(node: cst.Call, site: Site) -> Result | None:
     return node.with_changes(args=[both if cell is marks else cell for cell in node.args])
 
 
-def _skip(site: Site) -> cst.BaseExpression:
+@rule(C10, cst.FunctionDef, when=r"(?s)(?=.*signbit).*torch\.m(ax|in)imum", roles=("test",))
+def _signed_zero(node: cst.FunctionDef, site: Site) -> Result | None:
+    if not _is_test(node) or "signbit" not in syntax.code(node.body):
+        return None
+    skip = cst.Decorator(_skip(site, "torch's CPU reference does not order +0 and -0"))
+    site.record(C10, site.original, skip)
+    return node.with_changes(decorators=[*node.decorators, skip])
+
+
+def _skip(site: Site, reason: str = "the simulator's device is the CPU") -> cst.BaseExpression:
     site.require("pytest", "pytest")
-    return syntax.expression(_SKIP.format(syntax.code(backend(site, "is_simulator"))))
+    condition = syntax.code(backend(site, "is_simulator"))
+    return syntax.expression(f'pytest.mark.skipif({condition}, reason="{reason}")')
 
 
 @rule(C11, cst.FunctionDef, when="def pytest_collection_modifyitems", roles=("test",))

@@ -87,7 +87,8 @@ C12 = Code(
     "Host code that recognises TileLang's own compiled kernels, in order to launch them through "
     "its CUDA adapter, calls the kernel in the ordinary way.",
     before="def build(program):\n    from tilelang.jit.kernel import JITKernel\n\n"
-    "    if isinstance(program, JITKernel):\n        program = Launcher(program)\n    return program",
+    "    if isinstance(program, JITKernel):\n        program = Launcher(program)\n"
+    "    return program",
     after="def build(program):\n    return program",
     severity="note",
 )

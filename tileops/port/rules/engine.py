@@ -14,7 +14,7 @@ import libcst as cst
 from tileops.diagnostics import Code, Diagnostic
 from tileops.port.plan import Edit
 from tileops.port.rules import syntax
-from tileops.port.rules.rewriting import Result, map_children
+from tileops.port.rules.rewriting import Result, fold, map_children
 from tileops.port.rules.tidy import tidy
 from tileops.port.source.library import Library
 from tileops.port.source.module import Module, Role, Statement
@@ -205,7 +205,9 @@ class Site:
         self.path.append(node)
         result = self._apply("enter", node)
         if syntax.is_node(result):
-            result = map_children(result, self._visit)
+            entered, result = result, map_children(result, self._visit)
+            if result is entered and entered is not node:
+                result = fold(entered)
         if syntax.is_node(result):
             if type(result) is cst.FunctionDef and type(node) is cst.FunctionDef:
                 result = result if result.body is node.body else tidy(node, result)

@@ -1,6 +1,6 @@
-"""Which class members exist only for autotuning.
+"""Which members and globals exist only for autotuning.
 
-Members are matched by name across the library, so one that shares its name with a member in
+They are matched by name across the library, so one that shares its name with a member in
 use is kept. That errs on the safe side.
 """
 
@@ -11,7 +11,7 @@ import re
 from collections import defaultdict
 
 from tileops.port.rules.engine import Adapter
-from tileops.port.source.module import Module
+from tileops.port.source.module import Module, bound_names
 
 # The switch itself, and the flags that remember it.
 _SWITCH = re.compile(r"_*tune(_pending|_requested|_warned)?", re.IGNORECASE)
@@ -20,6 +20,7 @@ _ENTRY = re.compile(r"autotun|(^|_)tune(_|$)")
 
 # In place of a member's name: the use is in a branch that only runs when tuning.
 _TUNING_BRANCH = "tune"
+_ALWAYS_LIVE = ("", "__init__", "forward")
 
 
 def is_switch(name: str) -> bool:
@@ -40,16 +41,25 @@ class Liveness:
         """Whether autotuning uses the member, and nothing else does."""
         if is_tuning(name):
             return True
-        if name.startswith(("__", "test")) or not name:
+        if name.startswith(("__", "test")) or name in _ALWAYS_LIVE:
             return False
         if name not in self._dead:
             self._dead[name] = False  # Members that call each other stay.
             self._dead[name] = self._only_tuning_uses(name, near)
         return self._dead[name]
 
+    def is_unneeded(self, name: str, near: Module) -> bool:
+        """Like `is_dead` for a global, whose name alone never condemns it."""
+        if not is_tuning(name.lower()):
+            return self.is_dead(name, near)
+        modules = self._library.modules("kernel", "op", "support", mentioning=name)
+        return not any(self.has_live_use(name, module) for module in modules)
+
     def has_live_use(self, name: str, module: Module) -> bool:
         users = self._users(module).get(name, set()) - {name}  # An override calls super().
-        return any(not self.is_dead(user, module) for user in users)
+        if any(self._dead.get(user) is False or user in _ALWAYS_LIVE for user in users):
+            return True
+        return any(not self.is_dead(user, module) for user in sorted(users))
 
     def _only_tuning_uses(self, name: str, near: Module) -> bool:
         if self.has_live_use(name, near):  # The usual case, settled without a search.
@@ -66,11 +76,13 @@ class Liveness:
         if module not in self._uses:
             uses = self._uses[module] = defaultdict(set)
             for node in module.tree.body:
-                in_class = isinstance(node, ast.ClassDef)
-                for member in node.body if isinstance(node, ast.ClassDef) else [node]:
-                    user = member.name if isinstance(member, ast.FunctionDef) else ""
-                    live = not in_class and not is_tuning(user)
-                    _collect(member, "" if live else user, uses)
+                if isinstance(node, ast.ClassDef):
+                    for part in (*node.bases, *node.decorator_list):
+                        _collect(part, node.name, uses)
+                for part in node.body if isinstance(node, ast.ClassDef) else [node]:
+                    names = bound_names(part)
+                    if names != ("__all__",):
+                        _collect(part, names[0] if len(names) == 1 else "", uses)
         return self._uses[module]
 
 
@@ -85,11 +97,22 @@ def _collect(root: ast.AST, user: str, uses: dict[str, set[str]]) -> None:
             continue
         if type(node) is ast.Attribute and type(node.ctx) is ast.Load:
             uses[node.attr].add(user)
-        elif type(node) is ast.Name and type(node.ctx) is ast.Load and not user:
-            uses[node.id].add(user)  # A class body reads its own members by bare name.
+        elif type(node) is ast.Name and type(node.ctx) is ast.Load:
+            uses[node.id].add(user)
+        elif type(node) is ast.Assign and (kept := _private_attribute(node)) not in ("", user):
+            _collect(node, kept, uses)
+            continue
+        elif type(node) is ast.alias and node.asname:
+            uses[node.name].add(node.asname)
         elif type(node) is ast.Constant and isinstance(node.value, str):
             uses[node.value].add(user)  # As getattr() would.
         pending += ast.iter_child_nodes(node)
+
+
+def _private_attribute(assignment: ast.Assign) -> str:
+    """What is computed for `self._name` is needed only if that attribute is."""
+    name = getattr(assignment.targets[0], "attr", "") if len(assignment.targets) == 1 else ""
+    return name if name.startswith("_") else ""
 
 
 def _needs_switch(test: ast.expr) -> bool:

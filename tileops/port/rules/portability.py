@@ -72,7 +72,7 @@ class Kernels:
         return [table for table in tables if kernel in table.kernels.values()]
 
     def gives_way(self, kernel: Statement) -> bool:
-        """Whether the class needs its architecture list, so that a more portable rival is chosen."""
+        """Whether the class needs its architecture list for a more portable rival to win."""
         if not self._rank(kernel):
             return False
         return any(

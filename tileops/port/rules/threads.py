@@ -134,7 +134,8 @@ def _default(node: cst.Dict, site: Site) -> Result | None:
 def _inherited_default(node: cst.Attribute, site: Site) -> Result | None:
     if node.attr.value != "default_config" or _method(site) != "default_config":
         return None
-    return node.with_changes(attr=cst.Name("_gpu_config"))
+    inherited = syntax.code(node.value) == "super()"
+    return node.with_changes(attr=cst.Name("_gpu_config")) if inherited else None
 
 
 @rule(K11, cst.FunctionDef, when=adapted_family, roles=("kernel",))

@@ -80,6 +80,31 @@ def _member(node: cst.FunctionDef | cst.SimpleStatementLine, site: Site) -> Resu
     return None if name in _read_for_value(site) else REMOVE
 
 
+def _serves_tuning(site: Site) -> bool:
+    """Whether a top-level definition is one that only autotuning reached."""
+    names = site.statement.binds
+    if (
+        len(names) != 1
+        or "tun" not in site.module.text
+        or site.mentions(r"\A(#.*\n)*@(?!functools)")
+    ):
+        return False
+    return site.adapter.analysis(Liveness).is_unneeded(names[0], site.module)
+
+
+@rule(
+    K8,
+    cst.FunctionDef,
+    cst.ClassDef,
+    cst.SimpleStatementLine,
+    when=_serves_tuning,
+    roles=("kernel",),
+    phase="enter",
+)
+def _definition(node: cst.CSTNode, site: Site) -> Result | None:
+    return REMOVE if len(site.path) == 2 else None
+
+
 def _read_for_value(site: Site) -> set[str]:
     """Tuning members whose contents a method that stays picks from."""
     liveness = site.adapter.analysis(Liveness)

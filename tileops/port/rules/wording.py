@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import io
 import re
@@ -41,14 +42,14 @@ _WIDTH = 96
 _PHRASES = [
     (r"\b(same|different|current|default|\w's) CUDA(?= device| generator|$)", r"\1"),
     (r"\ba (CUDA|cuda) device", "the active device"),
-    (r"(\bbe|\bnot|``|\*) on CUDA\b(?! cores)", r"\1 on the active device"),
+    (r"(\bbe|\bnot|``|\*|^Return .*) on CUDA\b(?! cores)", r"\1 on the active device"),
     (r"\bis (not|off) CUDA\b", "is not on the active device"),
     (r"\bis a CUDA kernel", "needs device tensors"),
     (r"\bCUDA (tensor|input|OOM)", r"device \1"),
+    (r"(?<=: )CUDA device", "Device"),
     (r"\bCUDA/device|\bCUDA device", "device"),
     (r"\(CUDA / ", "(device / "),
     (r"\(e\.g\., 'cuda'\)", "(e.g., 'npu')"),
-    (r"\bcuda:(\d)", r"npu:\1"),
 ]
 _PROSE_PHRASES = [
     (r"""device=["']cuda["']""", "device=get_device_backend().name"),
@@ -57,14 +58,37 @@ _PROSE_PHRASES = [
     (r"\b(top|tileops)::(?=\w+_(fwd|bwd)\b|foo\b)", "npub::"),
     (r", tune(?=[,)])| / ``tune``|(?<=[(,]) ?tune(=False)?, ", ""),
     (r" or autotuned\b", ""),
-    (r"\b(the|this|its) untuned (default )?", r"\1 default "),
-    (r"(?<=[a-z,]) untuned\b", " by default"),
+    (r", and whether to autotune\b", ""),
+    (r"(?i)\b(the|this|its|\w+'s) untuned( default)?\b", r"\1 default"),
+    (r"(?<=[a-z,]) (when )?untuned\b", " by default"),
+]
+_NAMES = [
+    (r"(?<![A-Z])(AUTO)?TUNE_(?=[A-Z])", "GPU_"),
+    (r"(?<=[a-z])Autotune(?=Mixin$)", ""),
+    (r"^_tuned_config$", "_complete_config"),
 ]
 _STALE = re.compile(
     r"(?i)(?<!triton )autotun|\btun(e|es|er|able)\b|\btuning\b(?! data| parameter)|_tune\b|\btune_"
     r"|\btuned mode|Supports SM\d+\+ arch"
 )
 _TRIGGER = r"(?i)cuda|tun(e|ing|able)|Supports SM|::"
+
+
+def rename_globals(text: str) -> str:
+    """Rename, in a finished file, the definitions that outlive the autotuner they are named for.
+
+    This is no rule, since it spans statements. A name from the extracted file must stay.
+    """
+    if not re.search("TUNE_|Autotune|_tuned_", text):
+        return text
+    imports = re.findall(r"(?m)^from \S*\._\w+_kernels import (\([^)]*\)|.*)", text)
+    fixed = set(re.findall(r"\w+", " ".join(imports)))
+    return re.sub(r"\w+", lambda word: word[0] if word[0] in fixed else _renamed(word[0]), text)
+
+
+@functools.cache
+def _renamed(name: str) -> str:
+    return reword(name, _NAMES)
 
 
 def reword(text: str, phrases: list[tuple[str, str]] = _PHRASES) -> str:
