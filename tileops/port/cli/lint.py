@@ -5,22 +5,16 @@ from __future__ import annotations
 import ast
 import json
 import sys
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tileops.diagnostics import Diagnostic
 from tileops.npuir.mode import Mode
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.port.cli import options
-
-
-def show_diagnostics(diagnostics: Iterable[Diagnostic], err: bool = False) -> None:
-    for diagnostic in diagnostics:
-        click.echo(f"{diagnostic}\n  {diagnostic.remedy}".rstrip(), err=err)
+from tileops.port.cli.output import show_diagnostics
 
 
 def _setting(text: str) -> tuple[str, Any]:

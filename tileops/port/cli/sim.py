@@ -13,7 +13,7 @@ import click
 from tileops.diagnostics import DiagnosticError
 from tileops.npuir.findings import collecting
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
-from tileops.port.cli.lint import show_diagnostics
+from tileops.port.cli.output import show_diagnostics
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -1,0 +1,175 @@
+"""`tileops-port lint` and `tileops-port sim`."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """\
+import os
+import sys
+
+import torch
+import torch_npu
+import tilelang
+import tilelang.language as T
+from tilelang.utils.npu_utils import NPUUtils
+
+os.environ.setdefault("TILELANG_ASCEND_MODE", "Developer")
+
+
+@tilelang.jit(target="npuir")
+def double(n, tile=16):
+    @T.prim_func
+    def main(x: T.Tensor((n,), "float32")):
+        with T.Kernel(T.ceildiv(n, tile), is_npu=True) as (cid, _):
+            values = T.alloc_shared((tile,), "float32")
+            T.copy(x[cid * tile], values)
+            T.vmul(values, 2.0, values)
+            T.copy(values, x[cid * tile])
+
+    return main
+
+
+def check(n):
+    on_host = torch.randn(n)
+    on_npu = on_host.npu()
+    double(n)(on_npu.npu())
+    torch.testing.assert_close(on_npu.cpu(), 2 * on_host)
+    return on_npu
+
+
+if __name__ == "__main__":
+    print(check(int(sys.argv[1])).device, NPUUtils.get().get_aicore_num(), sys.argv[2:])
+"""
+SUITE = """\
+import pytest
+import torch
+from script import check
+
+
+@pytest.mark.parametrize("n", [32, 40])
+def test_double(n):
+    check(n)
+
+
+def test_tensors_keep_their_device():
+    x = torch.ones(2, device="npu:0", requires_grad=True)
+    (x * x).sum().backward()
+    assert x.grad.tolist() == [2, 2]
+    assert (x + 1).half().is_npu and torch.zeros(1, device=x.device).is_npu
+    assert not x.to("cpu", torch.half).is_npu and not torch.ones(2).copy_(x).is_npu
+    assert torch.nn.Linear(2, 2).npu()(x).is_npu
+
+
+def test_reference():
+    torch.nn.functional.gelu(torch.ones(2).npu())
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    path = tmp_path / "a folder" / "script.py"
+    path.parent.mkdir()
+    path.write_text(SCRIPT)
+    return path
+
+
+def sim(script, *arguments):
+    """In a process of its own, since `sim` takes over torch's device names for good."""
+    command = [sys.executable, "-m", "tileops.port", "sim", *map(str, arguments)]
+    return subprocess.run(command, cwd=script.parent, capture_output=True, text=True)
+
+
+def test_sim_runs_a_script_as_it_is(script):
+    done = sim(script, "--target", "910B3", script, 32, "-m", "--help")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "npu:0 20 ['-m', '--help']\n", "")
+
+
+def test_sim_fails_on_a_finding_even_if_the_numbers_are_right(script):
+    done = sim(script, "--keep-going", script, 40)
+    assert done.returncode == 1
+    assert done.stdout.startswith("npu:0 24")
+    assert f"{script}:19: error R10: 32:48 is outside axis 0 of x" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_sim_runs_a_pytest_suite(script):
+    script.with_name("test_suite.py").write_text(SUITE)
+    done = sim(script, "-m", "pytest", "-q", "--tb=line", "-p", "no:cacheprovider")
+    assert done.returncode == 1
+    assert "FAILED test_suite.py::test_double[40]" in done.stdout
+    assert "2 failed, 2 passed" in done.stdout, done.stdout
+    assert "test_suite.py:21: error N42" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["absent.py"], "there is no file absent.py"),
+        (["-m", "absent_module"], "there is no module absent_module"),
+        (["--target", "H100", "absent.py"], "no target 'H100'"),
+    ],
+)
+def test_sim_names_bad_input(run, arguments, complaint):
+    result = run("sim", *arguments)
+    assert result.exit_code == 2
+    assert complaint in result.output
+
+
+def findings(run, *arguments):
+    result = run("lint", "--json", *arguments)
+    found = json.loads(result.stdout)["diagnostics"]
+    return result.exit_code, [(each["code"], each["severity"], each["line"]) for each in found]
+
+
+def test_lint_takes_arguments_from_the_command_line(run, script):
+    assert findings(run, script, "--set", "n=32") == (0, [])
+    overruns = [("R10", "error", 19), ("R10", "error", 21)]
+    assert findings(run, script, "--set", "n=40") == (1, overruns)
+    assert "Compute the live length" in run("lint", script, "--set", "n=40").stdout
+
+
+def test_lint_takes_arguments_from_calls_and_launches_nothing(run, script):
+    script.write_text(f"{SCRIPT}SIZE = 40\nresult = double(SIZE)(torch.ones(SIZE))\nsys.exit(3)\n")
+    assert findings(run, script)[1][1:] == [("R10", "error", 19), ("R10", "error", 21)]
+
+
+def test_lint_says_what_it_assumed(run, script):
+    script.write_text(SCRIPT.replace("vmul(values, 2.0,", "vrsqrt(values,").replace("=16", "=48"))
+    assert findings(run, script) == (0, [("N51", "note", 14), ("N6", "warning", 20)])
+
+
+def test_lint_judges_in_the_declared_mode(run, script):
+    script.write_text(SCRIPT.replace("Developer", "Expert"))
+    assert findings(run, script, "--set", "n=32") == (1, [("N38", "error", 20)])
+    assert findings(run, script, "--set", "n=32", "--mode", "developer") == (0, [])
+
+
+def test_lint_reads_windows_files(run, script):
+    script.write_bytes(f"\ufeff# 核\n{SCRIPT}".replace("\n", "\r\n").encode())
+    assert findings(run, script, "--set", "n=40")[1][0] == ("R10", "error", 20)
+
+
+@pytest.mark.parametrize(("argument", "expected"), [("x", [("N42", "error", 37)]), ("x.cpu()", [])])
+def test_lint_finds_a_gelu_reference_on_the_device(run, script, argument, expected):
+    script.write_text(f"{SCRIPT}x = torch.ones(2).npu()\ntorch.nn.functional.gelu({argument})\n")
+    assert findings(run, script, "--set", "n=32")[1] == expected
+
+
+def test_lint_fails_if_it_cannot_trace(run, script):
+    assert findings(run, script, "--set", "n=32", "--set", "tile=wide")[0] == 1
+    script.write_text(SCRIPT.replace("    @T.prim_func", "    assert n == 7\n    @T.prim_func"))
+    assert findings(run, script) == (1, [("N51", "error", 14)])
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [(b"x = (\n", ":1: error N52"), (b"x = 1\n", "no T.prim_func"), (b"\xff\x00", "N52")],
+)
+def test_lint_refuses_what_is_no_kernel_file(run, script, content, complaint):
+    script.write_bytes(content)
+    result = run("lint", script)
+    assert result.exit_code == 2
+    assert complaint in result.output
