@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .instructions import Branch, Call, Instruction, Loop, Tile, Transfer, flattened, tiles
+from .instructions import ANONYMOUS, Branch, Call, Instruction, Loop, Tile, Transfer, flattened, tiles
 
 # These write their output while later elements of their input are still to be read.
 _NOT_IN_PLACE = ("reduce", "cumsum", "vbrc", "copy")
@@ -73,41 +73,47 @@ def allocate(body: list[Instruction], share: bool = True) -> Allocation:
     spans: dict[Tile, list[int]] = {}
     for tile, life in lives.items():
         home = None
-        if share and tile not in loaded and tile.bytes >= _SMALLEST_SHARED_BYTES:
+        if share and tile not in loaded:
             # An operand that dies here is the first choice, so that the instruction is in place.
             operands = [homes[each] for each in tiles(life.maker) if each in homes]
             home = next((h for h in (*operands, *spans) if _fits(h, tile, lives, spans[h][1])), None)
         homes[tile] = home or tile
         spans.setdefault(homes[tile], [life.first, life.last])[1] = life.last
 
-    # The back end gives a streamed tile two buffers for good, and reuses the others.
-    doubled = {homes[tile] for tile in streamed}
-    single = [(life, tile) for tile, life in lives.items() if homes[tile] not in doubled]
-    peak = max(
-        (
-            _scratch_bytes(instruction)
-            + sum(home.bytes for home in {homes[t] for life, t in single if life.first <= at <= life.last})
-            for at, instruction, _ in _numbered(body)
-        ),
-        default=0,
-    )
     staged = frozenset(homes[tile] for tile, life in lives.items() if life.staged)
-    return Allocation(homes, staged, peak + 2 * sum(tile.bytes for tile in doubled))
+    return Allocation(homes, staged, _needed_bytes(body, lives, streamed, homes))
 
 
 def _fits(home: Tile, tile: Tile, lives: dict[Tile, _Life], busy_until: int) -> bool:
     life = lives[tile]
     if (home.shape, home.dtype) != (tile.shape, tile.dtype) or home.pinned or tile.pinned:
         return False
+    if tile.bytes < _SMALLEST_SHARED_BYTES and not home.name == tile.name in ANONYMOUS:
+        return False
     in_place = isinstance(life.maker, Call) and life.maker.name not in _NOT_IN_PLACE
     # A tile that two loops share would be carried through both.
     return lives[home].loops == life.loops and busy_until < life.first + in_place
 
 
-def _scratch_bytes(instruction: Instruction) -> int:
-    """What the back end adds for a reduction, or for an operand that it broadcasts."""
-    if not isinstance(instruction, Call):
-        return 0
-    operands = tiles(instruction)
-    uneven = len({tile.shape for tile in operands}) > 1 or instruction.name == "cumsum"
-    return max(tile.bytes for tile in operands) if uneven else 0
+def _needed_bytes(
+    body: list[Instruction], lives: dict[Tile, _Life], streamed: set[Tile], homes: dict[Tile, Tile]
+) -> int:
+    # The back end pads the rows of all the tiles that meet as it pads the narrowest one's.
+    narrowest: dict[int, int] = {}
+    for tile in lives:
+        narrowest[tile.shape[-1]] = min(tile.bits, narrowest.get(tile.shape[-1], tile.bits))
+    sizes = {
+        tile: tile.padded_bytes(narrowest[tile.shape[-1]] if tile.shape[-1] > 1 else tile.bits)
+        for tile in lives
+    }
+    # It gives a streamed tile two buffers for good, and reuses the others.
+    doubled = {homes[tile] for tile in streamed}
+    peak = 0
+    for position, instruction, _ in _numbered(body):
+        live = {homes[tile] for tile, life in lives.items() if life.first <= position <= life.last}
+        operands = tiles(instruction) if isinstance(instruction, Call) else []
+        # A reduction or a broadcast needs a temporary.
+        uneven = len({tile.shape for tile in operands}) > 1
+        temporary = max(sizes[tile] for tile in operands) if uneven else 0
+        peak = max(peak, temporary + sum(sizes[tile] for tile in live - doubled))
+    return peak + 2 * sum(sizes[tile] for tile in doubled)

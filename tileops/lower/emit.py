@@ -11,7 +11,7 @@ import numpy as np
 
 from . import indices
 from .allocate import Allocation
-from .instructions import Assign, Branch, Call, Instruction, Let, Loop, Tile, Transfer
+from .instructions import Assign, Branch, Call, Instruction, Let, Loop, Tile, Transfer, tiles
 from .terms import INDEX, ZERO, Tensor, Term, literal
 from .views import Views, coordinates, slices
 
@@ -88,6 +88,8 @@ class Emitter:
             match instruction:
                 case Call(name, inputs, output, keywords):
                     operands = [*(self.operand(name, each) for each in inputs), self.tile(output)]
+                    if name == "copy" and tiles(instruction)[0].shape != output.shape:
+                        operands[0] += f"[{', '.join(f'0:{size}' for size in output.shape)}]"
                     options = [f"{key}={value!r}".replace("'", '"') for key, value in keywords.items()]
                     yield f"T.{name}({', '.join(operands + options)})"
                 case Transfer():

@@ -11,6 +11,8 @@ from tileops.ir import dtypes
 from .terms import Term, find
 
 ROW_ALIGNMENT_BYTES = 32
+# The names of tiles whose value has none in the source: for numbers, and for conditions.
+ANONYMOUS = ("tmp", "mask")
 
 
 @dataclass(eq=False)
@@ -24,8 +26,16 @@ class Tile:
 
     @property
     def bytes(self) -> int:
-        row = self.shape[-1] * dtypes.item_bytes(self.dtype)
-        return prod(self.shape[:-1]) * -(-row // ROW_ALIGNMENT_BYTES) * ROW_ALIGNMENT_BYTES
+        return self.padded_bytes(self.bits)
+
+    @property
+    def bits(self) -> int:
+        return 1 if self.dtype == "bool" else dtypes.BITS[self.dtype]
+
+    def padded_bytes(self, narrowest_bits: int) -> int:
+        """Its size if its rows are aligned as those of a tile of narrower elements must be."""
+        unit = ROW_ALIGNMENT_BYTES * 8 // narrowest_bits
+        return prod(self.shape[:-1]) * -(-self.shape[-1] // unit) * unit * self.bits // 8
 
 
 @dataclass(frozen=True)

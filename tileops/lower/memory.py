@@ -38,12 +38,12 @@ class Memory:
     def carried(self, loop: Term, address: Term) -> Term:
         return make("carried", self.tensor.dtype, (address, self.owner), (self, loop))
 
-    def read(self, element: Term, known: Term) -> Term:
-        """The value of an element, simplified for use where `known` holds."""
+    def read(self, element: Term, known: Term, until: int | None = None) -> Term:
+        """An element's value after `until` entries, simplified for use where `known` holds."""
         address = indices.address(element)
         value = element if self.scope == "global" else make("undefined", self.tensor.dtype)
         cases = []
-        for entry in reversed(self.log):
+        for entry in reversed(self.log[:until]):
             if isinstance(entry, Term):
                 value = self.carried(entry, address)
                 break

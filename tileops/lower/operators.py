@@ -118,11 +118,11 @@ def as_index(value: Term) -> Term:
 
 def choose(condition: Term, chosen: Term, otherwise: Term, dtype: str) -> Term:
     """A select, which is an index if everything in it is."""
-    on_indices = chosen.dtype == otherwise.dtype == INDEX and _is_of_indices(condition)
+    on_indices = chosen.dtype == otherwise.dtype == INDEX and is_of_indices(condition)
     arms = (chosen, otherwise) if on_indices else (cast(chosen, dtype), cast(otherwise, dtype))
     return select(condition, *arms)
 
 
-def _is_of_indices(condition: Term) -> bool:
-    connective = condition.op in ("and", "or", "not") and all(map(_is_of_indices, condition.args))
+def is_of_indices(condition: Term) -> bool:
+    connective = condition.op in ("and", "or", "not") and all(map(is_of_indices, condition.args))
     return connective or condition.op in ("negative", "const")

@@ -12,7 +12,7 @@ from dataclasses import replace
 from . import algebra, indices
 from .algebra import rewriter, substitute
 from .memory import Memory, iteration_of, linearised, writer
-from .program import Nest, Store
+from .program import Nest
 from .terms import FALSE, INDEX, Term, derived, find, literal, variable
 
 _ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or")
@@ -30,7 +30,7 @@ class Loop:
 
     def __init__(self, var: Term, memories: Sequence[Memory], known: Term, parallel: bool) -> None:
         self.var, self.known, self.parallel = var, known, parallel
-        self.before = {memory: replace(memory, log=list(memory.log)) for memory in memories}
+        self.before = {memory: len(memory.log) for memory in memories}
         self.updates: dict[Term, Term] = {}
         self.stepped: set[Memory] = set()
         for memory in memories:
@@ -38,11 +38,11 @@ class Loop:
 
     def abandon(self) -> None:
         for memory, before in self.before.items():
-            memory.log = before.log
+            del memory.log[before:]
 
     def close(self) -> None:
         written = {
-            memory: [nest for nest in memory.log[len(before.log) + 1 :] if isinstance(nest, Nest)]
+            memory: [nest for nest in memory.log[before:] if isinstance(nest, Nest)]
             for memory, before in self.before.items()
         }
         carried = self._carried(*(t for log in written.values() for n in log for t in n.terms))
@@ -66,13 +66,13 @@ class Loop:
                     values[self._update(term)] = self._after(term, indices.plus(self.var, 1))
         resolve = self._resolver(values)
         logs = {
-            memory: [self._final(memory, nests[0])]
+            memory: [self._final(memory, nest) for nest in _footprints(nests)]
             if memory in self.stepped
             else [self._spread(memory, nest.mapped(resolve)) for nest in nests]
             for memory, nests in written.items()
         }
         for memory, nests in logs.items():
-            memory.log = [*self.before[memory].log, *nests]
+            memory.log[self.before[memory] :] = nests
 
     def _carried(self, *roots: Term) -> list[Term]:
         return [term for term in find("carried", *roots) if term.data[1] is self.var]
@@ -102,16 +102,15 @@ class Loop:
         nest = replace(nest, axes=(self.var, *nest.axes))
         return nest if memory.scope == "global" else linearised(nest)
 
-    def _final(self, memory: Memory, first: Nest) -> Nest:
-        cell = variable("cell", f"{self.var.data[1]}c", memory.tensor.size)
-        address = indices.plus(cell, 0)
-        value = self._after(memory.carried(self.var, address), literal(self.var.extent))
-        store = Store(memory.element(address), value, first.location)
-        return Nest((cell,) if address is cell else (), self.known, (store,))
+    def _final(self, memory: Memory, nest: Nest) -> Nest:
+        (store,) = nest.stores
+        cell = memory.carried(self.var, indices.address(store.target))
+        value = self._after(cell, literal(self.var.extent))
+        return Nest(nest.axes, self.known, (replace(store, value=value),))
 
     def _initial(self, cell: Term) -> Term:
         memory = cell.data[0]
-        return self.before[memory].read(memory.element(cell.args[0]), self.known)
+        return memory.read(memory.element(cell.args[0]), self.known, self.before[memory])
 
     def _resolver(self, values: dict[Term, Term]) -> Callable[[Term], Term]:
         """Whatever `values` leaves carried has not been written by an earlier iteration."""
@@ -162,10 +161,18 @@ class Loop:
         if len(cells) > 1 or cells[0].dtype not in _REDUCIBLE:
             return False
         for memory in self.stepped - {cells[0].data[0]}:
-            needs = {term.data[0] for term in self._needs(memory.carried(self.var, literal(0)))}
+            last = memory.log[-1]
+            assert isinstance(last, Nest)
+            cell = memory.carried(self.var, indices.address(last.stores[0].target))
+            needs = {term.data[0] for term in self._needs(cell)}
             if {memory, cells[0].data[0]} <= needs:
                 return False
         return True
+
+
+def _footprints(nests: Sequence[Nest]) -> list[Nest]:
+    """One store for each set of elements that is written."""
+    return list({nest.stores[0].target: nest for nest in nests}.values())
 
 
 def _contribution(update: Term, state: Term) -> tuple[str | None, Term] | None:

@@ -115,7 +115,9 @@ def _layouts(group: Group) -> Iterator[_Layout]:
         if any(term.args[0] in other.args[2].free for other in across if other is not term):
             choices = [(term.args[0].extent, width)]
     for inner in dict.fromkeys(choices):
-        most = min(len(group.axes), _MOST_RANK - len(inner))
+        # The compiler's library lacks some reductions of tiles with three axes.
+        rank = _MOST_RANK - bool(inner and find("reduce", *group.terms))
+        most = min(len(group.axes), rank - len(inner))
         for count in range(most, 0 if inner in ((), (1,)) else -1, -1):
             yield _Layout(group.axes[len(group.axes) - count :], inner)
 

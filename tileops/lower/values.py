@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from math import prod
 
 from tileops.ir import dtypes
 from tileops.npuir.casts import cast_route
@@ -12,8 +13,9 @@ from .algebra import apply, build, cast, constant, negate, rewriter, select
 from .axes import EXACT_IN_FLOAT32
 from .builder import Builder
 from .functions import expand
-from .instructions import Access, Tile, Transfer, Window
-from .terms import INDEX, ZERO, Term, make, variable, walk
+from .instructions import ANONYMOUS, Access, Call, Tile, Transfer, Window
+from .operators import is_of_indices
+from .terms import INDEX, ZERO, Term, find, literal, make, variable, walk
 from .views import Views
 
 BINARY = {
@@ -33,6 +35,7 @@ _COMMUTATIVE = ("vadd", "vmul", "vmax", "vmin", "vand", "vor", "vxor")
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq"}
 _BROADCASTING = ("vadd", "vsub", "vmul", "vdiv", "vmax", "vmin")
 _TAKING_SCALARS = (*_BROADCASTING, "vcmp", "vshl", "vshr")
+_MOST_STAGED_PER_LANE = 256
 
 
 class Values(Builder):
@@ -49,14 +52,19 @@ class Values(Builder):
         return made
 
     def tile_for(self, term: Term, dtype: str | None = None) -> Tile:
-        name = term.label or ("mask" if term.dtype == "bool" else "tmp")
+        name = term.label or ANONYMOUS[term.dtype == "bool"]
         return Tile(name, self.shape(term.free), dtype or term.dtype)
 
     def filled(self, term: Term, shape: tuple[int, ...]) -> Tile:
         """The term as a tile of exactly this shape."""
         if term.op == "const":
-            name = "zeros" if term.data == 0 else "constant"
-            return self.call("vbrc", [term], Tile(name, shape, term.dtype))
+            # The back end would hoist the fill anyway, and this way its memory is counted.
+            outermost = self.scopes[0]
+            if (term, shape) not in outermost.made:
+                tile = Tile("zeros" if term.data == 0 else "constant", shape, term.dtype)
+                outermost.body.append(Call("vbrc", (term,), tile))
+                outermost.made[term, shape] = tile
+            return outermost.made[term, shape]
         return self.broadcast(self.value(term), shape)
 
     def compute(self, term: Term) -> Tile:
@@ -65,6 +73,9 @@ class Values(Builder):
                 return self.call("vbrc", [term], self.tile_for(term))
             case "load":
                 return self.load(term)
+            case "and" | "or" | "negative" if not self.lanes(term.free) and is_of_indices(term):
+                flag = make("uniform", "float32", (select(term, literal(1), ZERO),))
+                return self.value(apply("lt", constant(0.5, "float32"), flag))
             case "negative":
                 factors = indices.linear(term.args[0])[0].items()
                 lanes = indices.total(item for item in factors if self.lanes(item[0].free))
@@ -110,6 +121,11 @@ class Values(Builder):
                 left, right, keywords = right, left, {"cmp_mod": _MIRRORED[term.op]}
             elif name == "vsub" and left.op == "const":
                 return self.value(apply("add", apply("mul", right, constant(-1, term.dtype)), left))
+        if name not in _TAKING_SCALARS and prod(output.shape) == 1:
+            # The fork passes a second operand of one element as a scalar, which these refuse.
+            pair = Tile(output.name, (*output.shape[:-1], 2), output.dtype)
+            self.call(name, [self.filled(arg, pair.shape) for arg in term.args], pair)
+            return self.call("copy", [pair], output)
         first = self.filled(left, output.shape)
         second: Tile | Term
         if right.op == "const" and name in _TAKING_SCALARS:
@@ -122,38 +138,70 @@ class Values(Builder):
         tile = self.value(term.args[0])
         route = cast_route(tile.dtype, term.dtype)
         assert route is not None
-        # A cast truncates on a GPU. The first step to an integer must do so, before any rounding.
-        truncates = dtypes.is_float(tile.dtype) and dtypes.is_integer(term.dtype)
         for dtype in route:
             name = term.label if dtype == term.dtype else None
             if name is None:
                 name = f"{tile.name.removesuffix('_ub').removesuffix(_suffix(tile.dtype))}{_suffix(dtype)}"
-            keywords = {"round_mode": "trunc"} if truncates and dtypes.is_integer(dtype) else {}
+            # The device rounds by default, where a GPU truncates.
+            truncates = dtypes.is_float(tile.dtype) and dtypes.is_integer(dtype)
+            keywords = {"round_mode": "trunc"} if truncates else {}
             tile = self.call("vcast", [tile], Tile(name, tile.shape, dtype), **keywords)
-            truncates = truncates and not keywords
         return tile
 
-    def access(self, element: Term) -> Access:
-        lanes = self.lanes(element.free).values()
-        local = build("load", element.dtype, [self.scalar(arg) for arg in element.args], element.data)
-        return Access(local, tuple((var, self.windows[var]) for var in lanes), self.rank)
+    def access(self, element: Term) -> Access | None:
+        """The element at every lane as a slice of its tensor, if it can be one."""
+        if any(self.lanes(part.free) for part in walk(*element.args) if part.op == "cast"):
+            return None
+        local = build("load", element.dtype, [*map(self.scalar, element.args)], element.data)
+        lanes = tuple((var, self.windows[var]) for var in self.lanes(element.free).values())
+        access = Access(local, lanes, self.rank)
+        return access if self.views.admit(access) else None
 
     def load(self, term: Term) -> Tile:
         tensor, shape = term.data
         tile = Tile(f"{tensor.name}_ub", self.shape(term.free), term.dtype)
-        lanes = self.lanes(term.free)
-        computed = any(part.dtype != INDEX and self.lanes(part.free) for part in walk(*term.args))
-        if not computed and self.views.admit(access := self.access(term)):
-            varying = [(a, size) for a, size in zip(term.args, shape, strict=True) if self.lanes(a.free)]
-            if not all(indices.within(*axis) for axis in varying):
+        if access := self.access(term):
+            axes = zip(term.args, shape, strict=True)
+            if any(self.lanes(at.free) and not indices.within(at, size) for at, size in axes):
                 self.call("vbrc", [constant(0, term.dtype)], tile)
             self.emit(Transfer(access, tile, inward=True))
             return tile
 
         def element(position: dict[int, Term]) -> Term:
-            return build("load", term.dtype, [self.scalar(a, position) for a in term.args], term.data)
+            at = [self.scalar(arg, position) for arg in term.args]
+            direct = build("load", term.dtype, at, term.data)
+            return self.staged(direct, list(position.values())) or direct
 
-        return self.each_element(tile, lanes, element, f"`{tensor.name}` is gathered")
+        return self.each_element(tile, self.lanes(term.free), element, f"`{tensor.name}` is gathered")
+
+    def staged(self, element: Term, position: Sequence[Term]) -> Term | None:
+        """A gathered element, read from one copy of the run of memory that holds its neighbours.
+
+        The copy is made as far out as that saves traffic, so that overlapping windows share it.
+        """
+        tensor, address = element.data[0], indices.address(element)
+        if find("element", address):
+            return None
+        for depth, scope in enumerate(self.scopes):
+            inner = {var for var in address.free if self.windows[var].depth > depth} | {*position}
+            factors = indices.linear(address)[0].items()
+            base = indices.total(item for item in factors if inner.isdisjoint(item[0].free))
+            low, high = indices.bounds(indices.plus(address, base, -1))
+            length = min(high - low + 1, tensor.size)
+            if length > min(_points(inner), _MOST_STAGED_PER_LANE * _points(position)):
+                continue
+            start = indices.clamp(indices.plus(base, low), tensor.size - length + 1)
+            if (key := (tensor, start, length)) not in scope.made:
+                lane = variable("lane", "#staged", length)
+                run = indices.load(tensor, element.dtype, [indices.plus(start, lane)], [tensor.size])
+                access = Access(run, ((lane, Window(ZERO, 0, length, literal(length))),), 1)
+                if length == 1 or not self.views.admit(access):
+                    return None
+                scope.made[key] = Tile(f"{tensor.name}_run", (length,), element.dtype)
+                scope.body.append(Transfer(access, scope.made[key], inward=True))
+            offset = indices.clamp(indices.plus(address, start, -1), length)
+            return self.element(scope.made[key], {0: offset})
+        return None
 
     def scalar(self, term: Term, position: Mapping[int, Term] | None = None) -> Term:
         """An index or a condition in the emitted code's variables. Data comes out of tiles.
@@ -239,3 +287,7 @@ def _exact_type(*terms: Term) -> str:
 
 def _suffix(dtype: str) -> str:
     return "_" + dtype.replace("float", "f").replace("int", "i")
+
+
+def _points(variables: Iterable[Term]) -> int:
+    return prod(var.extent for var in variables)

@@ -186,10 +186,8 @@ class _Vectoriser(Values):
         with self.together([store.value for store in nest.stores]):
             for store in nest.stores:
                 tile = self.filled(store.value, self.shape(store.target.free))
-                computed = (part for part in walk(*store.target.args) if part.op == "cast")
-                if any(self.lanes(part.free) for part in computed):
-                    raise Unsuitable
-                if not self.views.admit(access := self.access(store.target)):
+                # Scalar stores to global memory fault, so a scatter is one copy for each element.
+                if not (access := self.access(store.target)):
                     raise Unsuitable
                 transfers.append(Transfer(access, tile, inward=False))
         guard = self.scalar(nest.guard)
@@ -343,6 +341,8 @@ class _Vectoriser(Values):
     def scan(self, term: Term, lane: Term) -> Tile:
         output = self.tile_for(term)
         source = self.filled(substitute(term.args[2], {term.args[0]: lane}), output.shape)
+        # The back end makes a scalar loop of a cumsum along the last axis too.
+        self.scalar_loops.append(f"a running {_REDUCE_MODES[term.data]} is computed")
         if term.data == "add":
             return self.call("cumsum", [source], output, dim=self.rank - 1)
         self.call("copy", [source], output)
@@ -354,7 +354,6 @@ class _Vectoriser(Values):
         for var in reversed(rows.values()):
             instruction = Loop(var, literal(var.extent), [instruction])
         self.emit(instruction)
-        self.scalar_loops.append(f"a running {_REDUCE_MODES[term.data]} is computed")
         return output
 
     def lookup(self, term: Term) -> Tile:
