@@ -70,7 +70,7 @@ C5 = Code(
 
 _HOST: tuple[Role, ...] = ("kernel", "op")
 _QUERIES = {"get_sm_version": "sm_version", "get_sm_count": "multiprocessor_count"}
-_ASKS_ARCHITECTURE = "is_hopper|is_h200|get_sm_version|get_device_capability"
+_ASKS_ARCHITECTURE = "is_hopper|is_h200|get_sm_version|device_capability"
 _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
     cst.Equal: operator.eq,
     cst.NotEqual: operator.ne,
@@ -134,7 +134,7 @@ def _portable_value(source: str, site: Site) -> object:
         name, first = held[2], first or bool(held[1])
     if re.fullmatch(r"get_sm_version\([\w.]*\)", name):
         return PORTABLE_ARCH
-    if not re.fullmatch(r"torch\.cuda\.get_device_capability\([\w.]*\)", name):
+    if not re.fullmatch(r"[\w.]*device_capability\([\w.]*\)", name):
         return None
     return PORTABLE_ARCH // 10 if first else divmod(PORTABLE_ARCH, 10)
 
@@ -145,10 +145,16 @@ def _named_kernels(node: cst.CSTNode, site: Site) -> list[Statement]:
     return [target for target in named if target and kernels.is_kernel(target)]
 
 
+def _complains(statement: cst.CSTNode) -> bool:
+    """A raise, or a message added to a list of the requirements that a call does not meet."""
+    is_listed = re.match(r"""\w+\.append\(\s*f?["']""", syntax.code(statement))
+    return type(statement) is cst.Raise or bool(is_listed)
+
+
 @rule(C5, cst.If, when=_ASKS_ARCHITECTURE, roles=_HOST, phase="enter")
 def _refusal(node: cst.If, site: Site) -> Result | None:
     body = getattr(node.body, "body", ())
-    if node.orelse or len(body) != 1 or type(syntax.only(body[0])) is not cst.Raise:
+    if node.orelse or len(body) != 1 or not _complains(syntax.only(body[0])):
         return None
     return REMOVE if _on_portable(node.test, site) else None
 

@@ -172,7 +172,8 @@ def _assertion(node: cst.Assert, site: Site) -> Result | None:
         return None
     others = [other for other in syntax.find(test, cst.Assert) if not _objection(other.test, site)]
     checks_numbers = re.search(r"\.check\(|assert_close|allclose", syntax.code(test))
-    if not checks_numbers and (code is C9 or not others):
+    knows_kernel = code is C9 and re.search(r"\bkernel\.(?!__)\w", syntax.code(test))
+    if knows_kernel or not (checks_numbers or (others and code is not C9)):
         return None  # It is what the test is for, so the test goes.
     site.record(code, site.original)
     return REMOVE

@@ -291,9 +291,19 @@ def _collect_reads(family: Family, aliases: set[str], method: ast.FunctionDef) -
         if not is_thread_key(key) or dotted_name(base) not in {*CONFIGS, *aliases}:  # type: ignore[arg-type]
             continue
         family.reads.setdefault(str(key), f'["{key}"]')
-        default = node.args[1:] if isinstance(node, ast.Call) else []
-        if default and isinstance(default[0], ast.Constant):
-            family.reads[str(key)] = f'.get("{key}", {default[0].value!r})'
+        if isinstance(node, ast.Call):
+            # A fallback is a constant, or another entry of the config.
+            arguments = ", ".join(map(ast.unparse, node.args))
+            mappings = "|".join(map(re.escape, sorted({*CONFIGS, *aliases})))
+            arguments = re.sub(rf"(?<![\w.])({mappings})\b", "self._gpu_config", arguments)
+            local = {
+                inner.id
+                for inner in ast.walk(method)
+                if type(inner) is ast.Name and _is_store(inner)
+            }
+            if local & set(re.findall(r"(?<![\w.'])\w+", arguments)):
+                raise _Escapes(f"{method.name}() computes a fallback for {key}")
+            family.reads[str(key)] = f".get({arguments})"
         if key == PER_THREAD:
             nodes = ast.walk(method)
             family.builds_from_default |= any(dotted_name(n) == CONFIGS[1] for n in nodes)

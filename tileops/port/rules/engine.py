@@ -255,9 +255,7 @@ class Site:
         nodes = [*self.path, node] if node else self.path
         known = (self._lines[inner] for inner in reversed(nodes) if inner in self._lines)
         line = next(known, self.statement.line)
-        if not nodes or nodes[-1] in self._lines:
-            return line
-        return self._line_of_text(_summary(nodes[-1]), line)
+        return self._line_of_text(_summary(nodes[-1]), line) if nodes else line
 
     def _line_of_text(self, text: str, start: int) -> int:
         first = text.partition("\n")[0]
@@ -291,7 +289,7 @@ def _cst_statements(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
 
 def _ast_lines(node: ast.AST) -> Iterator[int]:
     if isinstance(node, ast.stmt):
-        yield node.lineno
+        yield min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
     for name in ("body", "handlers", "orelse", "finalbody", "cases"):
         for child in getattr(node, name, ()):
             yield from _ast_lines(child)

@@ -30,7 +30,7 @@ _CODE_FIELDS = frozenset(
 )
 # Calls that only compute a value, so that dropping one with its result loses nothing.
 _QUERIES = frozenset(
-    """all any bool dict float get get_closest_marker get_device_backend get_device_capability
+    """all any bool dict float get get_closest_marker defaultdict get_device_backend
     getattr hasattr int is_device_tensor isinstance items len list max min range set sm_version
     sorted str sum tuple type""".split()  # noqa: SIM905
 )
@@ -123,7 +123,8 @@ def truth(node: cst.CSTNode | None) -> bool | None:
 
 
 def is_pure(node: cst.CSTNode) -> bool:
-    return all(last_name(call.func) in _QUERIES for call in find(node, cst.Call))
+    callees = (last_name(call.func) for call in find(node, cst.Call))
+    return all(name in _QUERIES or name.endswith("device_capability") for name in callees)
 
 
 def positional(call: cst.Call) -> list[cst.Arg]:

@@ -20,6 +20,9 @@ def tidy(before: cst.FunctionDef, after: cst.FunctionDef) -> cst.FunctionDef:
             name: value for name, value in new.constants().items() if name not in old.constants()
         }
         orphans = {name for name in new.stores if old.loads[name] and not new.loads[name]}
+        for group in new.unpacked:
+            if group & orphans and not any(new.loads[name] for name in group):
+                orphans |= group
         if not constants and not orphans:
             return after
         block = _inline(after.body, constants) if constants else _drop(after.body, orphans)
@@ -34,6 +37,8 @@ class _Locals:
     def __init__(self, function: cst.FunctionDef) -> None:
         self.loads: Counter[str] = Counter()
         self.stores: Counter[str] = Counter()
+        # Names that one assignment binds together.
+        self.unpacked: list[set[str]] = []
         self._literals: dict[str, cst.Name] = {}
         self._shared = {param.name.value for param in syntax.find(function, cst.Param)}
         for node in syntax.walk(function.body):
@@ -56,6 +61,7 @@ class _Locals:
             assigned = syntax.targets(node) or [getattr(node, "target", None)]
             names = [name for target in assigned for name in _plain_names(target)]
             self.stores.update(names)
+            self.unpacked.append(set(names))
             if not isinstance(node, cst.AugAssign):
                 self.loads.subtract(names)
             value = getattr(node, "value", None)

@@ -33,8 +33,8 @@ O3 = Code(
     "An op loses its `tune` parameter, wherever it stands in the signature, and with it the "
     "attribute, the arguments by position or keyword, and its place in cache keys.",
     before="def build(self, n, tune=False, eps=1e-6):\n"
-    "    self.cache[n, self.tune] = Norm(n, tune, eps)",
-    after="def build(self, n, eps=1e-6):\n    self.cache[n,] = Norm(n, eps)",
+    "    self.cache[n, eps, self.tune] = Norm(n, tune, eps)",
+    after="def build(self, n, eps=1e-6):\n    self.cache[n, eps] = Norm(n, eps)",
     severity="note",
 )
 T3 = Code(

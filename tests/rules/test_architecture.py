@@ -1,0 +1,131 @@
+import pytest
+
+from tests.rules.adapting import adapt, assert_becomes
+
+CASES = {
+    "version-that-picks-a-kernel": (
+        "kernel = WgmmaAttention if get_sm_version() >= 90 else Attention",
+        "kernel = Attention",
+    ),
+    "capability-in-a-local": (
+        """
+        def pick():
+            major, minor = torch.cuda.get_device_capability()
+            if major == 9:
+                return WgmmaAttention
+            return Attention
+        """,
+        "def pick():\n    return Attention",
+    ),
+    "through-a-parameter": (
+        """
+        def pick(causal, *, hopper: bool):
+            if not hopper:
+                return Attention
+            return WgmmaAttention
+
+        kernel = pick(True, hopper=is_hopper())
+        """,
+        "def pick(causal):\n    return Attention\n\nkernel = pick(True)",
+    ),
+    "through-a-predicate": (
+        """
+        class Op:
+            def _is_fast(self):
+                return get_sm_version() in WgmmaAttention.supported_archs
+
+            def pick(self):
+                fast = self._is_fast()
+                return WgmmaAttention if fast else Attention
+        """,
+        "class Op:\n    def pick(self):\n        return Attention",
+    ),
+    "no-portable-kernel-to-fall-back-on": (
+        """
+        def kernels():
+            found = {"gemm": TmaGemm}
+            if get_sm_version() in (WgmmaAttention.supported_archs or []):
+                found["gemv"] = WgmmaAttention
+            return found
+        """,
+        """
+        def kernels():
+            found = {"gemm": TmaGemm}
+            found["gemv"] = WgmmaAttention
+            return found
+        """,
+    ),
+}
+
+
+@pytest.mark.parametrize("before, after", CASES.values(), ids=CASES)
+def test_the_portable_kernel_is_picked(tmp_path, before, after):
+    assert_becomes(tmp_path, "C3", "op", before, after)
+
+
+KERNELS = """
+    from tileops.kernels.kernel_base import Kernel
+
+    class SumKernel(Kernel):
+        general = True
+        {general}
+
+    class FastKernel(Kernel):
+        supported_archs = {archs}
+
+        def refusal(cls, call): ...
+
+        def forward(self):
+            {body}
+"""
+TABLE = """
+    from tileops.kernels.subject import FastKernel, SumKernel
+
+    class SumOp:
+        kernel_types = {"sum": SumKernel, "fast": FastKernel}
+"""
+REFUSES = "def refusal(cls, call): ..."
+
+
+@pytest.mark.parametrize(
+    "general, archs, body, stays, keeps_archs",
+    [
+        pytest.param("", [80, 90], "T.shfl_xor()", False, False, id="warp-level"),
+        pytest.param("", [80, 90], "T.copy()", True, False, id="tile-level"),
+        pytest.param(REFUSES, [80, 90], "T.shfl_xor()", True, False, id="serves-calls-of-its-own"),
+        pytest.param(REFUSES, [90], "T.wgmma()", False, True, id="hopper-instructions"),
+        pytest.param(REFUSES, [90], "T.shfl_xor()", True, True, id="gives-way-off-hopper"),
+        pytest.param(REFUSES, [90], "T.copy()", True, False, id="hopper-in-name-only"),
+    ],
+)
+def test_kernel_table(tmp_path, general, archs, body, stays, keeps_archs):
+    kernels = KERNELS.format(general=general, archs=archs, body=body)
+    op = adapt(tmp_path / "a", TABLE, "op", {"tileops/kernels/subject.py": kernels})
+    kernel = adapt(tmp_path / "b", kernels, "kernel", {"tileops/ops/subject.py": TABLE})
+    assert ('"fast": FastKernel' in op.text) is stays
+    assert ("supported_archs = [90]" in kernel.text) is keeps_archs
+
+
+def test_a_hopper_kernel_with_no_rival_is_reported(tmp_path):
+    source = "class Gemm(Kernel):\n    supported_archs = [90]\n    def forward(self): T.wgmma()"
+    result = adapt(tmp_path, source, "kernel")
+    assert "supported_archs = None" in result.text
+    assert [(d.code, d.message) for d in result.diagnostics] == [
+        ("C5", "Gemm is built for sm90 and uses Hopper instructions.")
+    ]
+
+
+def test_tests_of_a_replaced_kernel_go_but_their_numbers_are_still_checked(tmp_path):
+    files = {
+        "tileops/kernels/subject.py": KERNELS.format(general="", archs=[90], body="T.wgmma()"),
+        "tileops/ops/subject.py": TABLE,
+    }
+    before = """
+        def test_selection():
+            assert type(op.kernel).__name__ == "FastKernel"
+
+        def test_numbers():
+            assert type(op.kernel).__name__ == "FastKernel"
+            test.check(op)
+    """
+    assert_becomes(tmp_path, "C9", "test", before, "def test_numbers():\n    test.check(op)", files)
