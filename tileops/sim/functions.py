@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from .numeric import NUMPY, Array, as_tensor, convert, widen
+from .numeric import BITS_OF, NUMPY, Array, as_tensor, convert, select, widen
 
 
 def _from_torch(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Array], Array]:
@@ -23,6 +23,19 @@ def _floormod(dividend: Array, divisor: Array) -> Array:
 
 def _floordiv(dividend: Array, divisor: Array) -> Array:
     return np.floor(dividend / divisor) if dividend.dtype.kind == "f" else dividend // divisor
+
+
+def _extreme(choose: np.ufunc, merge_bits: np.ufunc) -> Callable[[Array, Array], Array]:
+    """CUDA's min and max return the operand that is a number, and put -0.0 below 0.0."""
+
+    def extreme(left: Array, right: Array) -> Array:
+        result = choose(left, right)
+        if result.dtype.kind != "f" or not (tied := left == right).any():
+            return result
+        bits = BITS_OF[result.itemsize]
+        return select(tied, merge_bits(left.view(bits), right.view(bits)).view(result.dtype), result)
+
+    return extreme
 
 
 def _round(value: Array) -> Array:
@@ -50,9 +63,8 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "floormod": _floormod,
     "truncdiv": lambda dividend, divisor: (dividend - np.fmod(dividend, divisor)) // divisor,
     "truncmod": np.fmod,
-    # CUDA's min and max return the operand that is a number.
-    "min": np.fmin,
-    "max": np.fmax,
+    "min": _extreme(np.fmin, np.bitwise_or),
+    "max": _extreme(np.fmax, np.bitwise_and),
     "neg": np.negative,
     "abs": np.abs,
     "bitwise_and": np.bitwise_and,
