@@ -13,6 +13,8 @@ import pytest
 
 from tests.fixtures import append, edit, snapshot
 from tests.project.ports import MANIFEST, port, write
+from tileops.catalog.results import Results
+from tileops.catalog.standing import standings
 from tileops.diagnostics import BadInput, DiagnosticError
 
 OP = "tileops/ops/demo/a.py"
@@ -54,6 +56,7 @@ def start(tmp_path):
     write(root, port("A"), port("B"))
     edit(root / OP, "LIMIT = 1", "LIMIT = 2")
     append(root / MANIFEST, "Mine: {}\n")
+    Results(root).record("B", "simulated", True)
     return root
 
 
@@ -71,7 +74,7 @@ def test_the_next_run_finishes_whatever_step_failed(tmp_path, start, error):
         except BadInput:
             assert snapshot(root) == before
         except (Killed, DiagnosticError):
-            pass
+            list(standings(Results(root)))
         change(root)
         assert snapshot(root) == expected, f"after a failure at step {step}"
     assert step > 50
@@ -92,6 +95,12 @@ def test_an_edit_made_after_a_kill_is_merged(start, monkeypatch):
         '"""Edited."""\n\nLIMIT = 2\n\n\ndef forward(x):\n    return -x\n'
     )
     assert "# Edited." in (start / "tileops/ops/demo/b.py").read_text()
+
+
+def test_a_result_that_cannot_be_recorded_is_an_error(start):
+    with failing(1, OSError(errno.ENOSPC, "Full")), pytest.raises(DiagnosticError, match="Full"):
+        Results(start).record("B", "simulated", False)
+    assert Results(start).of("B")["simulated"].passed
 
 
 def test_runs_at_once_take_turns(tmp_path):

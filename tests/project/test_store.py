@@ -112,11 +112,14 @@ def test_git_is_needed_only_to_merge(tmp_path, monkeypatch):
     assert snapshot(tmp_path) == before
 
 
-def test_deleted_file_stays_deleted(tmp_path):
+@pytest.mark.parametrize("path", [OP, BASE, MANIFEST, port("B").meta.meta_path])
+def test_deleted_file_stays_deleted(tmp_path, path):
     write(tmp_path, port("B"))
-    (tmp_path / OP).unlink()
+    (tmp_path / path).unlink()
     assert codes(write(tmp_path, port("B", body="return -x")), "B") == ["J10"]
-    assert not (tmp_path / OP).exists()
+    assert not (tmp_path / path).exists()
+    write(tmp_path, port("C"))
+    assert (tmp_path / path).exists() == (path == MANIFEST)
 
 
 def test_files_that_were_there_first_are_kept(tmp_path):

@@ -9,12 +9,13 @@ import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from tileops.catalog.ported import STATE, base_file, ported, reading, shares_file, to_json
-from tileops.diagnostics import BadInput, Code, Diagnostic
+from tileops.diagnostics import BadInput, Code, Diagnostic, Refused
 
 STAGES = ("ported", "simulated", "lowered", "compiler-checked", "on-device")
 
@@ -24,6 +25,13 @@ OUTSIDE_PROJECT = Code(
     "Every file is written inside the project. A name with `..` in it, or a symbolic link that "
     "leads out of the project, stops the run before anything is written.",
     "Correct the name, or replace the link with a real file or folder.",
+)
+CANNOT_WRITE = Code(
+    "J7",
+    "cannot-write",
+    "Files are staged inside the project and then moved into place. A run that stops while "
+    "staging has changed nothing, and the next run completes one that stops while moving.",
+    "Remove the cause and run the command again.",
 )
 
 # Licences and packaging are among an operator's files too, but no result depends on them.
@@ -51,7 +59,11 @@ def results_folder(op: str) -> str:
 def contained(root: Path, path: str) -> Path:
     """The real file that a project's `path` names, which must be inside the real folder `root`."""
     file = Path(os.path.realpath(root / path))
-    if not file.is_relative_to(root) or {"..", ".git"} & set(Path(path).parts):
+    if (
+        not file.is_relative_to(root)
+        or ".." in Path(path).parts
+        or file.is_relative_to(root / ".git")
+    ):
         raise BadInput(OUTSIDE_PROJECT.at(f"leads out of the project's files, to {file}.", path))
     return file
 
@@ -82,13 +94,16 @@ class Results:
             "details": details,
         }
         file = contained(self.root, f"{results_folder(op)}/{stage}.json")
-        file.parent.mkdir(parents=True, exist_ok=True)
         draft = file.with_name(f"{uuid.uuid4().hex}.tmp")
         try:
+            file.parent.mkdir(parents=True, exist_ok=True)
             draft.write_bytes(to_json(fields).encode())
             draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
+        except OSError as error:
+            with suppress(OSError):
+                draft.unlink()
+            message = f"{error.strerror}. The result was not recorded."
+            raise Refused(CANNOT_WRITE.at(message, file)) from error
 
     def of(self, op: str) -> dict[str, Result]:
         """The operator's results by stage."""
@@ -107,8 +122,7 @@ class Results:
         """A digest of everything in the project that the operator's behaviour depends on."""
         needed = [op]
         for name in needed:
-            requires = self.operators[name].requires
-            needed += [other for other in requires if other not in needed]
+            needed += sorted((self.operators.keys() & self.operators[name].requires) - {*needed})
         return _digest(json.dumps([sorted(self._digests(name)) for name in needed]))
 
     def _digests(self, op: str) -> Iterator[tuple[str, str]]:
@@ -117,10 +131,12 @@ class Results:
             if path.startswith(_CODE_FOLDERS) and path != operator.meta.meta_path:
                 yield path, self._digest(path)
         for path in operator.shared:
-            yield path, self._shared(path)[op]
+            yield path, self._shared(path).get(op, "")
 
     def _shared_digests(self, path: str) -> dict[str, str]:
         """For each operator, its own entries and the user's edits: not its neighbours' entries."""
+        if not (self.root / shares_file(path)).exists():  # A run is still moving files into place.
+            return {}
         generated, current = self._read(base_file(path)), self._read(path)
         edits = []
         if generated != current:

@@ -87,7 +87,7 @@ def standings(results: Results) -> Iterator[Standing]:
                 targets, key=lambda t: sum(map(t.is_portable_to, targets))
             )
         # Once a kernel is integrated, that is the one which the results are about.
-        if integrations or "lowered" not in failed:
+        if integrations or not failed.keys() & {"lowered", "compiler-checked"}:
             providers["lowered"] = ANY_TARGET
         yield Standing(op, operator.meta.family, True, recorded, providers, obstacles)
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from tileops.catalog.ported import ported
+from tileops.catalog.results import CANNOT_WRITE
 from tileops.diagnostics import BadInput
 from tileops.port.cli import catalog, options
 from tileops.port.project import Project
-from tileops.port.project.codes import CANNOT_WRITE
 from tileops.port.report import render
 
 _FOLDER = "report"

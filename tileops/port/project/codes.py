@@ -22,13 +22,6 @@ CLASH = Code(
     "Two operators cannot own the same file, or give different text for the same shared entry.",
     "Port one of them with another --family, or into another project.",
 )
-CANNOT_WRITE = Code(
-    "J7",
-    "cannot-write",
-    "Files are staged inside the project and then moved into place. A run that stops while "
-    "staging has changed nothing, and the next run completes one that stops while moving.",
-    "Remove the cause and run the command again.",
-)
 CONFLICT = Code(
     "J8",
     "merge-conflict",

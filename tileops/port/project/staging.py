@@ -115,6 +115,8 @@ class Staging:
         if new is None:
             if yours is not None and normalised(yours) == _meta_text(meta):
                 self.files[path] = None
+        elif yours is None and old is not None and not self.restore:
+            self.diagnostics[new.op_name].append(_stays_deleted(path))
         elif yours is None:
             self.files[path] = _meta_text(new)
         elif old is not None:
@@ -152,7 +154,7 @@ class Staging:
             if base is None or new is None or self.restore or (shared and newcomer):
                 self.files[path] = new
                 return None
-            return STAYS_DELETED.at("you deleted this file, so it stays deleted.", path)
+            return _stays_deleted(path)
         if new is None and normalised(yours) == normalised(base or ""):
             self.files[path] = None
             return None
@@ -160,6 +162,10 @@ class Staging:
             return ORPHAN.at("this file is no longer generated, but it has your edits.", path)
         self.files[path] = merged = merge(path, base or "", yours, new or "", shared)
         return _conflict(path, merged)
+
+
+def _stays_deleted(path: str) -> Diagnostic:
+    return STAYS_DELETED.at("you deleted this file, so it stays deleted.", path)
 
 
 def _conflict(path: str, text: str) -> Diagnostic | None:

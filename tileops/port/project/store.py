@@ -12,10 +12,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from tileops.catalog.ported import SOURCE_FILE, STATE, Meta, Ported, ported, reading, to_json
-from tileops.catalog.results import contained
+from tileops.catalog.results import CANNOT_WRITE, contained
 from tileops.diagnostics import BadInput, Diagnostic
 from tileops.port.plan import Port
-from tileops.port.project.codes import CANNOT_WRITE, OTHER_REVISION
+from tileops.port.project.codes import OTHER_REVISION
 from tileops.port.project.folder import check_folder
 from tileops.port.project.staging import Staging
 from tileops.port.project.transaction import JOURNAL, Transaction, finish_pending, is_state

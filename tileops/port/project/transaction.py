@@ -12,9 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tileops.catalog.ported import STATE, reading, to_json
-from tileops.catalog.results import contained
+from tileops.catalog.results import CANNOT_WRITE, contained
 from tileops.diagnostics import BadInput, Refused
-from tileops.port.project.codes import CANNOT_WRITE
 from tileops.port.project.entries import lines_of
 from tileops.port.project.merge import merge
 
@@ -46,13 +45,16 @@ class Transaction:
         return self._found[path]
 
     def changed(self) -> list[str]:
-        """The paths that differ, with the state last so that no reader is told of files early."""
+        """The paths that differ, in an order that shows a reader no name before what it names."""
         paths = (path for path, text in self._wanted.items() if text != self._found[path])
-        return sorted(paths, key=lambda path: (is_state(path), path))
+        return sorted(paths, key=self._turn)
+
+    def _turn(self, path: str) -> tuple[bool, bool, bool, str]:
+        return is_state(path), self._wanted[path] is None, self._found[path] is not None, path
 
     def diff(self) -> str:
         lines: list[str] = []
-        for path in self.changed():
+        for path in sorted(self.changed()):
             if not is_state(path):
                 old, new = self._found[path], self._wanted[path]
                 lines.append(f"--- {'/dev/null' if old is None else f'a/{path}'}\n")
