@@ -12,7 +12,7 @@ from typing import Any
 import libcst as cst
 
 from tileops.diagnostics import Code
-from tileops.port.rules import syntax
+from tileops.port.rules import classes, syntax
 from tileops.port.rules.device import backend
 from tileops.port.rules.engine import Site, rule
 from tileops.port.rules.portability import PORTABLE_ARCH, Kernels
@@ -23,8 +23,9 @@ from tileops.port.source.module import Role, Statement
 K5 = Code(
     "K5",
     "supported-archs",
-    "`supported_archs` lists CUDA architectures, so it becomes None: any device. A Hopper kernel "
-    "keeps its list only where that list is what makes the op select a portable rival.",
+    "`supported_archs` lists CUDA architectures, so it becomes None: any device. A list stays "
+    "only where the op selects by it: so that a Hopper kernel gives way to a portable rival, or "
+    "so that two kernels do not both claim a call on a GPU.",
     before="class Sum(Kernel):\n    supported_archs: list[int] = [80, 86, 89, 90]",
     after="class Sum(Kernel):\n    supported_archs = None",
     severity="note",
@@ -99,13 +100,24 @@ def _any_architecture(node: cst.Assign | cst.AnnAssign, site: Site) -> Result | 
     if syntax.member_name(node) != "supported_archs" or not isinstance(node.value, cst.List):
         return None
     kernels, kernel = site.adapter.analysis(Kernels), site.statement
-    if not kernels.is_portable(kernel):
-        if kernels.gives_way(kernel):
-            return None
-        if blocker := kernels.blocker(kernel):
-            arch = kernels.oldest_arch(kernel)
-            site.report(C5, f"{kernel.name} is built for sm{arch} and uses {blocker}.")
-    return syntax.only(syntax.statements("supported_archs = None")[0])
+    archs = kernels.ported_archs(kernel)
+    if archs == kernels.archs(kernel):
+        return None
+    if not kernels.is_portable(kernel) and (blocker := kernels.blocker(kernel)):
+        arch = kernels.oldest_arch(kernel)
+        site.report(C5, f"{kernel.name} is built for sm{arch} and uses {blocker}.")
+    return syntax.only(syntax.statements(f"supported_archs = {archs}")[0])
+
+
+@rule(K5, cst.Comparison, when=r"in (self|cls)\.supported_archs", roles=("kernel",))
+def _own_check(node: cst.Comparison, site: Site) -> Result | None:
+    """A subclass that searches its own list takes for granted that it has one."""
+    target = node.comparisons[0]
+    if syntax.dotted(target.comparator) not in ("self.supported_archs", "cls.supported_archs"):
+        return None
+    if classes.is_kernel_base(site.statement):
+        return None
+    return {cst.In: syntax.TRUE, cst.NotIn: syntax.FALSE}.get(type(target.operator))
 
 
 def _on_portable(test: cst.BaseExpression, site: Site) -> bool | None:

@@ -12,6 +12,7 @@ from tileops.port.source.module import Module, Statement, dotted_name
 
 # The architecture that tileops.device reports off CUDA.
 PORTABLE_ARCH = 80
+_HOPPER = 90
 
 # Constructs that no NPU has, hardest to do without first.
 _BLOCKERS = (
@@ -42,12 +43,14 @@ class Kernels:
             return False
         return any(map(classes.is_kernel_base, self._library.mro(statement)[1:]))
 
-    def oldest_arch(self, kernel: Statement) -> int:
-        """The oldest architecture that a kernel class is built for."""
+    def archs(self, kernel: Statement) -> list[int]:
+        """The architectures that a kernel class lists. None listed means any."""
         base = classes.owner(self._library, kernel, "supported_archs")
         listed = getattr(classes.attribute(self._library, kernel, "supported_archs"), "elts", ())
-        numbers = [self._number(arch, base.module) for arch in listed] if base else []
-        return max(PORTABLE_ARCH, min(numbers, default=PORTABLE_ARCH))
+        return [self._number(arch, base.module) for arch in listed] if base else []
+
+    def oldest_arch(self, kernel: Statement) -> int:
+        return max(PORTABLE_ARCH, min(self.archs(kernel), default=PORTABLE_ARCH))
 
     def is_portable(self, kernel: Statement) -> bool:
         return self.oldest_arch(kernel) == PORTABLE_ARCH
@@ -71,15 +74,20 @@ class Kernels:
         tables = (table for module in modules for table in self.tables(module).values())
         return [table for table in tables if kernel in table.kernels.values()]
 
-    def gives_way(self, kernel: Statement) -> bool:
-        """Whether the class needs its architecture list for a more portable rival to win."""
-        if not self._rank(kernel):
-            return False
-        return any(
-            self.oldest_arch(rival) < self.oldest_arch(kernel)
-            for table in self.tables_with(kernel)
-            for rival in self._rivals(kernel, table)
-        )
+    def ported_archs(self, kernel: Statement) -> list[int] | None:
+        """The list that a class needs after the port for selection to come out right, if any."""
+        archs, oldest = self.archs(kernel), self.oldest_arch(kernel)
+        if oldest == PORTABLE_ARCH and _HOPPER in archs:
+            return None
+        tables = self.tables_with(kernel)
+        rivals = [rival for table in tables for rival in self._rivals(kernel, table)]
+        is_optional = oldest >= _HOPPER or self._preferred_over(kernel)
+        if is_optional and self._rank(kernel) and any(self.oldest_arch(r) < oldest for r in rivals):
+            return archs  # It gives way to the more portable rival.
+        leaves_hopper_to = [rival for rival in rivals if self.oldest_arch(rival) >= _HOPPER]
+        if _HOPPER in archs or not leaves_hopper_to or any(table.replaced for table in tables):
+            return None
+        return sorted({PORTABLE_ARCH, *archs})  # On Hopper both would claim the call.
 
     def _table(self, node: ast.Dict, module: Module) -> Table | None:
         keys = [getattr(key, "value", None) for key in node.keys]

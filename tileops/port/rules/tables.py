@@ -109,10 +109,8 @@ def _whole_table(node: cst.Decorator | cst.Element, site: Site) -> Result | None
     return REMOVE if len(pair) >= 2 and syntax.string(pair[0].value) == "tune" else None
 
 
-@rule(T3, cst.SimpleString, cst.Element, when=_fed, roles=_ROLES)
-def _heading(node: cst.SimpleString | cst.Element, site: Site) -> Result | None:
-    if isinstance(node, cst.Element):
-        return REMOVE if syntax.string(node.value) == "tune" else None
+@rule(T3, cst.SimpleString, when=_fed, roles=_ROLES)
+def _heading(node: cst.SimpleString, site: Site) -> Result | None:
     text = node.raw_value
     if "tune" not in text or "," not in text or not _HEADING.fullmatch(text.lstrip(", ")):
         return None

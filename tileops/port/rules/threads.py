@@ -235,3 +235,18 @@ def _kept(text: str, site: Site) -> None:
     is_kernel = any(map(classes.is_kernel_base, site.library.mro(site.statement)))
     if is_kernel and family.obstacle and re.search(r"""["']\w*threads\w*["']""", text):
         site.report(C6, f"{site.statement.name} keeps threads in its config: {family.obstacle}.")
+
+
+@rule(K9, cst.SimpleString, when=adapted_family, roles=("kernel",))
+def _documented_keys(node: cst.SimpleString, site: Site) -> Result | None:
+    """The `config:` entry of a docstring lists the keys."""
+
+    def relist(entry: re.Match[str]) -> str:
+        text = re.sub(rf'"threads"(,| and) "{PER_THREAD}"', '"block_size"', entry[0])
+        text = re.sub(r"""(,| and) (["'`]*)threads\2(?=[.,]|$)""", "", text)
+        return re.sub(r' with "threads"', "", text).replace(
+            '", "block_size".', '" and "block_size".'
+        )
+
+    text = re.sub(r"(?m)^ +config:.*", relist, node.value)
+    return node.with_changes(value=text) if text != node.value else None

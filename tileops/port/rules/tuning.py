@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 import libcst as cst
 
@@ -49,7 +50,8 @@ T3 = Code(
 T4 = Code(
     "T4",
     "no-configurations-handler",
-    'Only the autotuner raises "No configurations to tune", so handlers for it are removed.',
+    'Only the autotuner raises "No configurations to tune", so handlers for it are removed, '
+    "and so are xfail marks that blame the autotuner.",
     before="try:\n    run()\nexcept ValueError as error:\n"
     '    if "No configurations to tune" in str(error):\n        pytest.skip("too wide")\n'
     "    raise",
@@ -198,10 +200,11 @@ def _entry(node: cst.Element | cst.DictElement | cst.SubscriptElement, site: Sit
     states_default = len(pair) == 2 and syntax.is_literal(pair[1].value)
     if states_default and syntax.string(pair[0].value) == "tune":
         return REMOVE
-    in_set = isinstance(site.parent, cst.Set) and len(site.parent.elements) > 1
+    names = [syntax.string(element.value) for element in site.parent.elements]  # type: ignore[attr-defined]
+    in_names = len(names) > 1 and all(names)
     return (
         REMOVE
-        if _is_switch(node.value) or (in_set and syntax.string(node.value) == "tune")
+        if _is_switch(node.value) or (in_names and syntax.string(node.value) == "tune")
         else None
     )
 
@@ -221,3 +224,25 @@ def _membership(node: cst.Comparison, site: Site) -> Result | None:
     if text != "tune":
         site.record(T4, node, value)
     return value
+
+
+@rule(
+    T3, cst.SimpleString, cst.ConcatenatedString, when="tune: bool", roles=("test",), phase="enter"
+)
+def _quoted_signature(node: cst.SimpleString | cst.ConcatenatedString, site: Site) -> Result | None:
+    """A test that pins a signature pins the new one."""
+    text = syntax.string(node) or ""
+    new = re.sub(r"(, \*)?, tune: bool = False(?=\))|, tune: bool = False", "", text)
+    return cst.SimpleString(repr(new)) if text.startswith("(") and new != text else None
+
+
+@rule(T4, cst.Decorator, cst.Assign, when=r"(?s)xfail\(.*autotun", roles=("test", "bench"))
+def _expected_failure(node: cst.Decorator | cst.Assign, site: Site) -> Result | None:
+    mark = node.decorator if isinstance(node, cst.Decorator) else node.value
+    if not isinstance(mark, cst.Call) or syntax.last_name(mark.func) != "xfail":
+        return None
+    # An assignment can go if it only overrides an empty set of marks.
+    is_optional = isinstance(node, cst.Decorator) or site.mentions(
+        rf"{syntax.member_name(node)} = \(\)"
+    )
+    return REMOVE if is_optional and "autotun" in syntax.code(mark) else None
