@@ -352,8 +352,8 @@ CASES = {
 }
 # fmt: on
 
-# These concern arguments and files, and are tripped in test_machine.py and test_commands.py.
-ELSEWHERE = {"N42", "N49", "N51", "N52"}
+# These concern launches and files, and are tripped in test_machine.py and test_commands.py.
+ELSEWHERE = {"N42", "N49", "N51", "N52", "N53"}
 
 
 def matching(findings, case):

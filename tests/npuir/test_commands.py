@@ -147,6 +147,14 @@ def test_lint_judges_in_the_declared_mode(run, script):
     assert findings(run, script, "--set", "n=32", "--mode", "developer") == (0, [])
 
 
+def test_lint_notes_a_missing_mode_and_takes_an_inherited_one(run, script, monkeypatch):
+    script.write_text(SCRIPT.replace("TILELANG_ASCEND_MODE", "ANOTHER_VARIABLE"))
+    monkeypatch.delenv("TILELANG_ASCEND_MODE", raising=False)
+    assert findings(run, script, "--set", "n=32") == (0, [("N38", "note", None)])
+    monkeypatch.setenv("TILELANG_ASCEND_MODE", "Expert")
+    assert findings(run, script, "--set", "n=32") == (1, [("N38", "error", 20)])
+
+
 def test_lint_reads_windows_files(run, script):
     script.write_bytes(f"\ufeff# 核\n{SCRIPT}".replace("\n", "\r\n").encode())
     assert findings(run, script, "--set", "n=40")[1][0] == ("R10", "error", 20)

@@ -284,6 +284,14 @@ def test_an_overrun_spills_into_the_next_row_if_the_run_keeps_going(tmp_path):
     assert [found.code for found in findings] == ["R10"]
 
 
+def test_a_gpu_launch_runs_with_a_warning(tmp_path):
+    text = source("T.clear(a); T.copy(a, x)", "x:float32[4]", "a:float32[4]")
+    values = torch.ones(4)
+    with pytest.warns(KernelWarning, match="N53"):
+        build(tmp_path, text.replace("is_npu=True) as (cid, vid)", "threads=128) as cid"))(values)
+    assert not values.any()
+
+
 def test_a_strided_argument_is_refused_and_a_warning_is_python_s(tmp_path):
     body = "T.copy(x, a); T.vrsqrt(a, a)"
     kernel = build(tmp_path, source(body, "x:float32[4,4]", "a:float32[4,4]"))

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from tileops import frontend, ir
 from tileops.npuir import codes
 from tileops.npuir.schema import Operand, Operation, Role
-from tileops.npuir.table import OPERATIONS
+from tileops.npuir.table import BINARY, OPERATIONS
 
 Extents = Sequence[ir.Expr]
 
@@ -56,11 +56,15 @@ def _converted(row: Operation, operand: Operand, value: Any) -> Any:
         case Role.INPUT | Role.OUTPUT if not _is_tile(value):
             _refuse(f"T.{row.name}: {operand.name} must be a buffer, a slice or an element.")
         case Role.INPUT | Role.OUTPUT | Role.INPUT_OR_SCALAR if _is_tile(value):
-            return frontend.to_region(value)
+            return _region(value)
         case Role.INPUT_OR_SCALAR | Role.SCALAR:
             return value if isinstance(value, int | float) else frontend.to_expr(value)
         case Role.TILES:
-            return [frontend.to_region(item) if _is_tile(item) else item for item in value]
+            # Only a concat has something other than tiles here: its axis, which comes last.
+            count = len(value) - (row.name == "concat")
+            if count < 2 or not all(map(_is_tile, value[:count])):
+                _refuse(f"T.{row.name} takes two or more buffers or slices.")
+            return [*map(_region, value[:count]), *value[count:]]
         case Role.SIZE | Role.SCALARS:
             return tuple(_index(item) for item in value)
         case Role.AXIS:
@@ -73,6 +77,13 @@ def _converted(row: Operation, operand: Operand, value: Any) -> Any:
 def _is_tile(value: Any) -> bool:
     element = isinstance(value, frontend.Value) and isinstance(value.expr, ir.Load)
     return element or isinstance(value, frontend.BufferRef | ir.Region)
+
+
+def _region(value: Any) -> ir.Region:
+    region = frontend.to_region(value)
+    if not region.extents:
+        _refuse(f"{region.buffer.name} has no axes; give it the shape (1,).")
+    return region
 
 
 def _index(value: Any) -> ir.Expr:
@@ -114,9 +125,10 @@ def _builds(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]
 
 def _plain(name: str, size: Extents | None = None, **values: Any) -> None:
     operands: list[Any] = []
-    written, attributes = [], {}
+    written: list[int] = []
+    attributes: dict[str, Any] = {}
     for operand in OPERATIONS[name].operands:
-        value = values.get(operand.name)
+        value: Any = values.get(operand.name)
         if operand.role is Role.OUTPUT:
             written.append(len(operands))
         if isinstance(value, ir.Region):
@@ -130,13 +142,7 @@ def _plain(name: str, size: Extents | None = None, **values: Any) -> None:
     _emit(name, *operands, written=written, **attributes)
 
 
-@_builds(
-    *(
-        name
-        for name, row in OPERATIONS.items()
-        if row.operands[1:2] == OPERATIONS["vadd"].operands[1:2]
-    )
-)
+@_builds(*BINARY)
 def _binary(name: str, A: ir.Region, B: Any, C: ir.Region, **attributes: Any) -> None:
     if isinstance(B, int | float):
         if name in ("vcmp", "vshr") or C.form == "slice":
@@ -168,13 +174,10 @@ def _clamp(name: str, src: ir.Region, dst: ir.Region, min_val: Any, max_val: Any
 
 @_builds("vcast")
 def _cast(name: str, src: ir.Region, dst: ir.Region, size: Any, round_mode: str | None) -> None:
-    operands = _sized(src, size), _sized(dst, size)
-    _emit(
-        name,
-        *operands,
-        round_mode=round_mode or "rint",
-        **({} if round_mode else {"by_default": True}),
-    )
+    attributes: dict[str, Any] = {"round_mode": round_mode or "rint"}
+    if round_mode is None:
+        attributes["by_default"] = True
+    _emit(name, _sized(src, size), _sized(dst, size), **attributes)
 
 
 @_builds("vbrc")
@@ -253,7 +256,7 @@ def _copy(name: str, src: ir.Region, dst: ir.Region, coalesced_width: Any, size:
 
 
 @_builds("gemm")
-def _gemm(name: str, A: Any, B: Any, C: Any, size: Any, initC: Any, **transposes: bool) -> None:
+def _gemm(name: str, A: Any, B: Any, C: Any, size: Any, initC: Any, **transposes: Any) -> None:
     if size:
         if len(size) != 3:
             _refuse("T.gemm: size must be [m, k, n].")

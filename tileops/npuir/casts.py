@@ -92,7 +92,7 @@ def cast_route(source: str, destination: str) -> tuple[str, ...] | None:
             bits[step] >= min(bits[source], bits[destination]) for bits in (_PRECISION, _RANGE)
         )
 
-    routes = deque([(source,)])
+    routes: deque[tuple[str, ...]] = deque([(source,)])
     while routes:
         route = routes.popleft()
         if route[-1] == destination:

@@ -314,6 +314,12 @@ BAD_FILE = Code(
     "The file is not Python, cannot be imported, or defines no kernel.",
     "Pass a file that defines a `T.prim_func`.",
 )
+GPU_LAUNCH = _warning(
+    "N53",
+    "gpu-launch",
+    "With no `is_npu=True`, `T.Kernel` is a GPU launch whose threads the fork ignores.",
+    "Write `with T.Kernel(blocks, is_npu=True) as (cid, _)`.",
+)
 OUT_OF_BOUNDS = Code(
     "R10",
     "out-of-bounds",

@@ -112,7 +112,10 @@ class Nest:
         read = loads(self.body)
         for store in stores:
             reads = [load for load in read if load.buffer is store.buffer]
-            accesses = [*reads, *(other for other in stores if other.buffer is store.buffer)]
+            accesses: list[ir.Load | ir.Store] = [
+                *reads,
+                *(other for other in stores if other.buffer is store.buffer),
+            ]
             if len(accesses) == 1 and not repeats:
                 continue  # Where iterations collide, the last one wins in NumPy too.
             owned = {

@@ -240,3 +240,6 @@ _ROWS = (
 # fmt: on
 
 OPERATIONS = {row.name: row for row in _ROWS}
+
+# The operations whose second operand may be a tile or a scalar.
+BINARY = tuple(row.name for row in _ROWS if row.operands[:2] == (_A, _B))

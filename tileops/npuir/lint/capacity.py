@@ -33,10 +33,10 @@ def _bytes(tiles: Iterable[ir.Buffer]) -> int:
     return sum(bits) // 8
 
 
-def _memories(subject: Subject) -> dict[ir.Buffer, str | None]:
+def _memories(subject: Subject) -> dict[ir.Buffer, str]:
     tiles = [s.statement.buffer for s in subject.sites if isinstance(s.statement, ir.Allocate)]
     if not subject.is_developer:
-        return {tile: _EXPERT_MEMORIES.get(tile.scope) for tile in tiles}
+        return {tile: _EXPERT_MEMORIES.get(tile.scope, "") for tile in tiles}
     return (
         dict.fromkeys(tiles, "UB")
         | dict.fromkeys(subject.gemm_operands(0, 1), "L1")

@@ -82,20 +82,21 @@ def lint_file(
 ) -> list[Diagnostic]:
     """Everything that can be said about the file's kernels without running one.
 
-    `values` gives factories' arguments by name. With no `mode`, the file's declared one is taken.
+    `values` gives factories' arguments by name. `mode` overrides the file's and the environment's.
     """
     try:
         tree = ast.parse(path.read_bytes(), str(path))
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
         message = f"cannot read it: {getattr(error, 'msg', error)}."
         raise BadInput(codes.BAD_FILE.at(message, path, getattr(error, "lineno", None))) from None
+    inherited = Mode.current() if MODE_VARIABLE in os.environ else None
     # The file may set the mode's variable, parse its command line and print.
     with (
         mock.patch.dict(os.environ),
         mock.patch("sys.argv", [str(path)]),
         contextlib.redirect_stdout(io.StringIO()),
     ):
-        source = _File(path, tree, values or {}, mode or declared_mode(tree), target)
+        source = _File(path, tree, values or {}, mode or declared_mode(tree) or inherited, target)
         found = [*source.findings(), *_device_references(path, tree)]
     findings = Findings()
     for each in sorted(found, key=lambda each: each.line or 0):
@@ -137,7 +138,8 @@ class _File:
         target: TargetSoc,
     ) -> None:
         self.path, self.tree, self.values, self.target = path, tree, values, target
-        # A file that declares no mode is judged in the one whose names it uses.
+        self.declared = mode
+        # With no mode to go by, a file is judged in the one whose names it uses.
         used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
         self.mode = mode or (Mode.EXPERT if used & _EXPERT_NAMES else Mode.DEVELOPER)
         self.fork = _Recorder(target)
@@ -147,6 +149,9 @@ class _File:
         holders = [node for node in self.tree.body if any(map(_is_kernel, ast.walk(node)))]
         if not holders:
             raise BadInput(codes.BAD_FILE.at("it defines no T.prim_func.", self.path))
+        if self.declared is None and self.mode is Mode.DEVELOPER:
+            message = "the file sets no mode, and was judged in Developer mode."
+            yield replace(codes.WRONG_MODE.at(message, self.path), severity="note")
         for node in self.tree.body:
             if isinstance(node, _DEFINITIONS):
                 yield from self._define(node, matters=node in holders)
@@ -173,6 +178,9 @@ class _File:
                 )
 
     def _lint(self, kernel: ir.Kernel) -> list[Diagnostic]:
+        if kernel.dialect != "npuir":
+            message = f"{kernel.name} is a GPU kernel; `tileops-port lower` writes its npuir form."
+            return [codes.BAD_FILE.at(message, self.path, kernel.location.line)]
         return lint(kernel, self.mode, self.target, self.fork.outputs.get(kernel, ()))
 
     def _calls(self, name: str, signature: inspect.Signature) -> Iterator[dict[str, Any]]:

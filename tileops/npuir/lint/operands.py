@@ -12,7 +12,7 @@ from tileops.npuir.casts import CASTS, DTYPES, SIGNED, cast_route
 from tileops.npuir.lint.subject import VECTOR_FORMS, Subject, at, is_global, regions
 from tileops.npuir.schema import Form, Support
 from tileops.npuir.shapes import aligned_shape, effective_operands, ignored_slices, squeezed
-from tileops.npuir.table import ACCUMULATORS, OPERATIONS
+from tileops.npuir.table import ACCUMULATORS, BINARY, OPERATIONS
 
 # The one operand whose dtype is not that of the others, and the dtype that it has.
 _ODD_OPERAND = {"vcmp": (2, "bool"), "vselect": (0, "bool"), "gather": (2, "int32")}
@@ -35,6 +35,7 @@ def _is_element(region: ir.Region) -> bool:
 
 
 def _buffers(subject: Subject) -> Iterator[Diagnostic]:
+    declared: list[tuple[ir.Buffer | ir.Var, ir.Stmt]]
     declared = [(param, subject.kernel) for param in subject.kernel.params]
     allocations = (site.statement for site in subject.sites)
     declared += [(line.buffer, line) for line in allocations if isinstance(line, ir.Allocate)]
@@ -128,7 +129,7 @@ def _slices(subject: Subject) -> Iterator[Diagnostic]:
     for op, _ in subject.operations():
         for region in ignored_slices(op, subject.mode).values():
             yield at(codes.IGNORED_SLICE, op, f"T.{op.op} uses all of {region.buffer.name}.")
-        if not subject.is_developer or OPERATIONS[op.op].operands[1:2] != _SECOND:
+        if not subject.is_developer or op.op not in BINARY:
             continue
         inputs = [operand for operand in op.operands[:2] if isinstance(operand, ir.Region)]
         tiles = [region for region in inputs if not _is_element(region)]
@@ -141,9 +142,6 @@ def _slices(subject: Subject) -> Iterator[Diagnostic]:
         else:
             if unequal:
                 yield at(codes.ILLEGAL_SHAPE, op, f"T.{op.op}: A and B differ in rank.")
-
-
-_SECOND = OPERATIONS["vadd"].operands[1:2]
 
 
 def _shapes(subject: Subject) -> Iterator[Diagnostic]:

@@ -82,10 +82,10 @@ def _visit(subject: Subject, body: ir.Body, points: _Points) -> Iterator[Diagnos
 
 
 def _overruns(subject: Subject, statement: ir.Stmt, points: _Points) -> Iterator[Diagnostic]:
-    is_operation = isinstance(statement, ir.TileOp)
-    for access in ir.walk(
-        effective_operands(statement, subject.mode) if is_operation else statement
-    ):  # type: ignore[arg-type]
+    tree: object = statement
+    if isinstance(statement, ir.TileOp):
+        tree = effective_operands(statement, subject.mode)
+    for access in ir.walk(tree):
         if isinstance(access, ir.Region):
             box = access.starts, access.extents
         elif isinstance(access, ir.Load | ir.Store):

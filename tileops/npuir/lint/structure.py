@@ -31,7 +31,7 @@ def _signature(subject: Subject) -> Iterator[Diagnostic]:
         yield at(codes.NO_INPUT, kernel, f"{kernel.name} has no input tensor.")
     for site in subject.sites:
         if isinstance(launch := site.statement, ir.Launch) and not launch.attributes.get("is_npu"):
-            yield at(codes.NOT_IN_DIALECT, launch, "T.Kernel lacks is_npu=True.", "warning")
+            yield at(codes.GPU_LAUNCH, launch, "T.Kernel lacks is_npu=True.")
     for output in outputs:
         if output.dtype in SIGNED:
             yield at(codes.UNSIGNED_OUTPUT, kernel, f"the output {output.name} is {output.dtype}.")

@@ -19,7 +19,6 @@ from tileops.npuir.machine.memory import (
     Data,
     Group,
     Overrun,
-    Shape,
     Tensor,
     Tile,
     Window,
@@ -29,6 +28,7 @@ from tileops.npuir.machine.memory import (
 )
 from tileops.npuir.machine.scalars import Scalars
 from tileops.npuir.mode import Mode
+from tileops.npuir.shapes import Shape
 from tileops.sim.numeric import NUMPY, Array
 
 

@@ -18,9 +18,8 @@ from tileops import ir
 from tileops.diagnostics import Code
 from tileops.npuir import codes
 from tileops.npuir.machine.numerics import storage
+from tileops.npuir.shapes import Shape
 from tileops.sim.numeric import Array
-
-Shape = tuple[int, ...]
 
 
 class Reporter(Protocol):
@@ -33,7 +32,7 @@ class Data(NamedTuple):
     """Values, and a mask of those that are uninitialised or stale: None if none is."""
 
     values: Array
-    stale: Array | None = None
+    stale: Array = None
 
 
 class Window(Protocol):

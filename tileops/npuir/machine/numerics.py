@@ -58,7 +58,7 @@ def estimated_rsqrt(value: Array) -> Array:
     """A table look-up on 8 bits of the argument, which gives 10 bits of the result."""
     bits = np.asarray(value, np.float32).view(np.int32)
     middle = ((bits & ~0xFFFF) | 0x8000).view(np.float32)
-    estimate = (((1 / np.sqrt(middle)).view(np.int32) + 0x2000) & ~0x3FFF).view(np.float32)
+    estimate = (((1 / np.sqrt(middle)).view(np.int32) + 0x1000) & ~0x3FFF).view(np.float32)
     return np.where(np.isfinite(value) & (value > 0), estimate, 1 / np.sqrt(value))
 
 
@@ -147,7 +147,7 @@ REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 
-_TO_WHOLE = {
+_TO_WHOLE: dict[str, Callable[[Array], Array]] = {
     "rint": np.rint,
     "round": FUNCTIONS["round"],
     "floor": np.floor,

@@ -16,14 +16,13 @@ from tileops.npuir.machine.frame import Frame
 from tileops.npuir.machine.memory import (
     Data,
     Overrun,
-    Shape,
     TensorWindow,
     TileWindow,
     Window,
     either,
 )
 from tileops.npuir.mode import Mode
-from tileops.npuir.shapes import aligned_shape, squeezed
+from tileops.npuir.shapes import Shape, aligned_shape, squeezed
 from tileops.sim.numeric import Array, convert, matmul, widen
 
 # Where the series of `T.verf` is off by 0.03, and worsening fast.

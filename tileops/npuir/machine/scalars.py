@@ -18,7 +18,12 @@ from tileops.sim.numeric import NUMPY, Array, convert, widen
 from tileops.sim.numeric import select as blend
 
 _TRUNCATING = {"floordiv": FUNCTIONS["truncdiv"], "floormod": FUNCTIONS["truncmod"]}
-_FUNCTIONS = {**FUNCTIONS, **numerics.COMPARISONS, "min": np.minimum, "max": np.maximum}
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    **FUNCTIONS,
+    **numerics.COMPARISONS,
+    "min": np.minimum,
+    "max": np.maximum,
+}
 
 
 @functools.lru_cache(maxsize=4096)

@@ -39,7 +39,7 @@ def _setting(text: str) -> tuple[str, Any]:
 @click.option(
     "--mode",
     type=click.Choice(Mode, case_sensitive=False),
-    help="Default: the mode that the file sets, or whose names it uses.",
+    help="Default: the file's, else the environment's, else the one whose names it uses.",
 )
 @click.option("--target", default=DEFAULT_TARGET.name, show_default=True, help="The chip.")
 @options.as_json
