@@ -1,0 +1,188 @@
+import os
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.lang.gpu_kernels import halve_and_mark, product, scale
+from tileops import device, lower
+from tileops.diagnostics import BadInput, Refused
+from tileops.lang import cache
+from tileops.lang.choice import using
+from tileops.lang.record import recording
+from tileops.npuir.standin import Fork
+
+PACKAGE = "tests.lang"
+X = torch.linspace(-3, 3, 1000)
+
+
+def fresh(factor=2.0, n=1000):
+    """A kernel with no memory of earlier launches, as in a new process."""
+    return scale(n, factor)(64, 4)
+
+
+@pytest.fixture
+def lowerings(monkeypatch):
+    made, real = [], lower.lower
+    monkeypatch.setattr(lower, "lower", lambda *given: made.append(given) or real(*given))
+    return made
+
+
+def test_kernels_are_chosen_at_each_launch(monkeypatch):
+    kernel = fresh()
+    with recording() as launches:
+        results = [kernel(X)]
+        with using("original"):
+            results.append(kernel(X))
+        monkeypatch.setenv("TILEOPS_KERNELS", "original")
+        results.append(kernel(X))
+    assert all(torch.equal(result, X * 2) for result in results)
+    assert [launch.kernels for launch in launches] == ["lowered", "original", "original"]
+    assert {(each.name, each.device, each.bytes_moved) for each in launches} == {
+        ("scale", "sim", 8000)
+    }
+
+
+def test_an_unknown_choice_is_an_error(monkeypatch):
+    monkeypatch.setenv("TILEOPS_KERNELS", "fastest")
+    with pytest.raises(BadInput, match="I1.*fastest"):
+        fresh()(X)
+
+
+def test_what_cannot_be_lowered_does_not_fall_back():
+    square = torch.ones(16, 16, dtype=torch.float16)
+    with recording() as launches, pytest.raises(Refused, match="gemm"):
+        product()(square, square)
+    assert launches == []
+
+
+def test_it_is_the_cached_text_that_runs():
+    fresh()(X)
+    [(path, _)] = cache.entries(PACKAGE)
+    text = cache.read_sealed(path)
+    assert text.count("2.0") == 1
+    cache.write_sealed(path, text.replace("2.0", "5.0"))
+    assert torch.equal(fresh()(X), X * 5)
+
+
+def test_the_cache_is_keyed_on_kernel_chip_and_toolchain(lowerings, monkeypatch):
+    fresh()(X), fresh()(X)
+    assert len(lowerings) == 1
+    assert torch.equal(fresh(3.0)(X), X * 3)
+    fresh(n=10)(X[:10])
+    monkeypatch.setenv("TILEOPS_TARGET", "910B3")
+    fresh()(X)
+    assert len(lowerings) == 4
+    monkeypatch.setattr(cache, "_toolchain", lambda: "another")
+    fresh()(X)
+    assert len(lowerings) == 5
+    assert sorted(state for _, state in cache.entries(PACKAGE)) == ["current", *["outdated"] * 4]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda b: b[: len(b) // 2],
+        lambda b: b.replace(b"2.0", b"5.0"),
+        lambda b: b"\xff" + b,
+        lambda b: b"",
+    ],
+    ids=["truncated", "altered", "not text", "empty"],
+)
+def test_a_corrupt_entry_is_rebuilt(damage):
+    fresh()(X)
+    [(path, _)] = cache.entries(PACKAGE)
+    path.write_bytes(damage(path.read_bytes()))
+    assert list(cache.entries(PACKAGE)) == [(path, "corrupt")]
+    assert torch.equal(fresh()(X), X * 2)
+    assert list(cache.entries(PACKAGE)) == [(path, "current")]
+
+
+def test_an_unwritable_cache_is_one_clear_error(monkeypatch):
+    monkeypatch.setenv("TILEOPS_CACHE_DIR", __file__)
+    with pytest.raises(BadInput, match="I9"):
+        fresh()(X)
+
+
+def check_in_place_on_a_strided_tensor():
+    table = torch.stack([X, X], dim=1)
+    positive = halve_and_mark(1000)(table[:, 0])
+    assert positive.dtype == torch.bool and torch.equal(positive, X > 0)
+    assert torch.equal(table, torch.stack([X / 2, X], dim=1))
+
+
+def test_in_place_writes_reach_a_strided_tensor():
+    check_in_place_on_a_strided_tensor()
+
+
+class RawKernel:
+    """Like the fork's kernels, it takes each tensor's address and ignores its strides."""
+
+    def __init__(self, simulated, log):
+        self.simulated, self.log = simulated, log
+
+    def __call__(self, *tensors):
+        self.log.append(("launch", os.environ.get("TILELANG_ASCEND_MODE"), self.launch_stream))
+        return self.simulated(*(t.as_strided((t.numel(),), (1,)).view(t.shape) for t in tensors))
+
+
+@pytest.fixture
+def npu(monkeypatch):
+    """Stand-ins for torch-npu and the fork, installed under their names. Gives the fork's log."""
+    log = []
+
+    class Logging(Fork):
+        def compile(self, func, **options):
+            cores = func.kernel.body[0].grid[0].value
+            log.append(
+                ("compile", os.environ.get("TILELANG_ASCEND_MODE"), options["target"], cores)
+            )
+            return RawKernel(super().compile(func, **options), log)
+
+    fork = Logging()
+    for name in ("tilelang", "tilelang.language"):
+        monkeypatch.setitem(sys.modules, name, fork.module(name))
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "device" / "stand_in")
+    monkeypatch.setenv("TILEOPS_DEVICE", "npu")
+    monkeypatch.setattr(device.NPUBackend, "name", "cpu")
+    stream = types.SimpleNamespace(npu_stream=7)
+    monkeypatch.setattr(device.NPUBackend, "current_stream", lambda self: stream)
+    device.reset_device_backend()
+    device.get_device_backend()
+    yield log
+    del sys.modules["torch_npu"], torch.npu
+
+
+@pytest.mark.parametrize("ambient", [None, "Expert"])
+def test_on_an_npu_the_fork_compiles_once_in_developer_mode(npu, monkeypatch, ambient):
+    if ambient:
+        monkeypatch.setenv("TILELANG_ASCEND_MODE", ambient)
+    x = torch.randn(1 << 20)
+    kernel = fresh(n=len(x))
+    with recording() as launches:
+        assert torch.equal(kernel(x), x * 2) and torch.equal(kernel(-x), x * -2)
+    # The stand-in's chip is a 910B3, which has 40 vector cores.
+    assert npu == [("compile", "Developer", "npuir", 40), *[("launch", "Developer", 7)] * 2]
+    assert os.environ.get("TILELANG_ASCEND_MODE") == ambient
+    assert {(each.kernels, each.device, each.bytes_moved) for each in launches} == {
+        ("lowered", "npu", None)
+    }
+
+
+def test_on_an_npu_inputs_are_made_contiguous_and_written_back(npu):
+    check_in_place_on_a_strided_tensor()
+    assert npu[-1][0] == "launch"
+
+
+def test_an_npu_runs_no_original_kernel(npu, monkeypatch):
+    monkeypatch.setenv("TILEOPS_KERNELS", "original")
+    with pytest.raises(BadInput, match="I1"):
+        fresh()(X)
+
+
+def test_an_npu_needs_the_fork(npu, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tilelang.language", types.ModuleType("mainline"))
+    with pytest.raises(BadInput, match="I2.*not the npuir fork"):
+        fresh()(X)
