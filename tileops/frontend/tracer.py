@@ -15,7 +15,7 @@ from tileops import ir
 from tileops.diagnostics import DiagnosticError, Refused
 
 from . import builder
-from .builder import UNNAMED, Builder, Frame, christen, emit, refuse
+from .builder import Builder, Frame, christen, emit, refuse
 from .codes import INVALID_KERNEL, UNSUPPORTED_SYNTAX
 from .dialect import Dialect
 from .expressions import OPERATORS, Evaluator, is_dynamic, is_variable
@@ -205,7 +205,7 @@ class Tracer(Evaluator):
             case ast.Tuple(targets) | ast.List(targets):
                 if any(map(self.is_store, targets)):
                     # Read every value before the first store, as in `a[0], a[1] = a[1], a[0]`.
-                    value = [self.named(UNNAMED, item) for item in value]
+                    value = [self.named("old", item) for item in value]
                 for item, part in zip(targets, value, strict=True):
                     self.assign(item, part)
             case _:

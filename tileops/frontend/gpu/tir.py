@@ -63,9 +63,13 @@ def call_intrin(dtype: object, name: str, *operands: object) -> Value:
     return common.cast(_INTRINSICS[name](*operands), dtype)
 
 
+_SHARED = (
+    *("Add", "Sub", "Mul", "Div", "FloorDiv", "FloorMod", "Min", "Max", "And", "Or", "Not"),
+    *("Select", "Cast", "if_then_else", "min", "max", "abs", "reinterpret"),
+)
+
 NAMES: dict[str, Any] = {
-    **{name: value for name, value in common.NAMES.items() if name[0].isupper()},
-    **{name: common.NAMES[name] for name in ("if_then_else", "min", "max", "abs", "reinterpret")},
+    **{name: common.NAMES[name] for name in _SHARED},
     "PrimExpr": Value,
     "Var": Var,
     "IntImm": Literal,
