@@ -54,7 +54,8 @@ NO_WORKLOAD = Code(
     "I8",
     "workload-reaches-no-kernel",
     "Kernels are specialised by running the operator's benchmark file up to its first call of the "
-    "operator in each case, without computing anything. This case did not get that far.",
+    "operator in each case, without computing anything. This workload did not get that far, and "
+    "its row does not say enough to build it from the signature.",
     "Run the benchmark file with pytest to see the whole error.",
 )
 CACHE_UNWRITABLE = Code(

@@ -144,7 +144,6 @@ def outcome_of(meta: Meta, finished: Finished, folder: _Folder | None = None) ->
         workloads.append(
             {**naming, "counted_bytes": total, "roofline_bytes": workload["roofline_bytes"]}
         )
-    found += _unreached(meta, finished)
     if not kernels and not any(each.severity == "error" for each in found):
         found.append(NO_WORKLOAD.at("no case launched a kernel.", meta.bench_path))
     if folder:
@@ -156,14 +155,6 @@ def outcome_of(meta: Meta, finished: Finished, folder: _Folder | None = None) ->
     return Outcome(
         meta.op_name, _status(found, kernels), summary, list(dict.fromkeys(found)), details
     )
-
-
-def _unreached(meta: Meta, finished: Finished) -> Iterator[Diagnostic]:
-    for case in finished.of_kind("case"):
-        if case["outcome"] != "passed":
-            message = f"{case['id'].rpartition('::')[2]} {case['outcome']}: {case['reason']}"
-            severity = "warning" if case["outcome"] == "skipped" else "error"
-            yield replace(NO_WORKLOAD.at(message, meta.bench_path), severity=severity)
 
 
 def _status(found: Sequence[Diagnostic], kernels: Sequence[dict[str, Any]]) -> Status:

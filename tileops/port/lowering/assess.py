@@ -7,13 +7,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from tileops import hivm, ir, sim
+from tileops import hivm, ir
 from tileops.diagnostics import Diagnostic, Refused
+from tileops.hivm.codes import NOT_RENDERED
 from tileops.lang import cache, routes
 from tileops.lang.choice import selected_target
 from tileops.lang.jit import Program
 from tileops.npuir.lint import lint
 from tileops.npuir.mode import Mode
+from tileops.port.lowering.traffic import global_bytes
 from tileops.port.verify.causes import relative
 
 
@@ -37,7 +39,7 @@ class Call:
     def counted_bytes(self, kernel: ir.Kernel) -> int:
         passed = zip(kernel.params, self.numbers, strict=True)
         scalars = {param.name: number for param, number in passed if number is not None}
-        return sim.count(kernel, {**dict(self.sizes), **scalars}).bytes_moved
+        return global_bytes(kernel, {**dict(self.sizes), **scalars})
 
 
 class Assessor:
@@ -82,5 +84,6 @@ class Assessor:
         target = selected_target()
         verdict = hivm.check(kernel, target, mode)
         facts |= {name: value for name, value in vars(verdict).items() if name != "diagnostics"}
-        facts["counted_bytes"] = call.counted_bytes(kernel)
+        vector = all(each.code != NOT_RENDERED.code for each in verdict.diagnostics)
+        facts["counted_bytes"] = call.counted_bytes(kernel) if vector else None
         return [*lint(kernel, mode, target), *verdict.diagnostics]

@@ -1,7 +1,8 @@
 """Find an operator's kernels at its manifest's workloads, without computing anything.
 
-Only the benchmark file knows how to build the operator from a row of the manifest. So each of its
+The benchmark file knows best how to build the operator from a row of the manifest. So each of its
 cases runs on hollow tensors, with launches noted and not made, as far as the operator's first call.
+A row that no case reaches, for want of a baseline say, is built from the signature.
 """
 
 from __future__ import annotations
@@ -15,9 +16,9 @@ from typing import Any
 from unittest import mock
 
 import pytest
-import torch
 
 from tileops.catalog.ported import Meta
+from tileops.diagnostics import Diagnostic
 from tileops.lang import routes
 from tileops.lang.codes import NO_WORKLOAD
 from tileops.lang.jit import Program
@@ -25,12 +26,15 @@ from tileops.port.lowering.assess import Assessor, Call
 from tileops.port.lowering.hollow import HollowTensors
 from tileops.port.verify.causes import explain
 from tileops.port.verify.session import run_pytest
+from tileops.spec import Case, cases
+from tileops.spec.workload import ManifestWorkload
+
+Emit = Callable[..., None]
 
 
-def capture(emit: Callable[..., None], meta: dict[str, Any], judged: bool) -> None:
-    """The task: emit a `workload` for each case. Unless `judged`, only fill the cache."""
-    operator = Meta(**meta)
-    run_pytest(emit, operator.bench_path, [], plugins=[_Capture(emit, operator, Assessor(judged))])
+def capture(emit: Emit, meta: dict[str, Any], judged: bool) -> None:
+    """The task: emit each `workload`. Unless `judged`, only fill the cache."""
+    Capture(emit, Meta(**meta), Assessor(judged).assess).run()
 
 
 class _Called(BaseException):
@@ -38,22 +42,30 @@ class _Called(BaseException):
 
 
 @dataclass
-class _Case:
+class _Attempt:
+    """One run up to the end of the operator's first call."""
+
     calls: list[Call] = field(default_factory=list)
     operator: Any = None
-
-    def note(self, program: Program, arguments: routes.Arguments) -> None:
-        if self.operator is not None:
-            self.calls.append(Call.of(program, arguments))
+    error: Diagnostic | None = None
 
     @contextmanager
-    def watching(self, op_class: type) -> Iterator[None]:
-        with ExitStack() as patches:
+    def running(self, op_class: type) -> Iterator[None]:
+        with ExitStack() as stack:
             for name in ("__call__", "forward"):
-                patches.enter_context(
-                    mock.patch.object(op_class, name, self._watched(getattr(op_class, name)))
-                )
-            yield
+                watched = self._watched(getattr(op_class, name))
+                stack.enter_context(mock.patch.object(op_class, name, watched))
+            try:
+                with routes.diverted(self._note), HollowTensors():
+                    yield
+            except _Called:
+                pass
+            except (Exception, pytest.skip.Exception) as error:
+                self.error = explain(error, NO_WORKLOAD)
+
+    def _note(self, program: Program, arguments: routes.Arguments) -> None:
+        if self.operator is not None:
+            self.calls.append(Call.of(program, arguments))
 
     def _watched(self, method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
@@ -67,47 +79,65 @@ class _Case:
         return watched
 
 
-class _Capture:
-    def __init__(self, emit: Callable[..., None], meta: Meta, assessor: Assessor) -> None:
-        self.emit, self.meta, self.assessor = emit, meta, assessor
+class Capture:
+    """It is also the pytest plugin under which the benchmark file runs."""
+
+    def __init__(self, emit: Emit, meta: Meta, assess: Callable[[Call], Any]) -> None:
+        self.emit, self.meta, self.assess = emit, meta, assess
+        self.attempts: dict[str, _Attempt] = {}
+
+    @functools.cached_property
+    def op_class(self) -> type:
+        module = importlib.import_module(self.meta.op_path.removesuffix(".py").replace("/", "."))
+        return getattr(module, self.meta.op_class_name)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        module = importlib.import_module(self.meta.op_path.removesuffix(".py").replace("/", "."))
-        case, problems = _Case(), []
-        try:
-            with (
-                case.watching(getattr(module, self.meta.op_class_name)),
-                routes.diverted(case.note),
-                HollowTensors(),
-            ):
-                yield
-            pytest.skip("it does not call the operator")
-        except _Called:
-            pass
-        except Exception as error:
-            problems.append(asdict(explain(error, NO_WORKLOAD)))
-        self.emit(
-            workload={
-                **_naming(item, case),
-                "roofline_bytes": None if problems else _roofline_bytes(case.operator),
-                "kernels": [self.assessor.assess(call) for call in case.calls],
-                "diagnostics": problems,
-            }
-        )
+        name = item.callspec.id if hasattr(item, "callspec") else item.name
+        attempt = _Attempt()
+        with attempt.running(self.op_class):
+            yield
+        self.attempts[name if name not in self.attempts else item.name] = attempt
 
+    def run(self) -> None:
+        if run_pytest(self.emit, self.meta.bench_path, [], plugins=[self]) is None:
+            return
+        rows = importlib.import_module("tileops.manifest").load_workloads(self.meta.op_name)
+        listed = {case.id: case for case in cases(*rows)}
+        reached = {name: each for name, each in self.attempts.items() if each.operator is not None}
+        # Some benchmarks name their cases in their own way, and so cannot be matched to the rows.
+        unmatched = len(reached.keys() - listed.keys())
+        missed = {}
+        for name in (name for name in listed if name not in reached):
+            attempt = self._from_signature(listed[name])
+            if attempt.error:
+                missed[name] = self.attempts.get(name, attempt).error or attempt.error
+            else:
+                reached[name] = attempt
+        for name, attempt in reached.items():
+            self.emit(step=name)
+            self.emit(workload=self._workload(name, attempt, listed.get(name)))
+        for name, error in missed.items() if len(missed) > unmatched else ():
+            message = f"workload {name} was not reached: {error.message}"
+            self.emit(diagnostic=asdict(NO_WORKLOAD.at(message, error.file, error.line)))
 
-def _naming(item: pytest.Item, case: _Case) -> dict[str, str]:
-    """A case's id is the manifest row's label, and then the dtype."""
-    callspec = getattr(item, "callspec", None)
-    given = [v for v in callspec.params.values() if isinstance(v, torch.dtype)] if callspec else []
-    taken = [param.dtype for call in case.calls for param in call.program.kernel.params]
-    label = callspec.id if callspec else item.name
-    named = [
-        name for name in map(str, (*given, *taken)) if label.endswith(name.removeprefix("torch."))
-    ]
-    dtype = str(next(iter((*named, *given, *taken)), "")).removeprefix("torch.")
-    return {"label": label.removesuffix(f"-{dtype}"), "dtype": dtype}
+    def _from_signature(self, case: Case) -> _Attempt:
+        attempt = _Attempt()
+        with attempt.running(self.op_class):
+            workload = ManifestWorkload(case, self.meta.op_name)
+            workload.run(workload.build(self.op_class), *workload.gen_inputs())
+        return attempt
+
+    def _workload(self, name: str, attempt: _Attempt, case: Case | None) -> dict[str, Any]:
+        taken = (param.dtype for call in attempt.calls for param in call.program.kernel.params)
+        dtype = "-".join(case.dtypes.values()) if case else next(taken, "")
+        return {
+            "label": case.label if case else name.removesuffix(f"-{dtype}"),
+            "dtype": dtype,
+            "roofline_bytes": None if attempt.error else _roofline_bytes(attempt.operator),
+            "kernels": [self.assess(call) for call in attempt.calls],
+            "diagnostics": [asdict(attempt.error)] if attempt.error else [],
+        }
 
 
 def _roofline_bytes(operator: Any) -> int | None:
