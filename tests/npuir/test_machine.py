@@ -284,6 +284,15 @@ def test_an_overrun_spills_into_the_next_row_if_the_run_keeps_going(tmp_path):
     assert [found.code for found in findings] == ["R10"]
 
 
+def test_an_argument_may_have_another_shape_but_not_another_size(tmp_path):
+    kernel = build(tmp_path, source("T.clear(a); T.copy(a, x)", "x:float32[4]", "a:float32[4]"))
+    values = torch.ones(2, 2)
+    kernel(values)
+    assert not values.any()
+    with pytest.raises(ValueError, match="must have shape"):
+        kernel(torch.ones(3))
+
+
 def test_a_gpu_launch_runs_with_a_warning(tmp_path):
     text = source("T.clear(a); T.copy(a, x)", "x:float32[4]", "a:float32[4]")
     values = torch.ones(4)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -36,11 +37,21 @@ class SimulatedKernel(jit.Compiled):
             self.counts = machine.run(self.kernel, arguments, self.outputs, self.mode, self.target)
 
     def __call__(self, *inputs: Any) -> Any:
-        results = super().__call__(*inputs)
+        taken = [param for at, param in enumerate(self.kernel.params) if at not in self.outputs]
+        results = super().__call__(*map(_as_declared, inputs, taken), *inputs[len(taken) :])
         return results if self.outputs else None
 
     def get_kernel_source(self) -> str:
         return ir.show(self.kernel)
+
+
+def _as_declared(argument: Any, param: ir.Buffer | ir.Var) -> Any:
+    """The launcher passes a pointer, so a kernel may declare another shape for its elements."""
+    shape = ir.static_shape(param.shape) if isinstance(param, ir.Buffer) else None
+    if shape is None or not isinstance(argument, torch.Tensor):
+        return argument
+    fits = argument.is_contiguous() and argument.numel() == math.prod(shape)
+    return argument.view(shape) if fits else argument
 
 
 class Factory(jit.JitFunction):

@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from tileops.diagnostics import DiagnosticError
+from tileops.npuir.codes import BAD_FILE
 from tileops.npuir.findings import collecting
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.port.cli.output import show_diagnostics
@@ -55,6 +56,8 @@ def command(
                 runpy.run_path(program, run_name="__main__")
         except DiagnosticError as error:
             findings.add(error.diagnostic)
+        except SyntaxError as error:
+            findings.add(BAD_FILE.at(f"cannot read it: {error.msg}.", error.filename, error.lineno))
         except SystemExit as exit_:
             status = exit_.code
         finally:
