@@ -12,6 +12,11 @@ from tileops.port.link.spans import Text
 from tileops.port.source.module import Statement, bound_names, dotted_name
 from tileops.port.walk import reachable
 
+_EMPTY_CONTAINERS = {
+    ast.dump(ast.parse(text, mode="eval").body)
+    for text in ("{}", "[]", "dict()", "list()", "set()")
+}
+
 
 class Extractor:
     def __init__(self, graph: Graph) -> None:
@@ -63,11 +68,13 @@ class Extractor:
         return "\n".join([f"class {name}:\n{docstring}", *body])
 
     def must_import(self, symbol: Symbol) -> bool:
-        """Whether a copy would not do: an enum or object that shared code compares or changes."""
+        """Whether a copy would not do: an enum, object or table that shared code also uses."""
         statement = symbol.statement
         if not self._graph.is_shared(statement.module):
             return False
         library, node = self._graph.library, statement.node
+        if is_state(statement):
+            return statement.module.role != "kernel"
         if isinstance(node, ast.ClassDef):
             bases = filter(None, map(dotted_name, node.bases))
             return any(library.qualified(statement.module, b).startswith("enum.") for b in bases)
@@ -96,6 +103,16 @@ class Extractor:
         name = dotted_name(value.func) if isinstance(value, ast.Call) else None
         target = self._graph.library.resolve(statement.module, name) if name else None
         return isinstance(target, Statement) and self.is_kernel_function(target)
+
+
+def is_state(statement: Statement) -> bool:
+    """Whether this makes an empty container, which can only be there for others to fill."""
+    value = getattr(statement.node, "value", None) if statement.binds else None
+    return value is not None and ast.dump(value) in _EMPTY_CONTAINERS
+
+
+def has_identity(statement: Statement) -> bool:
+    return is_state(statement) or isinstance(statement.node, ast.ClassDef)
 
 
 def _returns(node: ast.AST) -> Iterator[ast.expr | None]:

@@ -1,4 +1,4 @@
-"""Formats all the Python that a run has written, with one call to ruff."""
+"""Formats all the Python that a run has written, in one batch."""
 
 from __future__ import annotations
 
@@ -10,8 +10,13 @@ from pathlib import Path
 from ruff.__main__ import find_ruff_bin
 
 from tileops.port.plan import Port
+from tileops.port.rules import rename_globals
 
-_FORMAT = ("format", "--isolated", "--no-cache", "--quiet", "--line-length=100")
+_RUFF_RUNS = (
+    # A loop variable that hides an import is the library's own doing, and harmless there.
+    ("check", "--select=F402", "--add-noqa"),
+    ("format", "--line-length=100"),
+)
 
 
 def format_ports(ports: Iterable[Port]) -> None:
@@ -31,7 +36,9 @@ def _formatted(texts: Iterable[str]) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         files = {text: Path(folder, f"{number}.py") for number, text in enumerate(texts)}
         for text, file in files.items():
-            file.write_text(text, "utf-8", newline="\n")
+            file.write_text(rename_globals(text), "utf-8", newline="\n")
         # A file that ruff cannot parse stays as it is, for Tier 1 to report with its real name.
-        subprocess.run([find_ruff_bin(), *_FORMAT, "."], cwd=folder, capture_output=True)
+        for arguments in _RUFF_RUNS:
+            command = [find_ruff_bin(), *arguments, "--isolated", "--no-cache", "."]
+            subprocess.run(command, cwd=folder, capture_output=True)
         return {text: file.read_text("utf-8") for text, file in files.items()}

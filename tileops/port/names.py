@@ -17,9 +17,14 @@ BAD_NAME = Code(
 )
 
 _MAX_NAME = 100
-# Acronyms stay whole, with their digits (FP8, C2C) or as MoE does; `2d` stays with its word.
+_FORMAT = r"(?:FP\d+|BF16|INT\d+|W\d+A\d+|[CR]2[CR])"
 _WORD = re.compile(
-    r"[A-Z][a-z][A-Z](?![a-z])|[A-Z](?:(?!FP\d)[A-Z0-9])*(?![a-z])|[A-Z]?[a-z][a-z0-9]*"
+    rf"""{_FORMAT}
+    | [A-Z][a-z][A-Z]{{1,2}}(?![a-z])               # MoE, ReLU
+    | [A-Z](?:(?!{_FORMAT})[A-Z0-9])*(?![a-z])      # RMS, L1
+    | [A-Z]?[a-z][a-z0-9]*                          # Norm, Conv2d
+    """,
+    re.VERBOSE,
 )
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime, timezone
 from functools import cache, cached_property
 from pathlib import Path
@@ -43,11 +44,14 @@ Progress = Callable[[Iterable[str], int, str], Iterable[str]]
 @contextmanager
 def open_library(path: Path) -> Iterator[Library]:
     """A checkout, an unpacked package, a wheel or an sdist."""
-    if is_archive(path):
-        with unpacked(path) as archive:
-            yield Library(archive.root, given=path)
-    else:
-        yield Library(path)
+    with ExitStack() as stack:
+        # Syntax trees are millions of objects that stay alive, so collecting often only costs.
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(200_000)
+        if is_archive(path):
+            yield Library(stack.enter_context(unpacked(path)).root, given=path)
+        else:
+            yield Library(path)
 
 
 class Planner:

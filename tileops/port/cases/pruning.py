@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from tileops.port.cases.mentions import Mentions, Subject, rows
 from tileops.port.cases.suite import Table
-from tileops.port.cases.tracing import Place, Trace
+from tileops.port.cases.tracing import Place, Trace, tested_classes
 from tileops.port.link.section import Section
 from tileops.port.link.spans import Splice, Text
 
@@ -60,8 +60,13 @@ class Pruner:
         for (section, table), kept in picks.items():
             harmless = (r for r in rows(table) if not self._has_foreign(section, [r.first, r.last]))
             self.keep_rows(section, table, {*kept, *(row.last for row in harmless)})
+        used = {subject for trace in traces for subject in trace.subjects}
         for (section, node), taken_arms in outcomes.items():
-            if len(taken_arms) == 1 and isinstance(node, ast.If | ast.IfExp):
+            assert isinstance(node, ast.If | ast.IfExp)
+            classes = set(self._subjects(section, tested_classes(node.test)))
+            if classes and not classes & used and not any(map(self._is_own, classes)):
+                taken_arms = {False}  # Nothing here can make an instance of them.
+            if len(taken_arms) == 1:
                 self._fold(section, node, *taken_arms)
         for (section, first), count in blocks.items():
             unreached = _block_of(section, first)[count:]

@@ -16,7 +16,7 @@ from typing import Any
 from tileops.port.cases.mentions import Mentions, Row, Subject, rows
 from tileops.port.cases.suite import Suite, Table, Test
 from tileops.port.link.section import Section
-from tileops.port.source.module import bound_names
+from tileops.port.source.module import bound_names, dotted_name
 
 UNKNOWN: Any = object()
 
@@ -122,7 +122,7 @@ class Tracer:
 
     def _decide(self, section: Section, node: ast.If | ast.IfExp, values: Values) -> list[bool]:
         condition = self._constant(section, node.test, values)
-        if condition is UNKNOWN:
+        if condition is UNKNOWN and not tested_classes(node.test):
             self._visit(section, node.test, values)
         outcomes = [True, False] if condition is UNKNOWN else [bool(condition)]
         self._trace.outcomes[section, node].update(outcomes)
@@ -250,6 +250,13 @@ class Tracer:
                 return UNKNOWN
             return compare(*known)
         return known
+
+
+def tested_classes(condition: ast.expr) -> list[ast.expr]:
+    """The classes of an `isinstance` test. To ask about a class is not to use it."""
+    if isinstance(condition, ast.Call) and dotted_name(condition.func) == "isinstance":
+        return condition.args[1:]
+    return []
 
 
 def _has_local_dict(values: Values) -> bool:

@@ -15,6 +15,7 @@ from tileops.port.outcome import Outcome
 Item = TypeVar("Item")
 
 _LOG_LINES = 10
+_MAX_NOTES = 20
 
 
 def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
@@ -31,9 +32,9 @@ def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
             click.echo(f"{label}: {done}/{total}", err=True)
 
 
-def show(outcome: Outcome) -> None:
+def show(outcome: Outcome, with_notes: bool = True) -> None:
     click.echo(f"[{outcome.status}] {outcome.op}{': ' if outcome.summary else ''}{outcome.summary}")
-    show_diagnostics(outcome.diagnostics, "  ")
+    show_diagnostics((d for d in outcome.diagnostics if with_notes or d.severity != "note"), "  ")
 
 
 def show_diagnostics(
@@ -51,8 +52,11 @@ def finish(outcomes: Sequence[Outcome], as_json: bool, epilogue: str = "") -> No
         report = {"ops": [outcome.to_json() for outcome in outcomes]}
         click.echo(json.dumps(report, indent=2, ensure_ascii=False))
     else:
+        notes = sum(d.severity == "note" for outcome in outcomes for d in outcome.diagnostics)
         for outcome in outcomes:
-            show(outcome)
+            show(outcome, with_notes=notes <= _MAX_NOTES)
+        if notes > _MAX_NOTES:
+            click.echo(f"{notes} notes are not shown; --json has them.")
         if epilogue:
             click.echo(epilogue)
     sys.exit(any(outcome.status != "ok" for outcome in outcomes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from tileops.port.extract import Extractor
+from tileops.port.extract import Extractor, has_identity
 from tileops.port.link.effects import Effects
 from tileops.port.link.graph import Graph
 from tileops.port.link.imports import Location
@@ -145,6 +145,8 @@ class Linker:
         must_import = self._context.extractor.must_import
         if unit is self.extracted and isinstance(target, Symbol) and not must_import(target):
             return unit
+        if isinstance(target, Symbol) and self._follows_copy(unit, target.statement):
+            return self._home(unit, target.statement)
         if shared := self._context.shared.locate(link):
             self.shared_modules[shared[0]] = None
             return None
@@ -156,6 +158,22 @@ class Linker:
             self.requires[statement.name] = None
             return None
         return self._home(unit, statement)
+
+    def _follows_copy(self, unit: Unit, statement: Statement) -> bool:
+        """Whether shared code uses a table or class of which the kernels have their own copy.
+
+        It is then copied too, so that what it registers or builds is what the kernels look for.
+        """
+        module = statement.module
+        if unit is self.workloads or not self._graph.is_shared(module):
+            return False
+        copies = {s for s in self.extracted.provided if s.module is module and has_identity(s)}
+
+        def helpers(current: Statement) -> Iterable[Statement]:
+            symbols = self._graph.adapted(current).symbols
+            return (s.statement for s in symbols if s.statement.module is module)
+
+        return bool(copies) and not copies.isdisjoint(reachable([statement], helpers))
 
     def _home(self, unit: Unit, statement: Statement) -> Unit:
         role = statement.module.role

@@ -141,7 +141,7 @@ class Section:
             yield Link(head, External(target, plain), use.node, use.eager, "", typing_only, local)
             return
         spelling = head
-        while isinstance(target, Module) and attributes:
+        while isinstance(target, Module) and attributes and not attributes[0].startswith("__"):
             member = self.library.find(f"{origin}.{attributes[0]}")
             if not isinstance(member, Module | Statement):
                 break

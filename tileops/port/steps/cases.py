@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import textwrap
+
+from tileops.diagnostics import Diagnostic
 from tileops.port.cases.mentions import quoted_operators
 from tileops.port.cases.selection import Selector
 from tileops.port.link.unit import Unit
+from tileops.port.plan import Edit
 from tileops.port.resolve import Kind, Resolver
+from tileops.port.rules import dropped_cases
 from tileops.port.steps.draft import Draft
 from tileops.port.steps.headers import header
 
@@ -37,8 +42,28 @@ def link_cases(draft: Draft, kind: Kind, resolver: Resolver, selector: Selector)
 
 
 def write_cases(draft: Draft, kind: Kind) -> None:
+    """Write the file, with a list at its top of the cases that were left out, and why."""
     unit = _unit(draft, kind)
-    draft.write(unit, header(draft.context.graph, unit, f"{_TITLES[kind]} for {draft.entry.name}."))
+    sections = [*unit.sections, *(s for s in draft.sections if s.module.role == kind)]
+    edits = dict.fromkeys(edit for section in sections for edit in section.edits)
+    draft.notes += [
+        Diagnostic(edit.code, edit.file, edit.line, _dropped(edit), severity="note")
+        for edit in dropped_cases(edits)
+    ]
+    files = {section.module.path for section in sections}
+    left_out = sorted(
+        (note for note in set(draft.notes) if note.file in files),
+        key=lambda note: (note.file, note.line, note.message),
+    )
+    lines = "".join(f"\n  {note.code} {note.file}:{note.line}" for note in left_out)
+    paragraphs = [f"Cases left out (see `tileops-port explain CODE`):{lines}"] if lines else []
+    title = f"{_TITLES[kind]} for {draft.entry.name}."
+    draft.write(unit, header(draft.context.graph, unit, title, paragraphs))
+
+
+def _dropped(edit: Edit) -> str:
+    case = " ".join(edit.before.removeprefix("def ").removeprefix("class ").split())
+    return f"not ported: {textwrap.shorten(case, 90, placeholder=' ...') if ' ' in case else case}"
 
 
 def _unit(draft: Draft, kind: Kind) -> Unit:
