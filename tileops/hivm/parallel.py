@@ -29,7 +29,9 @@ def lower_parallels(body: ir.Body) -> ir.Body:
         if isinstance(statement, ir.Parallel):
             lowered += _lowered(Nest.deepening(statement)[-1], statement.location)
         else:
-            suites = {n: lower_parallels(s) for n, s in vars(statement).items() if n in SUITES}
+            suites: dict[str, Any] = {
+                n: lower_parallels(s) for n, s in vars(statement).items() if n in SUITES
+            }
             lowered.append(replace(statement, **suites))
     return tuple(lowered)
 
@@ -100,7 +102,7 @@ class _Vectoriser:
         if value.op in ("add", "mul") and not uses(first, self.nest.variables):
             first, others = others[0], [first]
         inputs = [self.tile(first), *(self.second(other, name) for other in others)]
-        attributes = {"cmp_mod": value.op} if name == "vcmp" else {}
+        attributes: dict[str, Any] = {"cmp_mod": value.op} if name == "vcmp" else {}
         return self.computed(value.dtype, name, *inputs, **attributes)
 
     def second(self, value: ir.Expr, operation: str) -> ir.Region | ir.Expr:

@@ -6,7 +6,6 @@ tensor: every write makes a new value, and the compiler decides what shares memo
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -55,10 +54,9 @@ class Tiles:
 
     def bind_parameter(self, buffer: ir.Buffer, pointer: Value) -> None:
         shape = buffer.shape or (ir.const(1),)
-        multiply = functools.partial(ir.call, "mul")
-        steps = [
-            functools.reduce(multiply, shape[axis + 1 :], ir.const(1)) for axis in range(len(shape))
-        ]
+        steps: list[ir.Expr] = [ir.const(1)]
+        for size in reversed(shape[1:]):
+            steps.insert(0, ir.call("mul", size, steps[0]))
         sizes, strides = self.scalars.indices(shape), self.scalars.indices(steps)
         kind = Memref(dimensions(sizes), pointer.shaped.element, "gm", dimensions(strides))
         self.values[buffer] = self._reinterpret(pointer, sizes, strides, kind)

@@ -101,5 +101,5 @@ def launch(compiled: Any, arguments: Sequence[Any]) -> Any:
     device = next((a.device for a in arguments if isinstance(a, torch.Tensor)), None)
     with backend.device(device):
         compiled.utils_device = backend.current_device()
-        compiled.launch_stream = backend.current_stream().npu_stream
+        compiled.launch_stream = backend.current_stream().npu_stream  # type: ignore[attr-defined]
         return compiled(*arguments)

@@ -241,9 +241,9 @@ def _original_digest(root: Path, meta: Meta, function: str) -> str:
     texts = [_segment(text, node) for node in reached]
     # An elementwise kernel's formula is a static method of its class, passed in as an argument.
     wrapper = _generated(root, meta.wrapper_path)
-    for node in ast.walk(ast.parse(wrapper)):
-        if isinstance(node, ast.FunctionDef) and node.name.endswith("_func"):
-            texts.append(_segment(wrapper, node))
+    for method in ast.walk(ast.parse(wrapper)):
+        if isinstance(method, ast.FunctionDef) and method.name.endswith("_func"):
+            texts.append(_segment(wrapper, method))
     return _digest("\n".join(texts))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 import click
 
@@ -17,7 +18,7 @@ from tileops.port.cli.output import finish
 from tileops.port.lowering import captured, outcome_of
 from tileops.port.outcome import Outcome
 
-_STATES = ("current", "outdated", "corrupt")
+_STATES: tuple[cache.State, ...] = get_args(cache.State)
 
 
 @click.command("cache")

@@ -72,5 +72,6 @@ def command(
         finish([undo(project, meta, function)], as_json)
     candidates = [candidate(file, meta, function, mode) for file in files]
     device = device or ("npu" if os.environ.get("TILEOPS_DEVICE") == "npu" else "sim")
-    tests = Options(device=device, kernels="lowered", benchmarks=False)
+    simulated = chip.name if device == "sim" else None
+    tests = Options(device=device, kernels="lowered", target=simulated, benchmarks=False)
     finish([integrate(project, meta, candidates, chip, tests)], as_json)

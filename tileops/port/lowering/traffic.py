@@ -8,7 +8,7 @@ no condition is only a factor.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,7 +95,7 @@ class _Runs:
                 self.values[var] = self.evaluate(value)
         return self.accesses(statement)
 
-    def loops(self, ranges: list[tuple[ir.Var, ir.Expr, ir.Expr]], body: ir.Body) -> int:
+    def loops(self, ranges: Sequence[tuple[ir.Var, ir.Expr, ir.Expr]], body: ir.Body) -> int:
         if not ranges:
             return self.body(body)
         (var, start, stop), *inner = ranges

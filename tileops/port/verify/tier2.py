@@ -29,6 +29,7 @@ class Options:
 
     device: str | None = None
     kernels: str | None = None
+    target: str | None = None
     smoke: bool = False
     benchmarks: bool = True
     msprof: bool = False
@@ -73,6 +74,8 @@ def _environment(options: Options) -> dict[str, str]:
     environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     if options.kernels:
         environment["TILEOPS_KERNELS"] = options.kernels
+    if options.target:
+        environment["TILEOPS_TARGET"] = options.target
     if options.msprof:
         environment["TILEOPS_PROF_MODE"] = "msprof"
     return environment
