@@ -21,7 +21,17 @@ def test_simulator_uses_cpu_tensors_and_the_npu_budget(choose):
     assert not backend.is_device_tensor(torch.empty(1, device="meta"))
     assert backend.shared_memory_budget() == 192 * 1024
     assert (backend.sm_version(), backend.multiprocessor_count()) == (80, 48)
-    assert backend.default_generators[torch.empty(1).device.index] is torch.default_generator
+
+
+def test_simulator_offsets_advance_and_repeat_with_the_seed(choose):
+    backend = choose("sim")
+    generator = backend.default_generators[torch.empty(1).device.index]
+    runs = []
+    for _ in range(2):
+        backend.manual_seed_all(5)
+        runs.append([generator.initial_seed(), generator.get_offset(), generator.get_offset()])
+    seed, first, second = runs[0]
+    assert runs[0] == runs[1] and seed == 5 and first != second and first % 4 == 0
 
 
 def test_simulator_has_no_clock(choose):

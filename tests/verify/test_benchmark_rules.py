@@ -3,6 +3,7 @@ import textwrap
 import pytest
 
 from tileops.port.rules import Adapter
+from tileops.port.rules.baselines import B6
 from tileops.port.source.library import Library
 
 HARNESS = """
@@ -94,6 +95,13 @@ CHANGED = {
         'def test_scale(op):\n    def other():\n        optional_baseline("fla").run()\n'
         "    op()\n    unless_missing(other)()",
     ),
+    "B4-inline-check": (
+        "from benchmarks.baselines import load\ndef test_scale(op):\n    other = load()\n"
+        "    assert_close(other(), 1)\n    assert_close(op(), 1)",
+        "def test_scale(op):\n    other = load()\n    with contextlib.suppress(BaselineSkipped):\n"
+        "        assert_close(other(), 1)\n    assert_close(op(), 1)",
+    ),
+    "B6": (B6.before, B6.after),
     "B5": ("import torch\nfast = torch.compile(slow)", "fast = compiled_baseline(slow)"),
 }
 UNTOUCHED = {
@@ -103,6 +111,10 @@ UNTOUCHED = {
     "shadowed-baseline": ("from fla import scan\n", "def f(scan):\n    return scan()"),
     "optional-standard-module": ("", "try:\n    import tomllib\nexcept ImportError:\n    pass"),
     "check-in-a-benchmark": ("", "def assert_fast(row):\n    assert row"),
+    "nvidia-import-in-no-factory": (
+        "",
+        "def f():\n    import nvidia.ml\n    def g(): ...\n    g()",
+    ),
     "other-compile": ("import re\n", 'pattern = re.compile("torch.compile(")'),
 }
 
@@ -143,10 +155,11 @@ def test_resolver_answers_with_a_stand_in(adapt):
             except ImportError as error:
                 raise RuntimeError("install it") from error
 
-        def assert_agrees(baseline): ...
+        def assert_agrees(baseline):
+            baseline()
     """
     text, _ = adapt(source, "benchmarks.baselines")
-    assert "except ImportError:\n        return optional_baseline(name)" in text
+    assert 'return MissingBaseline(f"baseline is not installed: {error}")' in text
     assert "@unless_missing\ndef assert_agrees" in text
 
 

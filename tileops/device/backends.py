@@ -173,12 +173,32 @@ class CUDABackend(DeviceBackend):
         return {**super().env_metadata(), "cuda": str(torch.version.cuda)}
 
 
+class _CounterGenerator:
+    """torch's CPU generator, as the seed and offset that a counter-based kernel asks for."""
+
+    def initial_seed(self) -> int:
+        return torch.initial_seed()
+
+    def get_offset(self) -> int:
+        # Drawn, so that it moves on with every use and starts again with every new seeding.
+        return 4 * int(torch.randint(1 << 28, ()))
+
+    def set_offset(self, offset: int) -> None:
+        """`get_offset` has already moved on."""
+
+
 class CPUBackend(DeviceBackend):
     """The simulator: CPU tensors, and the tile sizes that an Ascend 910B would be given."""
 
     kind = "sim"
     name = "cpu"
     is_simulator = True
+
+    def __init__(self) -> None:
+        # Imported here, so that a run on a device never loads the simulator.
+        from tileops.sim.products import widen_half_products
+
+        widen_half_products()
 
     @property
     def _api(self) -> Any:
@@ -220,4 +240,4 @@ class CPUBackend(DeviceBackend):
     @property
     def default_generators(self) -> Any:
         # Indexed by `tensor.device.index`, which is None on the CPU.
-        return defaultdict(lambda: torch.default_generator)
+        return defaultdict(_CounterGenerator)

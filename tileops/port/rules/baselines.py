@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import libcst as cst
@@ -12,7 +13,6 @@ from tileops.diagnostics import Code
 from tileops.port.rules import syntax
 from tileops.port.rules.engine import Site, rule
 from tileops.port.rules.rewriting import Result
-from tileops.port.rules.timing import is_harness
 from tileops.port.source.layout import is_library_name
 from tileops.port.source.module import Module, is_toolchain
 from tileops.port.walk import reachable
@@ -36,6 +36,15 @@ B5 = Code(
     after="baseline = compiled_baseline(reference, dynamic=False)",
     severity="note",
 )
+B6 = Code(
+    "B6",
+    "nvidia-baseline",
+    "A baseline that binds one of NVIDIA's libraries by hand, such as cuDNN, can never run on an "
+    "NPU. Its factory gives a skipped row, and the bindings are not ported.",
+    before="def pool():\n    import nvidia.cudnn\n\n    def run(x): ...\n\n    return run",
+    after='def pool():\n    return MissingBaseline("baseline nvidia.cudnn is not ported")',
+    severity="note",
+)
 
 _HOME = "tileops.device.baselines"
 # What every project has, as this distribution depends on it.
@@ -54,12 +63,12 @@ def _uses_baseline(site: Site) -> bool:
     return any(_is_baseline(origin) and site.mentions(rf"\b{name}\b") for name, origin in imports)
 
 
+def _may_need_nvidia(site: Site) -> bool:
+    return "import nvidia." in site.module.text and site.mentions(r"\n +def ")
+
+
 def _helper(site: Site, name: str) -> cst.Name:
     return site.require(name, f"{_HOME}.{name}")
-
-
-def _lookup(site: Site, name: cst.BaseExpression) -> cst.Call:
-    return cst.Call(_helper(site, "optional_baseline"), [cst.Arg(name)])
 
 
 @rule(B4, cst.Name, when=_uses_baseline, roles=("bench", "test"))
@@ -70,7 +79,7 @@ def _imported_name(node: cst.Name, site: Site) -> Result | None:
         return None
     if origin in _IMPORTABLE:
         return site.require(node.value, f"{_HOME}.{_IMPORTABLE[origin]}")
-    return _lookup(site, cst.SimpleString(f'"{origin}"'))
+    return cst.Call(_helper(site, "optional_baseline"), [cst.Arg(cst.SimpleString(f'"{origin}"'))])
 
 
 @rule(B4, cst.ExceptHandler, when="except.*ImportError", roles=("bench",))
@@ -80,20 +89,43 @@ def _failed_import(node: cst.ExceptHandler, site: Site) -> Result | None:
     attempt = site.parent.body  # type: ignore[attr-defined]
     if not isinstance(node.body, cst.IndentedBlock):
         return None
+    libraries = [name for name in _imported(attempt) if _is_baseline(name)]
     if not isinstance(syntax.only(node.body.body[-1]), cst.Raise):
-        libraries = [name for name in _imported(attempt) if _is_baseline(name)]
         if not libraries or "pytest.skip" in syntax.code(node):
             return None
         _helper(site, "note_missing")
         note = syntax.statements(f'note_missing("{libraries[0]}")\n')
         rest = [line for line in node.body.body if not isinstance(syntax.only(line), cst.Pass)]
         return syntax.with_body(node, [*note, *rest])
-    # A resolver that imports by name, and raised for a missing library.
-    for call in syntax.find(attempt, cst.Call):
-        if site.qualified(call.func) == "importlib.import_module" and is_harness(site.module):
-            answer = cst.SimpleStatementLine([cst.Return(_lookup(site, call.args[0].value))])
-            new = node.with_changes(name=None)
-            return syntax.with_body(new, [answer])
+    # A function that makes a baseline, and raised for want of its library.
+    if not site.enclosing(cst.FunctionDef) or not node.name:
+        return None
+    if not libraries and "import_module(" not in syntax.code(attempt):
+        return None
+    reason = f'f"baseline is not installed: {{{syntax.code(node.name.name)}}}"'
+    return syntax.with_body(node, _stand_in(site, reason))
+
+
+def _stand_in(site: Site, reason: str) -> list[cst.BaseStatement]:
+    _helper(site, "MissingBaseline")
+    return syntax.statements(f"return MissingBaseline({reason})\n")
+
+
+@rule(B6, cst.FunctionDef, when=_may_need_nvidia, roles=("bench",), phase="enter")
+def _nvidia_baseline(node: cst.FunctionDef, site: Site) -> Result | None:
+    function = site.statement.node
+    if not isinstance(site.parent, cst.Module) or not isinstance(function, ast.FunctionDef):
+        return None
+    nested = {inner.name for inner in function.body if isinstance(inner, ast.FunctionDef)}
+    last = function.body[-1]
+    if not isinstance(last, ast.Return) or getattr(last.value, "id", None) not in nested:
+        return None
+    used = reachable([function], lambda inner: _definitions(inner, site.module))
+    imports = (inner for part in used for inner in ast.walk(part) if type(inner) is ast.Import)
+    names = [alias.name for inner in imports for alias in inner.names]
+    for name in names:
+        if name.startswith("nvidia."):
+            return syntax.with_body(node, _stand_in(site, f'"baseline {name} is not ported"'))
     return None
 
 
@@ -103,12 +135,37 @@ def _imported(block: cst.CSTNode) -> list[str]:
     return [syntax.dotted(module).partition(".")[0] for module in modules]
 
 
-@rule(B4, cst.FunctionDef, when="def assert_", roles=("bench",))
+@rule(B4, cst.FunctionDef, when="def _?assert_", roles=("bench",))
 def _baseline_check(node: cst.FunctionDef, site: Site) -> Result | None:
-    if not is_harness(site.module) or not node.name.value.startswith("assert_"):
+    """A helper that asserts something about the callable that it is given first."""
+    if not node.name.value.lstrip("_").startswith("assert_") or not node.params.params:
+        return None
+    called = {syntax.dotted(call.func) for call in syntax.find(node.body, cst.Call)}
+    if node.params.params[0].name.value not in called:
         return None
     guard = cst.Decorator(_helper(site, "unless_missing"))
     return node.with_changes(decorators=[guard, *node.decorators])
+
+
+@rule(B4, cst.SimpleStatementLine, when=r"assert_close\(", roles=("bench",))
+def _inline_check(node: cst.SimpleStatementLine, site: Site) -> Result | None:
+    """The same check written in place, on a baseline that a helper has just made."""
+    call = getattr(syntax.only(node), "value", None)
+    if not isinstance(call, cst.Call) or syntax.last_name(call.func) != "assert_close":
+        return None
+    called = {syntax.dotted(inner.func) for inner in syntax.find(call, cst.Call)}
+    makers = [
+        assignment.value
+        for assignment in ast.walk(site.statement.node)
+        if isinstance(assignment, ast.Assign) and called & _names(assignment.targets[0])
+    ]
+    if not _reaches_baseline(makers, site):
+        return None
+    site.require("contextlib", "contextlib")
+    _helper(site, "BaselineSkipped")
+    guard = cst.WithItem(syntax.expression("contextlib.suppress(BaselineSkipped)"))
+    body = cst.IndentedBlock([node.with_changes(leading_lines=())])
+    return cst.With([guard], body, leading_lines=node.leading_lines)
 
 
 @rule(B4, cst.Expr, when=r"\n +def ", roles=("bench",))
@@ -119,12 +176,20 @@ def _warm_up(node: cst.Expr, site: Site) -> Result | None:
         return None
     nested = (inner for inner in ast.walk(site.statement.node) if type(inner) is ast.FunctionDef)
     called = [function for function in nested if function.name == call.func.value]
-    used = reachable(called, lambda function: _definitions(function, site.module))
-    origins = (site.module.imports.get(name, "") for inner in used for name in _names(inner))
-    if not any(origin and _is_baseline(origin) for origin in origins):
+    if not _reaches_baseline(called, site):
         return None
     guarded = cst.Call(_helper(site, "unless_missing"), [cst.Arg(call.func)])
     return node.with_changes(value=call.with_changes(func=guarded))
+
+
+def _reaches_baseline(roots: Sequence[ast.AST], site: Site) -> bool:
+    """Whether this code uses a third-party library, or the harness module that loads them."""
+    used = reachable(roots, lambda node: _definitions(node, site.module))
+    origins = {site.module.imports.get(name) for node in used for name in _names(node)}
+    return any(
+        _is_baseline(origin) or origin.startswith("benchmarks.baselines.")
+        for origin in filter(None, origins)
+    )
 
 
 def _names(node: ast.AST) -> set[str]:

@@ -16,6 +16,7 @@ _COMMON_FAILURES = (
     (re.compile(r"\bvsel\b.*(shape|operand|dim)", re.DOTALL), SELECT_SHAPES),
     (re.compile(r"(Tensor-likes|Scalars) are not close|torch\.allclose|allclose of"), TOLERANCE),
 )
+_COMPILER_ERROR = re.compile(r"\berror: .*")
 _MESSAGE_LENGTH = 400
 
 
@@ -35,6 +36,8 @@ def explain(error: BaseException, default: Code) -> Diagnostic:
             return relative(cause.diagnostic)
     text = f"{type(error).__name__}: {error}"
     code = next((code for pattern, code in _COMMON_FAILURES if pattern.search(text)), default)
+    if len(text) > _MESSAGE_LENGTH and (complaints := _COMPILER_ERROR.findall(text)):
+        text = f"{type(error).__name__}: {complaints[0]}"  # The rest is the kernel's source.
     return code.at(" ".join(text.split())[:_MESSAGE_LENGTH], *_place(error))
 
 
