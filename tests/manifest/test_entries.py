@@ -81,7 +81,7 @@ def test_signature_roofline_and_rows_stay_verbatim(tmp_path):
     assert data["family"] == "layers"
     assert data["source"] == vars(SOURCE) | {"bench_manifest_driven": True}
     assert [(row["label"], row["x_shape"], row["normalized_shape"]) for row in rows(entry)] == [
-        ("smoke-derived", [128, 384], [384]),
+        ("smoke-derived", [256, 384], [384]),
         ("big", [2048, 7168], [7168]),
         ("derived-1", [1024, 7168], [7168]),
         ("derived-2", [2048, 3584], [3584]),
@@ -160,4 +160,4 @@ def test_derived_rows_keep_the_rules(tmp_path, seed):
         assert row["H"] % (4 * row["G"]) == 0 and row["L"] % 16 == 0
         assert math.prod(map(int, row["lengths"][7:-1].split(","))) == row["L"]
     smoke = derived[0]
-    assert smoke["L"] * smoke["H"] * 2 * smoke["D"] <= 1 << 19 and 2 * smoke["D"] >= 128
+    assert smoke["L"] <= 1024 and smoke["H"] <= 20 and 64 <= smoke["D"] <= 256

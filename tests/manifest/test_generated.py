@@ -1,6 +1,7 @@
 """Generated workloads, tests and benchmarks."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -144,6 +145,8 @@ def test_the_dropout_check_fails_a_wrong_rate_or_scale(workload_of, wrong):
 def test_a_library_without_tests_gets_ones_that_pass(run, library, tmp_path):
     for folder in ("tests", "benchmarks", "workloads"):
         shutil.rmtree(library / folder)
+    for file in library.rglob("*.yaml"):
+        file.write_text(re.sub(r"(?m)^ +(test|bench): .*\n", "", file.read_text()))
     wheel = shutil.make_archive(tmp_path / "tileops", "zip", library / "src")
     project, ops = tmp_path / "project", ["SoftmaxFwdOp", "LerpTensorFwdOp", "RMSNormFwdOp"]
     result = run(*ops, "--gpu-repo-root", wheel, "--project", project, "--no-verify")

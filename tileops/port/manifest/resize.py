@@ -25,6 +25,8 @@ SMOKE_ELEMENTS = 1 << 16
 INNERMOST_FLOOR = 128
 # For parameters, and for sizes whose meaning the signature does not give.
 OPAQUE_FLOOR = 256
+# A size up to this that no row varies may be built into the kernel, as a head's is.
+MAX_STRUCTURAL = 1024
 MAX_TIED = 2
 MAX_SIZES = 24
 
@@ -60,7 +62,11 @@ class Resizer:
         except Invalid:  # the row's keys do not mean what the signature's names do
             self._checked = exact = False
         self._shapes = self._shapes_at(base)
-        self._relations = [] if exact else self._mined_relations(rows)
+        tables = [_sizes(row, signature) for row in rows]
+        tables = [table for table in tables if table.keys() >= self._original.keys()]
+        # For each of the base row's sizes, its value in every row of the same form.
+        self._columns = {place: tuple(t[place] for t in tables) for place in self._original}
+        self._relations = [] if exact else self._mined_relations()
         self._groups = self._grouped(exact)
 
     @property
@@ -104,9 +110,16 @@ class Resizer:
         return groups[:MAX_SIZES]
 
     def _floor(self, place: Place) -> int:
-        key, position = place
-        is_axis = key in self._signature.forall or (key.endswith("_shape") and position is not None)
-        return 2 if is_axis else OPAQUE_FLOOR
+        """The least that a size may become."""
+        (key, position), size = place, self._original[place]
+        kind, column = self._signature.forall.get(key), self._columns[place]
+        is_batch = position == 0 or kind == "Shape"
+        if size <= MAX_STRUCTURAL and len(column) > 1 and set(column) == {size} and not is_batch:
+            return size
+        is_axis = kind is not None or (key.endswith("_shape") and position is not None)
+        # A long axis keeps a few tiles, which kernels that split it count on.
+        tiles = 4 * math.isqrt(size) if size > MAX_STRUCTURAL else 0
+        return max(2 if is_axis else OPAQUE_FLOOR, tiles)
 
     def _step(self, sizes: Sizes, group: Group, changes: Sequence[Change]) -> Step | None:
         """The valid way to change a group that changes the fewest others."""
@@ -154,19 +167,19 @@ class Resizer:
             shapes[""] = tuple(v for v in row.values() if type(v) is int and v >= OPAQUE_FLOOR)
         return shapes
 
-    def _mined_relations(self, rows: Sequence[Row]) -> list[tuple[Callable[..., bool], Group]]:
-        tables = [_sizes(row, self._signature) for row in rows]
-        tables = [table for table in tables if table.keys() >= self._original.keys()]
-        places = list(self._original)[:MAX_SIZES]
-        column = {place: tuple(table[place] for table in tables) for place in places}
+    def _mined_relations(self) -> list[tuple[Callable[..., bool], Group]]:
+        places, column = list(self._original)[:MAX_SIZES], self._columns
         found: list[tuple[Callable[..., bool], Group]] = []
         for pair in itertools.permutations(places, 2):
             left, right = column[pair[0]], column[pair[1]]
-            if self._floor(pair[0]) == self._floor(pair[1]) and pair[0][0] != pair[1][0]:
+            # Two scalars, or axes of two tensors.
+            if (pair[0][1] is None) == (pair[1][1] is None) and pair[0][0] != pair[1][0]:
                 found += [(f, pair) for f in (operator.le, _divides) if all(map(f, left, right))]
             for combine, holds in ((operator.mul, _is_product), (operator.add, _is_sum)):
                 result = tuple(map(combine, left, right))
-                found += [(holds, (*pair, p)) for p in places if column[p] == result]
+                # Powers of two that no row varies are products of each other by chance.
+                if len(set(result)) > 1 or len(result) == 1:
+                    found += [(holds, (*pair, p)) for p in places if column[p] == result]
         return found
 
     def _row(self, sizes: Sizes) -> dict[str, Any]:
@@ -203,7 +216,8 @@ def _excess(shapes: dict[str, Shape]) -> int:
 
 
 def _divides(divisor: int, dividend: int) -> bool:
-    return dividend % divisor == 0
+    """Only small divisors count: they are heads, groups and pages."""
+    return divisor >= OPAQUE_FLOOR or dividend % divisor == 0
 
 
 def _is_product(left: int, right: int, result: int) -> bool:
