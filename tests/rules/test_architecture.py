@@ -106,6 +106,32 @@ def test_kernel_table(tmp_path, general, archs, body, stays, keeps_archs):
     assert ("supported_archs = [90]" in kernel.text) is keeps_archs
 
 
+def test_a_kernel_for_older_gpus_is_available_without_competing_on_hopper(tmp_path):
+    kernels = KERNELS.format(general="supported_archs = [89]", archs=[90], body="T.copy()")
+    result = adapt(tmp_path, kernels, "kernel", {"tileops/ops/subject.py": TABLE})
+    assert "supported_archs = [80, 89]" in result.text
+
+
+def test_a_kernel_does_not_search_the_list_that_it_lost(tmp_path):
+    before = """
+        class Sum(Kernel):
+            supported_archs = [80, 90]
+
+            def check(self, arch):
+                if arch not in self.supported_archs:
+                    raise ValueError(arch)
+                return arch
+    """
+    after = """
+        class Sum(Kernel):
+            supported_archs = None
+
+            def check(self, arch):
+                return arch
+    """
+    assert_becomes(tmp_path, "K5", "kernel", before, after)
+
+
 def test_a_hopper_kernel_with_no_rival_is_reported(tmp_path):
     source = "class Gemm(Kernel):\n    supported_archs = [90]\n    def forward(self): T.wgmma()"
     result = adapt(tmp_path, source, "kernel")

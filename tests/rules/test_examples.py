@@ -13,7 +13,7 @@ ROLES = {
     "kernel": "K5 K6 K7 K8 K9 C1 C8 C12",
     "op": "O1 O2 O3 O4 O5 C3 C5 C7",
     "workload": "W1 C2",
-    "test": "T1 T2 T3 C9 C10",
+    "test": "T1 T2 T3 C9 C10 C14",
     "bench": "T4",
 }
 
@@ -38,7 +38,8 @@ NEAR_MISSES = {
     "T3-other-flag": ("test", 'PARAMS = [("n, causal", [(8, False), (8, True)])]'),
     "T4-other-error": (
         "bench",
-        'try:\n    run()\nexcept ValueError as e:\n    if "too wide" in str(e):\n        skip()\n    raise',
+        'try:\n    run()\nexcept ValueError as e:\n    if "wide" in str(e):\n'
+        "        skip()\n    raise",
     ),
     "K5-test-double": ("test", "class Fake(Kernel):\n    supported_archs = [90]"),
     "K5-base": ("kernel", "class Base:\n    supported_archs: list[int] | None = None"),
@@ -70,6 +71,7 @@ NEAR_MISSES = {
         "test",
         'def test_a():\n    with pytest.raises(ValueError, match="dtype"):\n        op(x.cpu())',
     ),
+    "C14-other-source": ("test", 'path = root / "src" / "kernel.cu"'),
     "C12-other-class": ("kernel", "def f(x):\n    return isinstance(x, Kernel)"),
     "O6-dead-code-of-upstream": (
         "op",

@@ -21,6 +21,38 @@ CASES = {
         "x = torch.empty(1, device=torch.cuda.current_device())",
         "x = torch.empty(1, device=get_device_backend().name)",
     ),
+    "index-that-may-be-none": (
+        "O2",
+        "kernel",
+        'y = x.to(f"cuda:{x.device.index}")',
+        "y = x.to(torch.device(get_device_backend().name, x.device.index))",
+    ),
+    "current-device": (
+        "O2",
+        "op",
+        "here = torch.device(kind, torch.accelerator.current_device_index())",
+        "here = torch.empty(0, device=kind).device",
+    ),
+    "repository-script": ("C9", "test", "def test_lint():\n    from scripts.lint import run", ""),
+    "pinned-signature": (
+        "T3",
+        "test",
+        'FROZEN = "(self, n: int, *, " "tune: bool = False)"',
+        'FROZEN = "(self, n: int)"',
+    ),
+    "launcher": (
+        "C12",
+        "kernel",
+        """
+        class Launcher:
+            def __getattr__(self, name):
+                from tilelang.jit.adapter import Adapter
+
+        def build(kernel) -> Launcher:
+            return Launcher(kernel(4))
+        """,
+        "def build(kernel) -> Callable:\n    return kernel(4)",
+    ),
     "aliased-import": (
         "C1",
         "op",
@@ -154,7 +186,7 @@ def test_one_custom_op_gets_a_name_of_its_own_in_each_operator():
 
 
 def test_names_from_the_extracted_file_are_not_renamed():
-    text = "from ._sum_kernels import AUTOTUNE_WIDTH\nx = AUTOTUNE_WIDTH + AUTOTUNE_THREADS + FORTUNE_A"
+    text = "from ._sum_kernels import TUNE_WIDTH\nx = TUNE_WIDTH + AUTOTUNE_THREADS + FORTUNE_A"
     assert rename_globals(text) == text.replace("AUTOTUNE_THREADS", "GPU_THREADS")
 
 

@@ -122,6 +122,17 @@ def test_a_config_that_escapes_keeps_its_keys(tmp_path):
     assert {diagnostic.code for diagnostic in result.diagnostics} == {"C6"}
 
 
+def test_a_count_that_must_follow_another_key_stays(tmp_path):
+    source = FAMILY.format('split(self.config["rows"], self.config["threads"])')
+    source += "\n    def split(rows, threads):\n        assert threads == rows * 64\n"
+    assert adapt(tmp_path, source, "kernel").edits == []
+
+
+def test_a_read_keeps_its_fallback(tmp_path):
+    source = FAMILY.format('self.config.get("h_threads", self.config["threads"])')
+    assert load(adapt(tmp_path, source, "kernel").text)["Wide"]().forward() == 512
+
+
 def test_tests_follow_the_config(tmp_path):
     source = """
         from tileops.kernels.mapping import MapKernel

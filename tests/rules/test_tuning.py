@@ -35,7 +35,8 @@ CASES = {
     "elif-becomes-else": (
         "O3",
         "op",
-        "def f(a, tune):\n    if a:\n        g()\n    elif not tune:\n        h()\n    else:\n        i()",
+        "def f(a, tune):\n    if a:\n        g()\n"
+        "    elif not tune:\n        h()\n    else:\n        i()",
         "def f(a):\n    if a:\n        g()\n    else:\n        h()",
     ),
     "call-kept-for-its-effect": (
@@ -120,7 +121,8 @@ CASES = {
     "table-of-only-tune": (
         "T3",
         "test",
-        '@pytest.mark.parametrize("tune", [False, True])\ndef test_a(tune):\n    check(Op(tune=tune))',
+        '@pytest.mark.parametrize("tune", [False, True])\n'
+        "def test_a(tune):\n    check(Op(tune=tune))",
         "def test_a():\n    check(Op())",
     ),
     "one-assertion-about-tuning": (

@@ -165,7 +165,7 @@ def _complains(statement: cst.CSTNode) -> bool:
 
 @rule(C5, cst.If, when=_ASKS_ARCHITECTURE, roles=_HOST, phase="enter")
 def _refusal(node: cst.If, site: Site) -> Result | None:
-    body = getattr(node.body, "body", ())
+    body = node.body.body
     if node.orelse or len(body) != 1 or not _complains(syntax.only(body[0])):
         return None
     return REMOVE if _on_portable(node.test, site) else None

@@ -25,7 +25,8 @@ C9 = Code(
     "C9",
     "nvidia-only-test",
     "A test, row or assertion is dropped if it is about something that the port does not have: a "
-    "kernel that a portable one replaced, selection on a faked Hopper, or CUDA graphs.",
+    "kernel that a portable one replaced, selection on a faked Hopper, CUDA graphs, or the GPU "
+    "repository's own scripts.",
     before="def test_replay():\n    graph = torch.cuda.CUDAGraph()",
     after="",
     severity="note",
@@ -52,19 +53,27 @@ C11 = Code(
     "case must still have exactly one tier.",
     severity="note",
 )
+C14 = Code(
+    "C14",
+    "checkout-path",
+    "A project keeps its package at the top, so a test's path to it loses `src`.",
+    before='manifest = root / "src" / "tileops" / "manifest"',
+    after='manifest = root / "tileops" / "manifest"',
+    severity="note",
+)
 
 _ABOUT_TUNING = re.compile(r"(?i)(auto|_)tun(e|ed|ing)(_|$)|Autotune")
 _QUERY = r"(get_sm_version|is_hopper|is_h200|get_device_capability|get_device_name|is_available)"
 # What a test may not touch after the port, and the rule that took it away.
 _GONE = (
     (T3, re.compile(r"""\.\w*(autotun|request_tune)|\[["']tune["']\]""")),
-    (
-        C9,
-        re.compile(rf"""setattr\([^()]*{_QUERY}["']|\b(hopper|h200)=|torch\.cuda\.(CUDAG|g)raph"""),
-    ),
+    (C9, re.compile(rf"""setattr\([^()]*{_QUERY}["']|\b(hopper|h200)=""")),
+    (C9, re.compile(r"torch\.cuda\.(CUDAG|g)raph|\b(from|import) scripts\b")),
 )
 _CASE = re.compile(r"""def test|class Test|pytest\.param\(|\((?!["']tune["'])""")
-_TRIGGER = r"(?i)tun(e|ing)|setattr|hopper|h200|graph|kernel|threads|num_per_thread|monkeypatch"
+_TRIGGER = (
+    r"(?i)tun(e|ing)|setattr|hopper|h200|graph|kernel|threads|num_per_thread|monkeypatch|scripts"
+)
 
 
 def dropped_cases(edits: Iterable[Edit]) -> list[Edit]:
@@ -299,3 +308,12 @@ def _review_policy(node: cst.FunctionDef, site: Site) -> Result | None:
         loop for loop in loops if any(f"{group}[" in syntax.code(loop.body) for group in groups)
     ]
     return tidy(node, syntax.with_body(node, [s for s in node.body.body if s not in policies]))
+
+
+@rule(C14, cst.BinaryOperation, when=r"""["']src["']""", roles=("test", "bench"))
+def _source_folder(node: cst.BinaryOperation, site: Site) -> Result | None:
+    parent = node.left
+    if not isinstance(parent, cst.BinaryOperation) or type(node.operator) is not cst.Divide:
+        return None
+    is_package = (syntax.string(parent.right), syntax.string(node.right)) == ("src", "tileops")
+    return node.with_changes(left=parent.left) if is_package else None

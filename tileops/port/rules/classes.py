@@ -49,3 +49,22 @@ def is_kernel_base(statement: Statement) -> bool:
     value = getattr(declared, "value", None)
     is_none = isinstance(value, ast.Constant) and value.value is None
     return is_none and own_member(statement, "init_config") is not None
+
+
+def constant(node: ast.AST | None) -> object:
+    return node.value if isinstance(node, ast.Constant) else None
+
+
+def is_store(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
+
+
+def local_names(scope: ast.AST) -> set[str]:
+    """Every name that is bound somewhere inside `scope`, parameters included."""
+    names = set()
+    for node in ast.walk(scope):
+        if type(node) is ast.arg:
+            names.add(node.arg)
+        elif type(node) is ast.Name and type(node.ctx) is ast.Store:
+            names.add(node.id)
+    return names

@@ -139,7 +139,13 @@ def _device_name(node: cst.SimpleString | cst.FormattedString, site: Site) -> Re
     if not match or not _names_a_device(site):
         return None
     name, (quote, index) = backend(site, "name"), match.groups()
-    return syntax.expression(f"f{quote}{{{syntax.code(name)}}}{index}{quote}") if index else name
+    if not index:
+        return name
+    if held := re.fullmatch(r":\{([\w.]*(?:index|idx))\}", index):
+        # The index of a simulated tensor is None, which a string would spell out.
+        site.require("torch", "torch")
+        return syntax.expression(f"torch.device({syntax.code(name)}, {held[1]})")
+    return syntax.expression(f"f{quote}{{{syntax.code(name)}}}{index}{quote}")
 
 
 def _names_a_device(site: Site) -> bool:
@@ -152,15 +158,12 @@ def _names_a_device(site: Site) -> bool:
 
 
 @rule(O2, cst.Call, when=r"torch\.device\(")
-def _indexed_device(node: cst.Call, site: Site) -> Result | None:
-    """A bare index means a device of torch's accelerator, which the simulator is not."""
-    if len(node.args) != 1 or site.qualified(node.func) != "torch.device":
+def _current_device(node: cst.Call, site: Site) -> Result | None:
+    """Ask a tensor for the current device: the simulator's is `cpu`, which is not `cpu:0`."""
+    if not node.args or not _is_index(node.args[-1]) or site.qualified(node.func) != "torch.device":
         return None
-    return (
-        node.with_changes(args=[cst.Arg(backend(site, "name")), *node.args])
-        if _is_index(node.args[0])
-        else None
-    )
+    kind = node.args[0].value if len(node.args) == 2 else backend(site, "name")
+    return syntax.expression(f"torch.empty(0, device={syntax.code(kind)}).device")
 
 
 @rule(O2, cst.Arg, when=r"device=torch\.cuda\.current_device")

@@ -13,7 +13,7 @@ import libcst as cst
 
 from tileops.diagnostics import Code, Diagnostic
 from tileops.port.plan import Edit
-from tileops.port.rules import syntax
+from tileops.port.rules import classes, syntax
 from tileops.port.rules.rewriting import Result, fold, map_children
 from tileops.port.rules.tidy import tidy
 from tileops.port.source.library import Library
@@ -54,7 +54,9 @@ def rule(
     triggers no rule is never parsed. `code` may depend on the module's role. Rules on one node
     run in the order of registration, each on the result of the last.
     """
-    codes = {role: code if isinstance(code, Code) else code[role] for role in roles}
+    codes: dict[str, Code] = {
+        role: code if isinstance(code, Code) else code[role] for role in roles
+    }
     trigger = (lambda site: site.mentions(when)) if isinstance(when, str) else when
 
     def register(function: Function) -> Function:
@@ -239,13 +241,7 @@ class Site:
     @cached_property
     def _locals(self) -> set[str]:
         """Names that are bound inside the statement, and so hide a global."""
-        names = set()
-        for node in ast.walk(self.statement.node):
-            if type(node) is ast.arg:
-                names.add(node.arg)
-            elif type(node) is ast.Name and type(node.ctx) is ast.Store:
-                names.add(node.id)
-        return names - set(self.statement.binds)
+        return classes.local_names(self.statement.node) - set(self.statement.binds)
 
     def _locate(self, top: cst.CSTNode) -> None:
         """Take line numbers from `ast`, which has the same statements in the same order."""

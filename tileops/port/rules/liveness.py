@@ -77,8 +77,8 @@ class Liveness:
             uses = self._uses[module] = defaultdict(set)
             for node in module.tree.body:
                 if isinstance(node, ast.ClassDef):
-                    for part in (*node.bases, *node.decorator_list):
-                        _collect(part, node.name, uses)
+                    for heading in (*node.bases, *node.decorator_list):
+                        _collect(heading, node.name, uses)
                 for part in node.body if isinstance(node, ast.ClassDef) else [node]:
                     names = bound_names(part)
                     if names != ("__all__",):

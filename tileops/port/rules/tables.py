@@ -57,7 +57,7 @@ def _tables(statement: Statement) -> list[tuple[Table, ast.expr]]:
     """Each `(names, rows)` pair, as a tuple or as the arguments of `parametrize`."""
     found = []
     for node in ast.walk(statement.node):
-        pair = getattr(node, "elts", None) or (node.args if isinstance(node, ast.Call) else ())
+        pair = node.args if isinstance(node, ast.Call) else list(getattr(node, "elts", ()))
         if len(pair) == 2 and not isinstance(pair[1], ast.Constant):
             names = [getattr(name, "value", None) for name in getattr(pair[0], "elts", [pair[0]])]
             heading = ",".join(name for name in names if isinstance(name, str))

@@ -8,7 +8,7 @@ import libcst as cst
 
 from tileops.diagnostics import Code
 from tileops.port.rules import classes, syntax
-from tileops.port.rules.configs import CONFIGS, PER_THREAD, Families, Family
+from tileops.port.rules.configs import PER_THREAD, Families, Family
 from tileops.port.rules.engine import Site, rule
 from tileops.port.rules.rewriting import Result
 
@@ -42,7 +42,8 @@ C6 = Code(
     "C6",
     "threads-kept",
     "A thread count stays in a config or a custom op when removing it could change a result: the "
-    "config is handed on as a whole, or the count is computed and has no other way into the op.",
+    "config is handed on as a whole, the count must follow another key, or it is computed and "
+    "has no other way into the op.",
     "Remove it by hand once the kernel is rewritten for npuir.",
     severity="note",
 )
@@ -62,7 +63,7 @@ def adapted_family(site: Site) -> Family | None:
     return family if family.is_adapted else None
 
 
-def config_read(node: cst.CSTNode, site: Site, family: Family) -> str | None:
+def _key_read(node: cst.CSTNode, site: Site, family: Family) -> str | None:
     """The thread key that `node` reads from the config, if it does."""
     if isinstance(node, cst.Subscript):
         mapping, key = node.value, getattr(node.slice[0].slice, "value", None)
@@ -70,8 +71,7 @@ def config_read(node: cst.CSTNode, site: Site, family: Family) -> str | None:
         mapping, key = getattr(node.func, "value", node), node.args[0].value
     else:
         return None
-    aliases = family.aliases.get((site.statement, _method(site)))
-    if aliases is None or syntax.dotted(mapping) not in {*CONFIGS, *aliases}:
+    if syntax.dotted(mapping) not in family.holders(site.statement, _method(site)):
         return None
     return name if (name := syntax.string(key)) in family.reads else None
 
@@ -83,7 +83,7 @@ def _method(site: Site) -> str:
 @rule(K9, cst.Subscript, cst.Call, when=adapted_family, roles=("kernel",), phase="enter")
 def _read(node: cst.Subscript | cst.Call, site: Site) -> Result | None:
     family = adapted_family(site)
-    if family is None or (key := config_read(node, site, family)) is None:
+    if family is None or (key := _key_read(node, site, family)) is None:
         return None
     new = syntax.expression(f"self.{private_name(key)}")
     site.record(K11 if key == PER_THREAD else K9, node, new)
@@ -94,11 +94,11 @@ def _read(node: cst.Subscript | cst.Call, site: Site) -> Result | None:
 def _spread(node: cst.Call, site: Site) -> Result | None:
     """`kernel(**config)` is given the counts beside the config."""
     family = adapted_family(site)
-    aliases = family.aliases.get((site.statement, _method(site))) if family else None
-    if family is None or aliases is None:
+    if family is None or not family.is_spread:
         return None
+    holders = family.holders(site.statement, _method(site))
     for index, argument in enumerate(node.args):
-        if argument.star == "**" and syntax.dotted(argument.value) in {*CONFIGS, *aliases}:
+        if argument.star == "**" and syntax.dotted(argument.value) in holders:
             text = ", ".join(f"{key}=self.{private_name(key)}" for key in family.counts)
             counts = syntax.expression(f"f({text})").args  # type: ignore[attr-defined]
             return node.with_changes(args=[*node.args[:index], *counts, *node.args[index:]])
@@ -165,17 +165,12 @@ def _private_counts(node: cst.FunctionDef, site: Site) -> Result | None:
     is_topmost = not set(site.library.mro(site.statement)[1:]) & set(family.providers)
     factors = _factors(family) if is_topmost and PER_THREAD in family.reads else ""
     if family.pinned is not None:
-        counts = family.pinned[site.statement]
-        above = [line for line in node.leading_lines[:1] if not line.comment]
-        text = _REMARK + "".join(_pin(key, value) for key, value in counts.items())
-        first, *rest = syntax.statements(
-            text.replace("\n\n", "\n", 1) if text[len(_REMARK)] == "\n" else text
-        )
-        first = first.with_changes(leading_lines=[*above, *first.leading_lines])
-        spaced = node.with_changes(
-            leading_lines=[cst.EmptyLine(indent=False), *node.leading_lines[len(above) :]]
-        )
-        return [first, *rest, spaced, *syntax.statements(factors)]
+        pins = "".join(_pin(key, value) for key, value in family.pinned[site.statement].items())
+        gap = "" if site.parent.body[0] is site.original else "\n"  # type: ignore[attr-defined]
+        comments = [line for line in node.leading_lines if line.comment]
+        spaced = node.with_changes(leading_lines=[syntax.BLANK, *comments])
+        counts = syntax.statements(gap + _REMARK + pins.lstrip("\n"))
+        return [*counts, spaced, *syntax.statements(factors)]
     private = node.with_changes(name=cst.Name("_gpu_config"))
     if not is_topmost:
         return [private]
@@ -244,9 +239,8 @@ def _documented_keys(node: cst.SimpleString, site: Site) -> Result | None:
     def relist(entry: re.Match[str]) -> str:
         text = re.sub(rf'"threads"(,| and) "{PER_THREAD}"', '"block_size"', entry[0])
         text = re.sub(r"""(,| and) (["'`]*)threads\2(?=[.,]|$)""", "", text)
-        return re.sub(r' with "threads"', "", text).replace(
-            '", "block_size".', '" and "block_size".'
-        )
+        text = text.replace('", "block_size".', '" and "block_size".')
+        return text.replace(' with "threads"', "")
 
     text = re.sub(r"(?m)^ +config:.*", relist, node.value)
     return node.with_changes(value=text) if text != node.value else None

@@ -58,7 +58,7 @@ class _Locals:
         elif isinstance(node, cst.FunctionDef):
             self.stores[node.name.value] += 1
         else:
-            assigned = syntax.targets(node) or [getattr(node, "target", None)]
+            assigned = syntax.targets(node) or [node.target]  # type: ignore[attr-defined]
             names = [name for target in assigned for name in _plain_names(target)]
             self.stores.update(names)
             self.unpacked.append(set(names))

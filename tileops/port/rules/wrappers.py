@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from tileops.port.rules import classes, syntax
-from tileops.port.rules.configs import CONFIGS, Families, is_thread_key
+from tileops.port.rules.configs import Families, is_thread_key, thread_access
 from tileops.port.rules.engine import Adapter, Site, rule
 from tileops.port.rules.rewriting import REMOVE, Result, rewrite
 from tileops.port.rules.threads import C6, K9, private_name
@@ -34,33 +34,27 @@ class Wrappers:
         """The module's custom ops that take thread counts, each with those that it can lose."""
         if module not in self._modules:
             self._modules[module] = {
-                statement.name: self._counts(statement, parameters)
-                for statement in (module.statements if "custom_op" in module.text else ())
-                if _decorated(statement, "custom_op")
-                if any(map(is_thread_key, parameters := _parameters(statement)))
+                wrapper.name: self._counts(wrapper, module)
+                for wrapper in _decorated_with("custom_op", module)
+                if any(map(is_thread_key, _parameters(wrapper)))
             }
         return self._modules[module]
 
-    def _counts(self, wrapper: Statement, parameters: list[str]) -> list[Count]:
-        module, name = wrapper.module, wrapper.name
-        if any(
-            other is not module and name in other.imports
-            for other in self._library.modules(mentioning=name)
-        ):
+    def _counts(self, wrapper: ast.FunctionDef, module: Module) -> list[Count]:
+        name = wrapper.name
+        if any(name in other.imports for other in self._library.modules(mentioning=name)):
             return []
-        users = [
-            other for other in module.statements if name in other.text and other is not wrapper
-        ]
-        fakes = [user for user in users if _decorated(user, f"{name}.register_fake")]
-        calls = []
-        for user in (user for user in users if user not in fakes):
-            nodes = list(ast.walk(user.node))
-            own = [n for n in nodes if isinstance(n, ast.Call) and dotted_name(n.func) == name]
-            if len(own) != sum(isinstance(n, ast.Name) and n.id == name for n in nodes):
-                return []
-            calls += [(user, call) for call in own]
+        fakes = _decorated_with(f"{name}.register_fake", module)
+        calls: list[tuple[Statement, ast.Call]] = []
+        for user in module.statements:
+            if name in user.text and user.node not in (wrapper, *fakes):
+                nodes = list(ast.walk(user.node))
+                own = [n for n in nodes if isinstance(n, ast.Call) and dotted_name(n.func) == name]
+                if len(own) != sum(dotted_name(node) == name for node in nodes):
+                    return []  # The op is passed around, so some calls are out of sight.
+                calls += [(user, call) for call in own]
         counts = []
-        for position, parameter in enumerate(parameters):
+        for position, parameter in enumerate(_parameters(wrapper)):
             if is_thread_key(parameter) and all(_can_lose(fake, position) for fake in fakes):
                 values = {self._constant(user, call, position, parameter) for user, call in calls}
                 if len(values) == 1 and (attribute := values.pop()):
@@ -69,62 +63,56 @@ class Wrappers:
 
     def _constant(self, user: Statement, call: ast.Call, position: int, name: str) -> str | None:
         """The class attribute that this call passes, if that is the same for every instance."""
-        if any(isinstance(argument, ast.Starred) for argument in call.args[: position + 1]):
-            return None
-        named = (entry.value for entry in call.keywords if entry.arg == name)
-        value = call.args[position] if position < len(call.args) else next(named, None)
-        if isinstance(value, ast.Name):
-            value = _only_value(user, call, value.id)
         family = self._families.of(user)
         if not family.is_adapted or not classes.owner(self._library, user, "default_config"):
             return None
-        aliases = {alias for names in family.aliases.values() for alias in names}
-        if isinstance(value, ast.Call) and getattr(value.func, "attr", "") == "get":
-            mapping, key = value.func.value, value.args[0]  # type: ignore[attr-defined]
-        elif isinstance(value, ast.Subscript):
-            mapping, key = value.value, value.slice
-        else:
+        if any(isinstance(argument, ast.Starred) for argument in call.args[: position + 1]):
             return None
-        key = getattr(key, "value", None)
-        if dotted_name(mapping) not in {*CONFIGS, *aliases} or key not in family.constants:
-            return None
-        return f"{user.name}.{private_name(key)}"
+        method = next(member for member in classes.members(user) if call in ast.walk(member))
+        named = (entry.value for entry in call.keywords if entry.arg == name)
+        value = call.args[position] if position < len(call.args) else next(named, None)
+        if isinstance(value, ast.Name):
+            value = _only_value(value.id, method)
+        mapping, key = thread_access(value) or ("", "")
+        is_read = mapping in family.holders(user, getattr(method, "name", ""))
+        return f"{user.name}.{private_name(key)}" if is_read and key in family.constants else None
 
 
-def _decorated(statement: Statement, ending: str) -> bool:
-    decorators = (
-        getattr(node, "func", node) for node in getattr(statement.node, "decorator_list", ())
-    )
-    return any((dotted_name(node) or "").endswith(ending) for node in decorators)
+def _decorated_with(ending: str, module: Module) -> list[ast.FunctionDef]:
+    return [
+        function
+        for function in module.tree.body
+        if isinstance(function, ast.FunctionDef)
+        for decorator in function.decorator_list
+        if (dotted_name(getattr(decorator, "func", decorator)) or "").endswith(ending)
+    ]
 
 
-def _parameters(function: Statement) -> list[str]:
-    return [argument.arg for argument in function.node.args.args]  # type: ignore[attr-defined]
+def _parameters(function: ast.FunctionDef) -> list[str]:
+    return [argument.arg for argument in function.args.args]
 
 
-def _can_lose(fake: Statement, position: int) -> bool:
+def _can_lose(fake: ast.FunctionDef, position: int) -> bool:
     """A fake takes the op's arguments by position. It must ignore this one, or not index them."""
     parameters = _parameters(fake)
-    used = (line for line in fake.node.body if not _discards(line))  # type: ignore[attr-defined]
+    used = (line for line in fake.body if not _discards(line))
     names = {node.id for line in used for node in ast.walk(line) if isinstance(node, ast.Name)}
     if position < len(parameters):
         return is_thread_key(parameters[position].lstrip("_")) and parameters[position] not in names
-    return getattr(fake.node.args.vararg, "arg", None) not in names  # type: ignore[attr-defined]
+    return fake.args.vararg is None or fake.args.vararg.arg not in names
 
 
 def _discards(line: ast.stmt) -> bool:
-    """`_ = (a, b)`, with which a fake says that it ignores its arguments."""
-    return isinstance(line, ast.Assign) and dotted_name(line.targets[0]) == "_"
+    """`_ = (a, b)` or `del a, b`, with which a fake says that it ignores its arguments."""
+    is_thrown = isinstance(line, ast.Assign) and dotted_name(line.targets[0]) == "_"
+    return is_thrown or (isinstance(line, ast.Delete) and len(line.targets) > 1)
 
 
-def _only_value(user: Statement, call: ast.Call, name: str) -> ast.expr | None:
-    """What the method that makes `call` assigns to a local, if it does so once."""
-    methods = getattr(user.node, "body", ())
-    method = next(m for m in methods if m.lineno <= call.lineno <= m.end_lineno)
+def _only_value(name: str, method: ast.stmt) -> ast.expr | None:
+    """What a method assigns to a local, if it does so once."""
     nodes = list(ast.walk(method))
-    stores = [n for n in nodes if dotted_name(n) == name and isinstance(n.ctx, ast.Store)]  # type: ignore[attr-defined]
-    values = [n.value for n in nodes if isinstance(n, ast.Assign) and n.targets == stores]
-    return values[0] if values else None
+    stores = [node for node in nodes if dotted_name(node) == name and classes.is_store(node)]
+    return next((n.value for n in nodes if isinstance(n, ast.Assign) and n.targets == stores), None)
 
 
 def _wrappers(site: Site) -> dict[str, list[Count]]:
@@ -135,19 +123,18 @@ def _wrappers(site: Site) -> dict[str, list[Count]]:
 @rule(K9, cst.FunctionDef, when=_wrappers, roles=("kernel",))
 def _signature(node: cst.FunctionDef, site: Site) -> Result | None:
     for name, counts in _wrappers(site).items() if len(site.path) == 2 else ():
-        if node.name.value == name and not counts:
+        is_wrapper = node.name.value == name
+        is_fake = site.statement.node in _decorated_with(f"{name}.register_fake", site.module)
+        if is_wrapper and not counts:
             site.report(C6, f"{name} keeps its thread count, which is not one constant.")
-        if counts and (
-            node.name.value == name or _decorated(site.statement, f"{name}.register_fake")
-        ):
+        if counts and (is_wrapper or is_fake):
             params = node.params.params
             lost = [params[count.position] for count in counts if count.position < len(params)]
-            change = _substitute if node.name.value == name else _forget
-            body = rewrite(node.body, functools.partial(change, counts))
             for param in lost:
                 site.record(K9, param.name.value)
+            change = functools.partial(_substitute if is_wrapper else _forget, counts)
             kept = node.params.with_changes(params=syntax.without(params, lost))
-            return node.with_changes(params=kept, body=body)
+            return node.with_changes(params=kept, body=rewrite(node.body, change))
     return None
 
 
