@@ -22,6 +22,9 @@ _NAMESAKES = {
 # Functions whose result depends on the dtype's range, so that widening would change it.
 _RANGE_BOUND = {"nan_to_num"}
 
+# Inputs that torch takes after other arguments, or in another order than a manifest may.
+_BY_NAME = {"weight", "bias", "running_mean", "running_var"}
+
 # Calls that the general form does not reach, by function and number of outputs. `{0}` is the
 # first required input; other fields are the optional inputs and parameters of those names.
 _CALLS = {
@@ -64,7 +67,11 @@ def torch_reference(entry: Entry) -> Reference | None:
     if not _TORCH_NAME.fullmatch(function):
         return None
     signature, bare = entry.signature, Reference(function, "")
-    required = [name for name, tensor in signature.inputs.items() if not tensor.get("optional")]
+    required = [
+        name
+        for name, tensor in signature.inputs.items()
+        if not tensor.get("optional") and name not in _BY_NAME
+    ]
     named = {name: name for name in signature.inputs if name not in required}
     named |= {name: f'self.params["{name}"]' for name in signature.params}
     if template := _CALLS.get((bare.name, len(signature.outputs))):
@@ -74,6 +81,8 @@ def torch_reference(entry: Entry) -> Reference | None:
             return None
     if "max_pool" in bare.name and len(signature.outputs) == 2:
         named["return_indices"] = "True"
+    if bare.name in ("layer_norm", "rms_norm") and required:
+        named.setdefault("normalized_shape", f"{required[0]}.shape[-1:]")
     if bare.is_random:  # torch takes its seed from the generator
         named.pop("seed", None)
     arguments = [*required, *(f"{name}={value}" for name, value in named.items())]
