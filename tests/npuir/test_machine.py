@@ -293,6 +293,14 @@ def test_an_argument_may_have_another_shape_but_not_another_size(tmp_path):
         kernel(torch.ones(3))
 
 
+def test_outputs_that_the_caller_allocates_need_no_input(tmp_path):
+    kernel = build(tmp_path, source("y[0] = 1", "y:float32[2]")).kernel
+    with pytest.raises(Refused, match="R12"):
+        launch.run(kernel, [torch.empty(2)], [0], out_idx=False)
+    with pytest.raises(Refused, match="N24"):
+        launch.run(kernel, [torch.empty(2)], [0])
+
+
 def test_a_gpu_launch_runs_with_a_warning(tmp_path):
     text = source("T.clear(a); T.copy(a, x)", "x:float32[4]", "a:float32[4]")
     values = torch.ones(4)

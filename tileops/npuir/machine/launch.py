@@ -38,13 +38,16 @@ def run(
     outputs: Sequence[int] = (),
     mode: Mode = Mode.DEVELOPER,
     target: TargetSoc = DEFAULT_TARGET,
+    *,
+    out_idx: bool = True,
 ) -> Counts:
     """Run on one tensor or number for each parameter, writing the tensors in place.
 
-    `outputs` are the parameters in `out_idx`, all of which the kernel must write. An error raises
-    `Refused`, and a warning is a `KernelWarning`, unless `findings.collecting` takes them.
+    The kernel must write all of `outputs`, which the fork's launcher allocates if `out_idx`, and
+    otherwise the caller does. An error raises `Refused` and a warning is a `KernelWarning`, unless
+    `findings.collecting` takes them.
     """
-    for found in _form_findings(kernel, mode, target, tuple(outputs)):
+    for found in _form_findings(kernel, mode, target, tuple(outputs) if out_idx else ()):
         (fail if found.code in _FATAL else report)(found)
     device = Device(mode, kernel.location)
     host = Frame(device, Core(None, 0, 1), Group(0, 1, 0), {})
