@@ -12,6 +12,14 @@ from tileops.catalog.ported import ported as operators_of
 from tileops.catalog.results import Results
 
 SMOKE_TEST = "import os, time, pytest, torch\n\n@pytest.mark.smoke\ndef test_planted():\n    {}\n"
+LACKING_DTYPE = """
+@pytest.mark.smoke
+def test_planted():
+    from tileops.diagnostics import Refused
+    from tileops.lower.codes import DTYPE
+
+    raise Refused(DTYPE.at("the chip has no float64."))
+"""
 
 
 def verify(run, root, *arguments):
@@ -93,6 +101,7 @@ def tier2(run, broken):
     for op, body in planted.items():
         (root / metas[op].test_path).write_text(SMOKE_TEST.format(body))
     edit(root / metas["LerpTensor"].bench_path, "import torch\n", "import torch\nimport absent\n")
+    append(root / metas["Softmax"].test_path, LACKING_DTYPE)
     names = [f"{op}FwdOp" for op in (*planted, "LerpTensor", "Softmax")]
     status, ops = verify(run, root, *names, "--tier", "2", "--device", "sim")
     assert status == 1
@@ -104,7 +113,8 @@ def test_tier2_runs_three_stages_and_names_what_ran(tier2):
     softmax = ops["SoftmaxFwdOp"]
     assert (softmax["status"], softmax["device"], softmax["kernels"]) == ("ok", "sim", "lowered")
     assert list(softmax["stages"]) == ["smoke", "full", "benchmarks"]
-    assert softmax["stages"]["smoke"] == {"passed": 3, "failed": 0, "skipped": 0}
+    assert softmax["stages"]["smoke"] == {"passed": 3, "failed": 0, "refused": 1, "skipped": 0}
+    assert "float64" in str(softmax["diagnostics"]) and not errors(softmax)
     assert softmax["launched"] and results.of("SoftmaxFwdOp")["lowered"].state == "passed"
 
 
@@ -151,3 +161,10 @@ def test_absent_npu_is_an_error(run, project):
 def test_tier2_options_are_not_ignored_by_tier1(run, ported):
     result = run("verify", "--all", "--device", "sim", "--project", ported)
     assert result.exit_code == 2 and "--tier 2" in result.stderr
+
+
+def test_spare_jobs_share_out_one_operator(run, project):
+    options = ("--tier", "2", "--device", "sim", "--kernels", "original", "--smoke", "--jobs", "2")
+    status, ops = verify(run, project, "ReluFwdOp", *options)
+    assert (status, ops["ReluFwdOp"]["stages"]["smoke"]["passed"]) == (0, 3)
+    assert [launch["kernels"] for launch in ops["ReluFwdOp"]["launched"]] == ["original"]

@@ -9,7 +9,7 @@ import contextlib
 import importlib
 import os
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import pytest
@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from tileops.device import get_device_backend, timing
 from tileops.lang.record import Launch, note, recording
+from tileops.lower.codes import DTYPE
 from tileops.npuir.findings import Findings, collecting
 from tileops.port.verify.causes import explain, relative
 from tileops.port.verify.codes import CASE_FAILS
@@ -119,7 +120,12 @@ def pytest_runtest_makereport(
         evidence["lowering_only"] = item.get_closest_marker("original_reference") is not None
         evidence["dtype"] = _dtype(item)
     if report.failed and call.excinfo:
-        evidence["failure"] = asdict(explain(call.excinfo.value, CASE_FAILS))
+        failure = explain(call.excinfo.value, CASE_FAILS)
+        if failure.code == DTYPE.code:
+            # No kernel could serve this case, so it says nothing about the operator's others.
+            failure = replace(failure, severity="warning")
+            evidence |= {"outcome": "refused"}
+        evidence["failure"] = asdict(failure)
     report.evidence = evidence  # type: ignore[attr-defined]
     return report
 

@@ -81,7 +81,7 @@ class Pool:
         }
         with self._log.open("wb") as log:
             self._server = subprocess.Popen(
-                [sys.executable, "-B", "-m", f"{__package__}.server", self._scratch.name, *preload],
+                [sys.executable, "-m", f"{__package__}.server", self._scratch.name, *preload],
                 cwd=root,
                 env={**inherited, **environment},
                 stdin=subprocess.PIPE,

@@ -95,6 +95,7 @@ def main(scratch: str, *preload: str) -> None:
     os.dup2(2, 1)
     for module in preload:
         importlib.import_module(module)
+    sys.dont_write_bytecode = True  # From here on it would be written in the project.
     with contextlib.suppress(Exception):  # Each task meets the same error, and reports it.
         importlib.import_module("tileops.manifest").load_manifest()
     gc.freeze()  # Otherwise every child's collections would walk, and so copy, all of torch.

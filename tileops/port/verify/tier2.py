@@ -20,7 +20,13 @@ from tileops.port.verify.verdict import Setup, Verdict
 DEFAULT_TIMEOUT = 600
 
 # torch imports dynamo at the first call of any custom op, which takes longer than most tests.
-_PRELOAD = ["torch", "torch._dynamo", "tileops.port.verify.session", "tileops.port.verify.probe"]
+_PRELOAD = [
+    "torch",
+    "torch._dynamo",
+    "tileops.lower",
+    "tileops.port.verify.session",
+    "tileops.port.verify.probe",
+]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tileops.port.verify.isolation import Finished
 
 Case = dict[str, Any]
 
-_OUTCOMES = ("passed", "failed", "skipped")
+_OUTCOMES = ("passed", "failed", "refused", "skipped")
 # The front end's and the lowering's codes say that a kernel was not run, not that it is wrong.
 _REFUSALS = ("F", "L")
 
@@ -45,7 +45,7 @@ class Verdict:
 
     def add(self, stage: str, finished: Finished) -> None:
         cases = self.stages[stage] = finished.of_kind("case")
-        failed = [case for case in cases if case["outcome"] == "failed"]
+        failed = [case for case in cases if case["outcome"] in ("failed", "refused")]
         found = [*_failures(failed), *finished.diagnostics()]
         warnings = [Diagnostic(**fields) for case in cases for fields in case.get("warnings", ())]
         self.diagnostics += [*found, *warnings]
@@ -59,7 +59,7 @@ class Verdict:
     def outcome(self) -> Outcome:
         status, diagnostics = self.status, list(dict.fromkeys(self.diagnostics))
         if status == "ok" and not self._evidence:
-            status = "failed"
+            status = "refused" if _count(self._tests)["refused"] else "failed"
             message = f"no passing test launched a kernel{_skip_reasons(self._tests)}."
             diagnostics.append(NOTHING_RAN.at(message, self.meta.test_path))
         if self._lowering_only:
