@@ -207,3 +207,10 @@ def test_a_leftover_is_found_until_the_rules_remove_it(tmp_path, source):
     (found,) = leftovers(f"\n{source}", "a.py")
     assert (found.code, found.file, found.line) == ("C13", "a.py", 2)
     assert leftovers(adapt(tmp_path, source).text, "a.py") == []
+
+
+def test_prose_and_other_calls_are_no_leftovers():
+    assert (
+        leftovers('merge({}, f"")  # torch.cuda\nnote = "CUDA caps a block; see cuda docs"', "")
+        == []
+    )

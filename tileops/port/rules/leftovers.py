@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from tileops.diagnostics import Code, Diagnostic
+from tileops.port.rules import classes
 from tileops.port.source.module import dotted_name
 
 LEFTOVER = Code(
@@ -41,7 +42,9 @@ def _faults(node: ast.AST) -> Iterator[str]:
         callee, first = dotted_name(node.func) or "", next(iter(node.args), None)
         if getattr(node.func, "attr", "") == "cuda":
             yield ".cuda()"
-        name = str(getattr(getattr(first, "values", [first])[0], "value", ""))
+        if isinstance(first, ast.JoinedStr) and first.values:
+            first = first.values[0]
+        name = str(classes.constant(first))
         if callee.endswith("custom_op") and "::" in name and not name.startswith("npub"):
             yield f"the custom op namespace {name.partition('::')[0]}"
     elif isinstance(node, ast.Constant):
