@@ -109,7 +109,9 @@ def _launch_lowered(
 def _simulate_npuir(
     program: Program, kernels: Kernels, kernel: ir.Kernel, arguments: Arguments
 ) -> None:
-    counts = machine.run(kernel, arguments, program.outputs, Mode.current(), selected_target())
+    # A lowered kernel is passed its outputs; an integrated one has the fork allocate them.
+    setting = Mode.current(), selected_target()
+    counts = machine.run(kernel, arguments, program.outputs, *setting, out_idx=kernels != "lowered")
     _note_simulated(program, kernels, counts)
 
 

@@ -36,10 +36,14 @@ class Call:
         numbers = tuple(value if isinstance(p, ir.Var) else None for p, value in passed)
         return cls(program, Mode.current(), tuple(sizes.items()), numbers)
 
-    def counted_bytes(self, kernel: ir.Kernel) -> int:
+    def values(self, kernel: ir.Kernel) -> dict[str, Any]:
+        """The dynamic sizes and scalars, by their names in this form of the kernel."""
         passed = zip(kernel.params, self.numbers, strict=True)
         scalars = {param.name: number for param, number in passed if number is not None}
-        return global_bytes(kernel, {**dict(self.sizes), **scalars})
+        return {**dict(self.sizes), **scalars}
+
+    def counted_bytes(self, kernel: ir.Kernel) -> int:
+        return global_bytes(kernel, self.values(kernel))
 
 
 class Assessor:
