@@ -33,7 +33,7 @@ class Mentions:
         self.rosters = cache(self._rosters)
 
     def _direct(self, section: Section) -> dict[ast.AST, Subject]:
-        found: dict[ast.AST, Subject] = {**quoted_operators(self._graph, section)}
+        found: dict[ast.AST, Subject] = {**_quoted_operators(self._graph, section)}
         for link in section.links:
             if isinstance(link.target, Symbol):
                 statement = link.target.statement
@@ -72,7 +72,7 @@ class Mentions:
         return {node for node in found if not any(x in found for x in [*ast.walk(node)][1:])}
 
 
-def quoted_operators(graph: Graph, section: Section) -> dict[ast.AST, str]:
+def _quoted_operators(graph: Graph, section: Section) -> dict[ast.AST, str]:
     """Operators' names in strings. One that is a dict's key or is compared only offers a choice."""
     names = {n: str(n.value) for n in section.uses.strings if n.value in graph.operators}
     choices: set[ast.AST | None] = set()

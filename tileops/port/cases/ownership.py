@@ -56,15 +56,21 @@ class Ownership:
     def _owners(self, test: Test, trace: Trace) -> frozenset[str]:
         """Operators count before kernels, and what a row names before what the body uses."""
         listed, given, used = map(_operators, (trace.listed, trace.given, trace.used))
-        if given or listed or used:
-            return listed if listed and not given else self._likeliest(test, given or used)
-        if trace.listed and not trace.given:
+        if given:
+            return self._likeliest(test, given)
+        if listed:
+            return listed
+        if used & self._sharers:
+            return self._likeliest(test, used)
+        if trace.listed and not trace.given and not used:
             return frozenset(op for op in self._sharers if self._overlap(op, trace.listed))
         subjects = trace.given or trace.used
-        if not subjects:
-            return self._sharers
         most = max((self._overlap(op, subjects) for op in self._sharers), default=0)
-        return frozenset(op for op in self._sharers if self._overlap(op, subjects) == most > 0)
+        if used and not most:
+            return self._likeliest(test, used)
+        # Another file's operator may only prepare inputs for the kernels under test.
+        owners = (op for op in self._sharers if self._overlap(op, subjects) == most)
+        return frozenset(owners if most or not subjects else ())
 
     def _overlap(self, op: str, subjects: set[Subject]) -> int:
         return len(subjects.intersection(self._reach(op)))

@@ -84,7 +84,10 @@ class Pruner:
             inside = "".join(f"{text.of(row.last)}," for row in left)
             self._splices[section].append((*text.span(display), f"({inside})"))
             return
-        cuts = (text.drop_row(row.first, row.last) for row in items if row not in left)
+        cuts = [text.drop_row(row.first, row.last) for row in items if row not in left]
+        if left and display.lineno == display.end_lineno:
+            # A trailing comma would make the formatter spread it over several lines.
+            cuts.append((text.span(left[-1].last)[1], text.span(display)[1] - 1, ""))
         self._splices[section] += [*cuts, *_promotions(text, [r.last for r in items], kept)]
 
     def keep_cases(self, table: Table, kept: Collection[ast.expr]) -> None:

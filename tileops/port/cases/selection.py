@@ -40,6 +40,8 @@ class Selection:
     # Tests that a rule removed, with the edits that say so.
     removed: list[Section] = field(default_factory=list)
     notes: list[Diagnostic] = field(default_factory=list)
+    # The other operators that these cases still use.
+    operators: list[str] = field(default_factory=list)
     has_tests: bool = False
 
 
@@ -81,6 +83,8 @@ class Selector:
         suite = ownership.suite
         roots = [*(suite.implicit if tests else ()), *(test.section.source for test in tests)]
         selection.roots = list(reachable(roots, lambda root: suite.fixtures(current(root))))
+        subjects = {s for root in selection.roots for s in ownership.mentions.of(current(root))}
+        selection.operators = sorted(s for s in subjects if isinstance(s, str) and s != op)
         return selection
 
     def _ownership(self, suite: Suite) -> Ownership:

@@ -66,7 +66,8 @@ class Effects:
         return [
             target
             for target in dict.fromkeys(targets)
-            if isinstance(target, Statement) and not self._graph.is_shared(target.module)
+            if isinstance(target, Statement)
+            if target.module is module or not self._graph.is_shared(target.module)
         ]
 
     def _narrow(self, effect: Statement, row: int | None) -> Section:

@@ -54,6 +54,8 @@ class Linker:
         self.test, self.bench = Unit(places.test), Unit(places.bench)
         # Test code as it is once other operators' cases are cut out.
         self.pruned: dict[Statement, Section] = {}
+        # Other operators that the tests use. Their kernel classes are imported, not copied.
+        self.peers: list[Linker] = []
         self.shared_modules: dict[Module, None] = {}
 
         # A base class is copied even if it is an operator, so that its kernels are extracted here.
@@ -187,15 +189,16 @@ class Linker:
         is_kernel_function = self._context.extractor.is_kernel_function(statement)
         if extracted and (is_kernel_function or extracted.same_code(self.section(unit, statement))):
             return self.extracted
-        if borrowed := self._borrowed(statement):
+        if borrowed := self._borrowed(statement, self.peers if is_case else ()):
             return borrowed
         if is_kernel_function:
             return self.extracted
         # What only a test needs stays in the test's file.
         return self.wrapper if role == "kernel" and not is_case else unit
 
-    def _borrowed(self, statement: Statement) -> Unit | None:
-        return next(filter(None, (part._holder(statement) for part in self.parts)), None)
+    def _borrowed(self, statement: Statement, peers: Iterable[Linker] = ()) -> Unit | None:
+        holders = (other._holder(statement) for other in (*self.parts, *peers))
+        return next(filter(None, holders), None)
 
     def section(self, unit: Unit, statement: Statement) -> Section:
         if unit is self.extracted:

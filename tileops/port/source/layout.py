@@ -30,6 +30,7 @@ _HOMES: dict[str, tuple[Role, str]] = {
     "tests": ("test", "tileops.testing"),
     "tests.ops": ("test", "tileops.testing"),
     "tests.conftest": ("test", "tests.conftest"),
+    "scripts": ("test", "tileops.testing"),
     "benchmarks": ("bench", "tileops.benchmark"),
     "benchmarks.ops": ("bench", "tileops.benchmark"),
     "benchmarks.conftest": ("bench", "benchmarks.conftest"),
@@ -62,7 +63,8 @@ class Layout:
     def files(self) -> dict[str, str]:
         """Each module's name and its path from the root."""
         found = {}
-        for top in (self.package, *(self.root / n for n in ("workloads", "tests", "benchmarks"))):
+        others = (self.root / name for name in _HOMES if "." not in name and name != "tileops")
+        for top in (self.package, *others):
             for file in sorted(top.rglob("*.py")):
                 parts = file.relative_to(top.parent).with_suffix("").parts
                 if all(part.isidentifier() for part in parts):
@@ -79,7 +81,7 @@ def is_library_name(dotted: str) -> bool:
 
 def is_case_module(module: str) -> bool:
     """Whether a module holds, or helps, operators' tests or benchmarks."""
-    return module.startswith(("tests.ops.", "benchmarks.ops."))
+    return module.startswith(("tests.ops.", "benchmarks.ops.", "scripts."))
 
 
 def role_of(module: str) -> Role:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 
 from tileops.diagnostics import Diagnostic
-from tileops.port.cases.mentions import quoted_operators
 from tileops.port.cases.selection import Selector
 from tileops.port.link.unit import Unit
+from tileops.port.names import path_of
 from tileops.port.plan import Edit
 from tileops.port.resolve import Kind, Resolver
 from tileops.port.rules import dropped_cases
@@ -15,6 +16,8 @@ from tileops.port.steps.draft import Draft
 from tileops.port.steps.headers import header
 
 _TITLES = {"test": "Correctness tests", "bench": "Benchmarks"}
+# A test that opens the manifest by its path in the GPU library.
+_MANIFEST_FILE = re.compile(r'Path\(__file__\)[\w.()\[\]]*[\s/"\w]*manifest[\s/"]+\w+\.yaml"')
 
 
 def link_cases(draft: Draft, kind: Kind, resolver: Resolver, selector: Selector) -> bool:
@@ -29,15 +32,12 @@ def link_cases(draft: Draft, kind: Kind, resolver: Resolver, selector: Selector)
         linker.pruned |= selection.pruned
         draft.notes += selection.notes
         draft.sections += selection.removed
-        for statement in selection.roots:
+        for name in selection.operators:
+            linker.requires[name] = None
+            linker.peers.append(draft.context.linker(name))
+        on_import = draft.context.effects.on_import(module) if selection.has_tests else []
+        for statement in (*selection.roots, *on_import):
             linker.add(unit, linker.section(unit, statement))
-        for statement in draft.context.effects.on_import(module) if selection.has_tests else ():
-            linker.add(unit, linker.section(unit, statement))
-    # An operator that is named in a string is looked up in the manifest.
-    for section in unit.sections:
-        for name in quoted_operators(draft.context.graph, section).values():
-            if name != draft.entry.name:
-                linker.requires[name] = None
     return found
 
 
@@ -59,6 +59,12 @@ def write_cases(draft: Draft, kind: Kind) -> None:
     paragraphs = [f"Cases left out (see `tileops-port explain CODE`):{lines}"] if lines else []
     title = f"{_TITLES[kind]} for {draft.entry.name}."
     draft.write(unit, header(draft.context.graph, unit, title, paragraphs))
+
+    path = path_of(unit.module)
+    manifest = (
+        f'Path(__file__).resolve().parents[2] / "tileops/manifest/{draft.places.family}.yaml"'
+    )
+    draft.files[path] = _MANIFEST_FILE.sub(manifest, draft.files[path])
 
 
 def _dropped(edit: Edit) -> str:
