@@ -75,3 +75,11 @@ def test_npu_calls_reach_torch_npu(npu):
     npu.empty_cache()
     assert torch.npu._state.log == ["synchronize", "empty_cache"]
     assert npu.current_stream().stream_id == 0 and not npu.is_current_stream_capturing()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_simulator_has_the_pooling_reference_that_a_device_has(choose, dtype):
+    choose("sim")
+    x = torch.arange(8, dtype=dtype).reshape(1, 1, 2, 2, 2)
+    pooled = torch.nn.functional.avg_pool3d(x, 2, divisor_override=4)
+    assert (pooled.item(), pooled.dtype) == (7, dtype)

@@ -1,7 +1,10 @@
 """Each run plants a different fault in each operator, which also shows that they are isolated."""
 
 import json
+import os
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -143,13 +146,6 @@ def test_tier2_finds(tier2, op, code, words, last_stage):
     assert list(report["stages"])[-1] == last_stage
 
 
-def test_hang_is_stopped(run, broken):
-    root, metas = broken()
-    (root / metas["Relu"].test_path).write_text("import time\n\ntime.sleep(3600)\n")
-    _, ops = verify(run, root, "ReluFwdOp", "--tier", "1", "--timeout", "1")
-    assert "ran past the time limit" in errors(ops["ReluFwdOp"])["V9"]["message"]
-
-
 @pytest.mark.skipif(hasattr(torch, "npu"), reason="this machine has torch-npu")
 def test_absent_npu_is_an_error(run, project):
     before = snapshot(project)
@@ -163,8 +159,38 @@ def test_tier2_options_are_not_ignored_by_tier1(run, ported):
     assert result.exit_code == 2 and "--tier 2" in result.stderr
 
 
-def test_spare_jobs_share_out_one_operator(run, project):
-    options = ("--tier", "2", "--device", "sim", "--kernels", "original", "--smoke", "--jobs", "2")
-    status, ops = verify(run, project, "ReluFwdOp", *options)
-    assert (status, ops["ReluFwdOp"]["stages"]["smoke"]["passed"]) == (0, 3)
-    assert [launch["kernels"] for launch in ops["ReluFwdOp"]["launched"]] == ["original"]
+# Puts our npuir front end in the fork's place, and keeps the stand-in NPU's tensors on the CPU.
+ON_THE_STAND_IN = """
+import os, sys, types, pytest, torch
+from tileops import device
+from tileops.device import timing
+from tileops.npuir.standin import Fork
+
+for name in ("tilelang", "tilelang.language"):
+    sys.modules[name] = Fork().module(name)
+device.NPUBackend.name = "cpu"
+device.NPUBackend.current_stream = lambda self: types.SimpleNamespace(npu_stream=0)
+timing.REPEATS = timing.WARM_UPS = 1
+timing._COPY_BYTES = timing._PRODUCT_SIDE = 8
+
+@pytest.fixture(autouse=True)
+def on_its_own_device():
+    assert torch.npu.current_device() == int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+
+def pytest_collection_modifyitems(items):
+    items[:] = items[: 1 if "bench_" in items[0].nodeid else 3]
+"""
+
+
+def test_npu_run_spreads_over_devices_and_reports_timings(run, project, monkeypatch):
+    stand_in = Path(__file__).parents[1] / "device/stand_in"
+    monkeypatch.setenv("PYTHONPATH", str(stand_in), prepend=os.pathsep)
+    (project / "conftest.py").write_text(ON_THE_STAND_IN)
+    options = ("--tier", "2", "--device", "npu", "--jobs", "2", "--project", project)
+    result = run("verify", "ReluFwdOp", *options)
+    assert result.exit_code == 0, result.output
+    assert "lowered kernels on npu (Ascend910B3); smoke: 3 passed" in result.stdout
+    for tag in ("tileops", "torch"):
+        assert re.search(f"{tag} +0.001 ms, .* TFLOPS, .* TB/s, .*% of roofline", result.stdout)
+    [timing] = Results(project).of("ReluFwdOp")["on-device"].details["timings"]
+    assert (timing["label"], timing["dtype"]) == ("smoke-derived", "float16")

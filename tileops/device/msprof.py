@@ -24,6 +24,14 @@ from tileops.diagnostics import Code, DiagnosticError
 MODE = "TILEOPS_PROF_MODE"
 _INSIDE = "TILEOPS_UNDER_MSPROF"
 _CALLS = 10
+_SCRIPT = """\
+import sys
+sys.path.insert(0, "")
+import pytest
+from tileops.device import get_device_backend
+get_device_backend().set_device({device})
+pytest.main([{case!a}, "-q"])
+"""
 
 PROFILER_FAILS = Code(
     "V17",
@@ -47,9 +55,7 @@ def kernel_time_ms(call: Callable[[], Any], launches: int) -> float:
     with tempfile.TemporaryDirectory(prefix="tileops-msprof-") as folder:
         # A script, since msprof splits its application's arguments and refuses brackets in them.
         script, output = Path(folder, "case.py"), Path(folder, "profile")
-        script.write_text(
-            f"import sys\nsys.path.insert(0, '')\nimport pytest\npytest.main([{case!a}, '-q'])\n"
-        )
+        script.write_text(_SCRIPT.format(device=get_device_backend().current_device(), case=case))
         output.mkdir(0o700)
         options = [f"--output={output}", f"--launch-count={_CALLS * launches}", "--warm-up=5"]
         done = subprocess.run(

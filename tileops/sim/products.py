@@ -25,6 +25,12 @@ def _product(name: str, *operands: torch.Tensor, **scales: Any) -> torch.Tensor:
     return getattr(torch.ops.aten, name).out(*operands, **scales, out=result).to(dtype)
 
 
+def _average_pool(x: torch.Tensor, *geometry: Any) -> torch.Tensor:
+    """torch has no CPU kernel at all for this reference in float16 or bfloat16."""
+    wide = x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+    return torch.ops.aten.avg_pool3d.out(wide, *geometry, out=wide.new_empty(0)).to(x.dtype)
+
+
 @functools.cache
 def widen_half_products() -> torch.library.Library:
     """For the rest of the process. The cache keeps the registration alive."""
@@ -33,4 +39,5 @@ def widen_half_products() -> torch.library.Library:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name in _PRODUCTS:
             library.impl(name, functools.partial(_product, name), "CPU")
+        library.impl("avg_pool3d", _average_pool, "CPU")
     return library

@@ -199,7 +199,7 @@ def _environment(node: cst.FunctionDef, site: Site) -> Result | None:
         return None
     site.require("get_device_backend", "tileops.device.get_device_backend")
     [replacement] = syntax.statements(f"{B3.after}\n")
-    return node.with_changes(body=replacement.body)
+    return node.with_changes(body=cst.ensure_type(replacement, cst.FunctionDef).body)
 
 
 @rule(B3, cst.FunctionDef, when=r"class BenchmarkReport\b", roles=("bench",))

@@ -1,0 +1,54 @@
+import filelock
+
+from tileops.port.verify.isolation import Pool, Task
+
+TASKS = """
+import fcntl, os, sys, time
+
+seen = []
+
+def count(emit):
+    seen.append(1)
+    print("noise that must not reach the replies")
+    emit(count=len(seen))
+
+def leave(emit):
+    emit(step="the second case")
+    sys.exit("last words")
+
+def hang(emit):
+    lock = open("alive", "w")
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    os.fork()  # A helper that holds the lock too.
+    emit(step="the endless case")
+    time.sleep(3600)
+"""
+
+
+def run(root, names, timeout=600, preload=("tasks",)):
+    (root / "tasks.py").write_text(TASKS)
+    with Pool(root, {}, preload) as pool:
+        results = dict(pool.run([Task(f"tasks:{name}", {}) for name in names], 2, timeout))
+    return [results[index] for index in range(len(names))]
+
+
+def test_tasks_share_no_state_and_outlive_a_crash(tmp_path):
+    first, crashed, *rest = run(tmp_path, ["count", "leave", "count", "count"])
+    assert [(task.of_kind("count"), task.diagnostics()) for task in (first, *rest)] == [
+        ([1], [])
+    ] * 3
+    [found] = crashed.diagnostics()
+    assert found.message == "the second case ended its process (exit status 1). last words"
+
+
+def test_hang_is_stopped_with_the_processes_that_it_started(tmp_path):
+    [hung] = run(tmp_path, ["hang"], timeout=2)
+    [found] = hung.diagnostics()
+    assert (found.code, found.message) == ("V9", "the endless case ran past the time limit.")
+    filelock.FileLock(tmp_path / "alive").acquire(timeout=60)
+
+
+def test_server_that_cannot_start_fails_every_task_with_the_reason(tmp_path):
+    for task in run(tmp_path, ["count", "count"], preload=("absent",)):
+        [found] = task.diagnostics()
+        assert found.code == "V8" and "No module named 'absent'" in found.message
