@@ -88,3 +88,11 @@ def test_shape_functions_agree_with_torch():
 
         other = tuple(draw.choice([1, size]) for size in shape)[draw.randint(0, len(shape)) :]
         assert FUNCTIONS["broadcast"](other, shape) == torch.broadcast_shapes(other, shape)
+
+
+def test_a_shape_with_two_forms_takes_the_one_that_the_row_fills():
+    signature = Signature({"inputs": {"x": {"dtype": "float16", "shape": "[s, d] | [b, s, d]"}}})
+    assert signature.bind(Case({"s": 2, "d": 3}, {})).tensors["x"].shape == (2, 3)
+    assert signature.bind(Case({"b": 5, "s": 2, "d": 3}, {})).tensors["x"].shape == (5, 2, 3)
+    with pytest.raises(Invalid, match="cannot have 1 axes"):
+        signature.check([Tensor((4,), "float16")], {})

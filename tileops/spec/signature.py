@@ -173,16 +173,22 @@ class Signature:
         if "values" in declared and name not in scope.shapes:
             metadata = scope.evaluate(parse(declared["values"]))
             scope.values[name], scope.shapes[name] = metadata, metadata.shape
-        _shape(name, self._expanded(declared["shape"], scope), scope)
+        _shape(name, self._pattern(name, scope), scope)
 
-    def _expanded(self, shape: str | list[Any], scope: Scope) -> ast.expr:
-        """A shape, with a type such as `Mat[transposed, M, K]` replaced by the case that holds."""
+    def _pattern(self, name: str, scope: Scope) -> ast.expr:
+        """A tensor's shape, with `[M] | [B, M]` or a type `Mat[transposed, M, K]` decided."""
+        shape = self._tensors[name]["shape"]
         text = f"[{', '.join(map(str, shape))}]" if isinstance(shape, list) else str(shape)
         match node := parse(text.replace("...", "*_leading")):
+            case ast.BinOp(ast.List() as short, ast.BitOr(), ast.List() as long):
+                if name in scope.shapes:
+                    return long if len(long.elts) == len(scope.shapes[name]) else short
+                names = {axis.id for axis in long.elts if isinstance(axis, ast.Name)}
+                return long if names <= scope.values.keys() else short
             case ast.Call(ast.Name("same_as"), [tensor]):
                 return ast.Attribute(tensor, "shape")
-            case ast.Subscript(ast.Name(name), ast.Tuple(arguments)) if name in self._types:
-                definition = self._types[name]
+            case ast.Subscript(ast.Name(kind), ast.Tuple(arguments)) if kind in self._types:
+                definition = self._types[kind]
                 actual = dict(zip(definition["params"], arguments, strict=False))
                 keys = definition["match"]
                 subject = (
@@ -193,7 +199,7 @@ class Signature:
                 for case in definition["cases"]:
                     if _matches(case["when"], subject):
                         return _substituted(case["is"], tuple(actual.items()))
-                raise Invalid(f"no case of {name} takes {subject}")
+                raise Invalid(f"no case of {kind} takes {subject}")
         return node
 
     def _requirements(self, name: str, scope: Scope) -> None:
