@@ -3,6 +3,7 @@ import re
 import shutil
 
 import pytest
+import yaml
 
 from tests.fixtures import append, edit, snapshot
 from tileops.catalog.ported import ported
@@ -95,12 +96,15 @@ def test_edits_survive_and_overlaps_conflict(library, project, update):
 
 def test_edits_follow_a_renamed_operator_and_outlive_a_removed_one(library, project, update):
     edit(project / "tests/ops/test_mul.py", "(6, 500)", "(7, 500)")
+    edit(project / MANIFEST, '"torch.mul"\n  family', '"torch.mul"\n  owner: us\n  family')
     append(project / "tests/ops/test_gemm.py", "OURS = 2\n")
     rename(library, "MulFwdOp", "ProductFwdOp")
     (library / "src/tileops/manifest/gemm.yaml").unlink()
     assert codes(update()["GemmFwdOp"]) == ["J12", "J11"]
     assert "OURS = 2" in (project / "tests/ops/test_gemm.py").read_text()
     assert "(7, 500)" in (project / "tests/ops/test_product.py").read_text()
+    entries = yaml.safe_load((project / MANIFEST).read_text())
+    assert entries["ProductFwdOp"]["owner"] == "us" and "MulFwdOp" not in entries
     assert not (project / "tileops/kernels/gemm").exists()
 
 

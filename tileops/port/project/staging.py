@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -93,6 +94,8 @@ class Staging:
         if previous:
             meta = replace(meta, created_at=previous.meta.created_at or meta.created_at)
             self._move(previous.meta, meta)
+            if previous.meta.op_name != meta.op_name:
+                self._rename_entry(previous, port)
         self.metas[meta.op_name] = meta
         self._stage_meta(previous.meta if previous else None, meta)
         timeless = asdict(meta)
@@ -141,6 +144,14 @@ class Staging:
             module = Path(new.extracted_file).stem
             index = {function: replace(entry, module=module) for function, entry in index.items()}
             self.files[f"{new_kernels}/{INDEX}"] = index_text(index)
+
+    def _rename_entry(self, previous: Ported, port: Port) -> None:
+        """Give a manifest entry its new key on both sides, so that it merges with its successor."""
+        key = re.compile(rf"^{re.escape(previous.meta.op_name)}(?=:)", re.MULTILINE)
+        for path in port.shares.keys() & previous.shared:
+            for side in (path, base_file(path)) if path.endswith(".yaml") else ():
+                if text := self.files[side]:
+                    self.files[side] = key.sub(port.meta.op_name, text)
 
     def _stage_file(
         self, path: str, new: str | None, shared: bool, newcomer: bool
