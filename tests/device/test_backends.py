@@ -83,3 +83,15 @@ def test_simulator_has_the_pooling_reference_that_a_device_has(choose, dtype):
     x = torch.arange(8, dtype=dtype).reshape(1, 1, 2, 2, 2)
     pooled = torch.nn.functional.avg_pool3d(x, 2, divisor_override=4)
     assert (pooled.item(), pooled.dtype) == (7, dtype)
+
+
+def test_device_checks_compile_into_one_graph(choose):
+    choose("sim")
+
+    def forward(x):
+        backend = device.get_device_backend()
+        if not backend.is_device_tensor(x):
+            raise ValueError("wrong device")
+        return x + torch.ones(1, device=backend.name) * backend.multiprocessor_count()
+
+    assert torch.compile(forward, fullgraph=True, backend="eager")(torch.ones(1)).item() == 49

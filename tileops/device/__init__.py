@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 import os
 
@@ -44,10 +43,25 @@ BACKENDS: dict[str, type[DeviceBackend]] = {
 
 DEFAULT_DEVICE: str  # Served by __getattr__, so that importing this module probes no device.
 
+# Not functools.cache, which torch.compile would trace through, choosing all over again.
+_backend: DeviceBackend | None = None
 
-@functools.cache
+
 def get_device_backend() -> DeviceBackend:
     """The back end of this process."""
+    global _backend
+    if _backend is None:
+        _backend = _choose()
+    return _backend
+
+
+def reset_device_backend() -> None:
+    """Forget the choice, so that the next call reads `TILEOPS_DEVICE` again."""
+    global _backend
+    _backend = None
+
+
+def _choose() -> DeviceBackend:
     kind = os.environ.get("TILEOPS_DEVICE")
     if not kind:
         return _first_available()
@@ -58,11 +72,6 @@ def get_device_backend() -> DeviceBackend:
     if not backend.is_available():
         raise BadInput(NO_DEVICE.at(f"device {kind} was asked for, but torch finds none."))
     return backend
-
-
-def reset_device_backend() -> None:
-    """Forget the choice, so that the next call reads `TILEOPS_DEVICE` again."""
-    get_device_backend.cache_clear()
 
 
 def _first_available() -> DeviceBackend:
