@@ -16,7 +16,23 @@ import numpy as np
 from tileops.ir import dtypes
 
 from . import indices
-from .terms import BINDERS, FALSE, INDEX, TRUE, ZERO, Term, fold_parts, literal, make, states
+from .terms import (
+    BINDERS,
+    FALSE,
+    INDEX,
+    TRUE,
+    ZERO,
+    Term,
+    derived,
+    fold_parts,
+    literal,
+    make,
+    states,
+)
+
+ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or", "argmax", "argmin")
+# Narrow types round or wrap at each step, so their order matters to more than a last digit.
+REDUCIBLE = ("float32", "int32", "int64", "bool", "pair")
 
 _FLOATS: dict[str, Any] = {
     "float16": np.float16,
@@ -52,6 +68,8 @@ def constant(value: Any, dtype: str) -> Term:
 
 def identity(op: str, dtype: str) -> Term:
     """The value that a reduction by `op` ignores."""
+    if dtype == "pair":
+        return pair(identity(op.removeprefix("arg"), "float32"), identity("min", "int32"))
     if op in ("min", "max"):
         limits = (-math.inf, math.inf) if dtype in _FLOATS else dtypes.integer_range(dtype)
         return constant(limits[op == "min"], dtype)
@@ -117,6 +135,10 @@ def either(*conditions: Term) -> Term:
     return _connect("or", conditions)
 
 
+def in_range(index: Term, size: int) -> Term:
+    return every(negate(indices.negative(index)), indices.less(index, size))
+
+
 def given(known: Term, condition: Term) -> Term:
     """The condition, simplified for use where `known` holds."""
     facts = conjuncts(known)
@@ -152,12 +174,28 @@ def select(condition: Term, chosen: Term, otherwise: Term) -> Term:
         return either(condition, otherwise) if chosen.data else every(negate(condition), otherwise)
     if otherwise.op == "const" and chosen.dtype == "bool":
         return either(negate(condition), chosen) if otherwise.data else every(condition, chosen)
-    if chosen.dtype != INDEX and (chosen, otherwise) == (
-        constant(1, chosen.dtype),
-        constant(0, chosen.dtype),
+    if (
+        chosen.op == "const"
+        and chosen.dtype != INDEX
+        and chosen.data == 1
+        and otherwise is constant(0, chosen.dtype)
     ):
         return cast(condition, chosen.dtype)
     return make("select", chosen.dtype, (condition, chosen, otherwise))
+
+
+def pair(value: Term, index: Term) -> Term:
+    if value.op == index.op == "best" and value.args == index.args:
+        return value.args[0]
+    if value.op == index.op == "select" and value.args[0] is index.args[0]:
+        return select(value.args[0], *map(pair, value.args[1:], index.args[1:]))
+    return make("pair", "pair", (value, index))
+
+
+def best(pairs: Term, position: int) -> Term:
+    if pairs.op == "pair":
+        return pairs.args[position]
+    return make("best", ("float32", "int32")[position], (pairs,), position)
 
 
 def combine(op: str, left: Term, right: Term) -> Term:
@@ -226,8 +264,10 @@ def build(op: str, dtype: str, args: Sequence[Term], data: Any = None) -> Term:
             return fold(args[0], args[1], *fold_parts(make(op, dtype, args)))
         case "result":
             return result(args[0], data)
-        case "lookup" if args[0] not in args[2].free:
-            return args[2]
+        case "pair":
+            return pair(*args)
+        case "best":
+            return best(args[0], data)
     if args and all(arg.op == "const" for arg in args):
         floating = args[0].dtype in _FLOATS
         if function := (_FOLDED_FLOATS if floating else _FOLDED_INTEGERS).get(op):
@@ -248,8 +288,16 @@ def labelled(term: Term, label: str | None) -> Term:
     return term
 
 
+def _renamed(binder: Term) -> Term:
+    var, count, *inside = binder.args
+    other = derived(var, var.extent, "'")
+    return make(
+        binder.op, binder.dtype, (other, count, *substitute_all(inside, {var: other})), binder.data
+    )
+
+
 def substitute_all(terms: Iterable[Term], values: Mapping[Term, Term]) -> list[Term]:
-    """Replace free variables, all at once. No two binders share a variable, so none captures."""
+    """Replace free variables, all at once."""
     done = dict(values)
 
     def visit(term: Term) -> Term:
@@ -257,6 +305,10 @@ def substitute_all(terms: Iterable[Term], values: Mapping[Term, Term]) -> list[T
             return term
         if term not in done:
             bound = {term.args[0], *states(term)} if term.op in BINDERS else set()
+            arriving = (values[var].free for var in term.free if bound and var in values)
+            if term.op in BINDERS and any(term.args[0] in free for free in arriving):
+                done[term] = visit(_renamed(term))
+                return done[term]
             if bound.isdisjoint(values):
                 args = [visit(arg) for arg in term.args]
             else:

@@ -1,11 +1,21 @@
-"""Pass 7: let values share tiles, and estimate the unified buffer that the result needs."""
+"""Pass 8: let values share tiles, and estimate the unified buffer that the result needs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .instructions import ANONYMOUS, Branch, Call, Instruction, Loop, Tile, Transfer, flattened, tiles
+from .instructions import (
+    ANONYMOUS,
+    Branch,
+    Call,
+    Instruction,
+    Loop,
+    Tile,
+    Transfer,
+    flattened,
+    tiles,
+)
 
 # These write their output while later elements of their input are still to be read.
 _NOT_IN_PLACE = ("reduce", "cumsum", "vbrc", "copy")
@@ -76,7 +86,9 @@ def allocate(body: list[Instruction], share: bool = True) -> Allocation:
         if share and tile not in loaded:
             # An operand that dies here is the first choice, so that the instruction is in place.
             operands = [homes[each] for each in tiles(life.maker) if each in homes]
-            home = next((h for h in (*operands, *spans) if _fits(h, tile, lives, spans[h][1])), None)
+            home = next(
+                (h for h in (*operands, *spans) if _fits(h, tile, lives, spans[h][1])), None
+            )
         homes[tile] = home or tile
         spans.setdefault(homes[tile], [life.first, life.last])[1] = life.last
 
@@ -107,13 +119,14 @@ def _needed_bytes(
         for tile in lives
     }
     # It gives a streamed tile two buffers for good, and reuses the others.
-    doubled = {homes[tile] for tile in streamed}
+    single = {tile: life for tile, life in lives.items() if tile not in streamed}
     peak = 0
     for position, instruction, _ in _numbered(body):
-        live = {homes[tile] for tile, life in lives.items() if life.first <= position <= life.last}
+        live = {homes[tile] for tile, life in single.items() if life.first <= position <= life.last}
         operands = tiles(instruction) if isinstance(instruction, Call) else []
-        # A reduction or a broadcast needs a temporary.
+        # A reduction, a broadcast or an exclusive or needs a temporary.
         uneven = len({tile.shape for tile in operands}) > 1
+        uneven |= isinstance(instruction, Call) and instruction.name == "vxor"
         temporary = max(sizes[tile] for tile in operands) if uneven else 0
-        peak = max(peak, temporary + sum(sizes[tile] for tile in live - doubled))
-    return peak + 2 * sum(sizes[tile] for tile in doubled)
+        peak = max(peak, temporary + sum(sizes[tile] for tile in live))
+    return peak + 2 * sum(sizes[tile] for tile in streamed)

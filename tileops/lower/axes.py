@@ -29,9 +29,9 @@ def merge(nests: Iterable[Nest]) -> list[Nest]:
     merged: list[Nest] = []
     for nest in nests:
         for position, other in enumerate(merged):
-            if [axis.extent for axis in nest.axes] != [axis.extent for axis in other.axes]:
+            if nest.shape != other.shape:
                 continue
-            renamed = nest.changed(other.axes, dict(zip(nest.axes, other.axes, strict=True)))
+            renamed = nest.over(other.axes)
             if renamed.guard is other.guard and sequential(renamed) == sequential(other):
                 merged[position] = replace(other, stores=other.stores + renamed.stores)
                 break
@@ -85,7 +85,7 @@ def part(nest: Nest, axis: Term, start: int, stop: int) -> Nest:
 def trim(nest: Nest) -> Nest | None:
     """Drop an axis that nothing uses, or the end of one where the guard cannot hold."""
     for axis in nest.axes:
-        if not any(axis in term.free for term in nest.terms):
+        if not nest.uses(axis):
             return part(nest, axis, 0, 1)
     for condition in conjuncts(nest.guard):
         if condition.op != "negative":
@@ -107,7 +107,9 @@ def digit_pairs(terms: Iterable[Term], among: Iterable[Term]) -> Iterator[tuple[
         factors = {atom: f for atom, f in indices.linear(term)[0].items() if atom in variables}
         for lower in reversed(factors):
             yield from (
-                (upper, lower) for upper in factors if factors[upper] == factors[lower] * lower.extent
+                (upper, lower)
+                for upper in factors
+                if factors[upper] == factors[lower] * lower.extent
             )
 
 
@@ -127,7 +129,9 @@ def _fuse(nest: Nest, address: Term) -> Nest | None:
     limited = [pair for pair in digit_pairs([address], free) if set(pair) <= nest.guard.free]
     for upper, lower in limited or digit_pairs([address], free):
         both, digits = as_digits(upper, lower)
-        fused = nest.changed((both if a is upper else a for a in nest.axes if a is not lower), digits)
+        fused = nest.changed(
+            (both if a is upper else a for a in nest.axes if a is not lower), digits
+        )
         if divisions(indices.address(fused.stores[0].target)) <= divisions(address):
             return fused
     return None
@@ -145,10 +149,18 @@ def split_digits(nest: Nest, terms: Sequence[Term], shortest: int = 1) -> Nest |
             continue
         for axis, factor in indices.linear(term.args[0])[0].items():
             radix = term.data // abs(factor)
-            if axis not in free or term.data % factor or radix >= axis.extent or axis.extent % radix:
+            if (
+                axis not in free
+                or term.data % factor
+                or radix >= axis.extent
+                or axis.extent % radix
+            ):
                 continue
             if radix >= shortest or axis.extent > EXACT_IN_FLOAT32:
-                upper, lower = derived(axis, axis.extent // radix), derived(axis, radix, f"{radix}.")
+                upper, lower = (
+                    derived(axis, axis.extent // radix),
+                    derived(axis, radix, f"{radix}."),
+                )
                 value = indices.total([(upper, radix), (lower, 1)])
                 return _replacing(nest, axis, [upper, lower], value)
     return None

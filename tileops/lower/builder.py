@@ -60,7 +60,9 @@ class Builder:
         return var
 
     @contextmanager
-    def scope(self, close: Callable[[list[Instruction]], list[Instruction]] = list) -> Iterator[None]:
+    def scope(
+        self, close: Callable[[list[Instruction]], list[Instruction]] = list
+    ) -> Iterator[None]:
         self.scopes.append(Scope())
         yield
         body = self.scopes.pop().body
@@ -114,7 +116,11 @@ class Builder:
         return self.call("vbrc", [tile], Tile(tile.name, shape, tile.dtype))
 
     def each_element(
-        self, tile: Tile, lanes: Mapping[int, Term], value: Callable[[dict[int, Term]], Term], why: str
+        self,
+        tile: Tile,
+        lanes: Mapping[int, Term],
+        value: Callable[[dict[int, Term]], Term],
+        why: str,
     ) -> Tile:
         """The last resort: fill a tile by a scalar loop. `value` takes the position by slot."""
         position: dict[int, Term] = {}

@@ -1,4 +1,4 @@
-"""Pass 4: compute in the types that the vector unit has.
+"""Pass 5: compute in the types that the vector unit has.
 
 Floats are computed in float32. A chain of half-precision arithmetic rounds once, where its result
 is used as a half. Bytes and int16 are computed in int32 and wrapped. Bool and uint8 tensors are
@@ -14,7 +14,7 @@ from tileops.ir import dtypes
 from tileops.ir.build import MATH
 
 from . import algebra, indices
-from .algebra import apply, build, cast, constant, labelled, negate, select
+from .algebra import apply, build, cast, constant, labelled, negate
 from .program import Program, Store
 from .terms import INDEX, Term, fold_parts, variable
 
@@ -31,7 +31,7 @@ _COMPUTED = {
 _BYTES = ("int8", "uint8")
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not")
 # Their result is one of their operands, or its negation, so it needs no rounding of its own.
-_EXACT = ("select", "min", "max", "neg", "abs", "lookup")
+_EXACT = ("select", "min", "max", "neg", "abs")
 _WRAPPED_LATE = ("add", "sub", "mul", *_BITWISE)
 _ROUNDED_LATE = ("add", "sub", "mul", "div", *_EXACT, *MATH)
 _OVER_CONDITIONS = {"and": "min", "or": "max"}
@@ -134,7 +134,7 @@ class _Types:
                 number = _state(term)
             case "result":
                 number = algebra.result(self.value(term.args[0]), term.data)
-            case "reduce" | "lookup":
+            case "reduce":
                 args = (term.args[0], self.value(term.args[1]), self._held(term.args[2]))
                 number = build(term.op, holder, args, _OVER_CONDITIONS.get(term.data, term.data))
             case _:

@@ -90,7 +90,9 @@ class Emitter:
                     operands = [*(self.operand(name, each) for each in inputs), self.tile(output)]
                     if name == "copy" and tiles(instruction)[0].shape != output.shape:
                         operands[0] += f"[{', '.join(f'0:{size}' for size in output.shape)}]"
-                    options = [f"{key}={value!r}".replace("'", '"') for key, value in keywords.items()]
+                    options = [
+                        f"{key}={value!r}".replace("'", '"') for key, value in keywords.items()
+                    ]
                     yield f"T.{name}({', '.join(operands + options)})"
                 case Transfer():
                     yield self.transfer(instruction)
@@ -207,7 +209,11 @@ class Emitter:
         dividend = self.scalar(indices.plus(term.args[0], lift * term.data), _PRODUCT)
         if term.op == "remainder":
             return f"{dividend} % {term.data}", _PRODUCT
-        return (f"{dividend} // {term.data} - {lift}", _SUM) if lift else (f"{dividend} // {term.data}", _PRODUCT)
+        return (
+            (f"{dividend} // {term.data} - {lift}", _SUM)
+            if lift
+            else (f"{dividend} // {term.data}", _PRODUCT)
+        )
 
 
 def _indented(lines: Sequence[str]) -> list[str]:

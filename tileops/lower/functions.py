@@ -1,4 +1,4 @@
-"""Pass 5: expand functions into the few that the vector unit computes accurately.
+"""Pass 6: expand functions into the few that the vector unit computes accurately.
 
 Its own erf, sin, cos and tanh are short series and its rsqrt has three digits, so only exp, log,
 sqrt and rounding are used. It has no fused multiply-add and cannot look at a float's bits; where
@@ -200,9 +200,7 @@ def _pow(x: Number, y: Number) -> Number:
     size = size.unless(either(abs(x).equals(1), y.equals(0)), 1)
     whole = y.call("floor").equals(y)
     odd = every(whole, negate((y * 0.5).call("floor").equals(y * 0.5)))
-    undefined = either(
-        every(x < 0, x > -math.inf, negate(whole)), every(x.equals(-1), _isnan(y))
-    )
+    undefined = either(every(x < 0, x > -math.inf, negate(whole)), every(x.equals(-1), _isnan(y)))
     return size.unless(every(_sign_bit(x), odd), -size).unless(undefined, math.nan)
 
 
@@ -232,7 +230,9 @@ def _floordiv(x: Number, y: Number) -> Number:
         return (x / y).call("floor")
     towards_zero = _truncdiv(x, y)
     rest = x - towards_zero * y
-    return towards_zero.unless(either(every(y < 0, rest > 0), every(y > 0, rest < 0)), towards_zero - 1)
+    return towards_zero.unless(
+        either(every(y < 0, rest > 0), every(y > 0, rest < 0)), towards_zero - 1
+    )
 
 
 _EXPANSIONS: dict[str, Callable[..., Number | Term]] = {

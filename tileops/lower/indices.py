@@ -119,7 +119,9 @@ def _recombined(factors: Linear, constant: int) -> tuple[Linear, int]:
         candidates = [[(value, factor), (upper, -factor * divisor)]]
         for other, scale in factors.items():
             if other.op == "remainder" and scale == factor * divisor and other.args[0] is upper:
-                candidates.append([(other, -scale), (remainder(value, divisor * other.data), factor)])
+                candidates.append(
+                    [(other, -scale), (remainder(value, divisor * other.data), factor)]
+                )
         for parts in candidates:
             joined = _collect([*factors.items(), (atom, -factor), *parts], constant)
             if _divisions(joined[0]) < _divisions(factors):
@@ -231,6 +233,11 @@ def flatten(coordinates: Sequence[Term], shape: Sequence[int]) -> Term:
     return total(zip(coordinates, strides(shape), strict=True))
 
 
+def unflatten(offset: Term, shape: Sequence[int]) -> list[Term]:
+    steps = zip(strides(shape), shape, strict=True)
+    return [remainder(quotient(offset, step), size) for step, size in steps]
+
+
 def load(tensor: Tensor, dtype: str, coordinates: Sequence[Term], shape: Sequence[int]) -> Term:
     """An element of a tensor. An axis stays apart only while its coordinate may leave it."""
     merged, sizes = [ZERO], [1]
@@ -248,6 +255,16 @@ def load(tensor: Tensor, dtype: str, coordinates: Sequence[Term], shape: Sequenc
 def address(element: Term) -> Term:
     """The offset of a load in its tensor."""
     return flatten(element.args, element.data[1])
+
+
+def are_digits(axes: Iterable[tuple[int, int]]) -> bool:
+    """Whether each of these (stride, extent) steps further than all the shorter ones reach."""
+    reach = 0
+    for step, extent in sorted((abs(step), extent) for step, extent in axes):
+        if step <= reach:
+            return False
+        reach += step * (extent - 1)
+    return True
 
 
 def stride(term: Term, var: Term) -> int | None:

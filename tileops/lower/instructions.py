@@ -56,11 +56,16 @@ class Window:
 
 @dataclass(frozen=True)
 class Access:
-    """A box of global memory: `element` at every point of the windows, in the tile's order."""
+    """A box of global memory: `element` at every point of the windows, in the tile's order.
+
+    A `clipped` access must stop where any of the element's coordinates leaves its axis. Otherwise
+    it need only stay inside the tensor.
+    """
 
     element: Term
     lanes: tuple[tuple[Term, Window], ...]
     rank: int
+    clipped: bool = False
 
 
 @dataclass

@@ -7,20 +7,25 @@ its tile becomes the live columns, read by one exact copy, and a constant for th
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from functools import partial, reduce
+from itertools import pairwise, permutations
 
 from . import algebra, indices
 from .algebra import rewriter, substitute, substitute_all
 from .axes import as_digits, digit_pairs, divisions, merge, part, sequential, trim
 from .program import Nest, Program
-from .terms import FALSE, Term, derived, find, fold_parts, literal, make, states
+from .terms import FALSE, ZERO, Term, derived, find, fold_parts, literal, make, states
 
 _MOST_PIECES = 8
 
 
 def remove_masks(program: Program) -> Program:
     pieces = (piece for nest in program.nests for piece in _pieces(nest, _MOST_PIECES))
-    return program.having(merge(pieces)).mapped(rewriter(_fuse)).mapped(rewriter(_cut))
+    program = program.having(merge(pieces))
+    # Fusing leaves conditions on one variable, and cutting there leaves reductions that fuse.
+    for rule in (_fuse, _cut) * 2:
+        program = program.mapped(rewriter(rule))
+    return program
 
 
 def _ranges(var: Term, terms: Sequence[Term], peel: bool = False) -> list[tuple[int, int]]:
@@ -58,19 +63,56 @@ def _is_whole(term: Term) -> bool:
 
 
 def _fuse(term: Term) -> Term | None:
-    """A reduction over tiles of a reduction over each is one reduction, to be tiled afresh."""
+    """A reduction over tiles or threads of a reduction in each is one, to be tiled afresh."""
+    if term.op in algebra.ASSOCIATIVE:
+        return _extended(term)
     if term.op != "reduce" or not _is_whole(term):
         return None
-    outer, _, inner = term.args
-    if inner.op != "reduce" or inner.data != term.data or not _is_whole(inner):
+    op, (outer, _, inner) = term.data, term.args
+    parts = _operands(op, inner)
+    if len(parts) > 1 and all(_reduces(op, each) or outer not in each.free for each in parts):
+        wholes = (algebra.reduce(op, outer, each) for each in parts)
+        return _combined(op, [_fuse(each) or each for each in wholes])
+    if not _reduces(op, inner):
         return None
     body = inner.args[2]
     for upper, lower in digit_pairs(find("load", body), (outer, inner.args[0])):
         both, digits = as_digits(upper, lower)
         fused = substitute(body, digits)
         if divisions(fused) <= divisions(body):
-            whole = algebra.reduce(term.data, both, fused)
+            whole = algebra.reduce(op, both, fused)
             return _fuse(whole) or whole
+    return None
+
+
+def _reduces(op: str, term: Term) -> bool:
+    return term.op == "reduce" and term.data == op and _is_whole(term)
+
+
+def _operands(op: str, term: Term) -> list[Term]:
+    return [each for arg in term.args for each in _operands(op, arg)] if term.op == op else [term]
+
+
+def _combined(op: str, parts: Sequence[Term]) -> Term:
+    distinct = parts if op in ("add", "mul") else dict.fromkeys(parts)
+    return reduce(partial(algebra.combine, op), distinct)
+
+
+def _extended(term: Term) -> Term | None:
+    """Take the first element back into a reduction that began with the second."""
+    if not any(_reduces(term.op, each) for arg in term.args for each in (arg, *arg.args)):
+        return None
+    parts = _operands(term.op, term)
+    for first, rest in permutations(parts, 2):
+        if _reduces(term.op, rest):
+            var, _, body = rest.args
+            longer = derived(var, var.extent + 1)
+            body = substitute(body, {var: indices.plus(longer, -1)})
+            if substitute(body, {longer: ZERO}) is first:
+                parts.remove(first)
+                whole = algebra.reduce(term.op, longer, body)
+                parts[parts.index(rest)] = _fuse(whole) or whole
+                return _combined(term.op, parts)
     return None
 
 
@@ -83,11 +125,8 @@ def _cut(term: Term) -> Term | None:
         return None
     steps = [(derived(var, stop - start, f"+{start}."), start) for start, stop in ranges]
     if term.op == "reduce":
-        whole = algebra.identity(term.data, term.dtype)
-        for step, start in steps:
-            body = _shifted(inside, var, step, start)[0]
-            whole = algebra.combine(term.data, whole, algebra.reduce(term.data, step, body))
-        return whole
+        bodies = ((step, _shifted(inside, var, step, start)[0]) for step, start in steps)
+        return _combined(term.data, [algebra.reduce(term.data, *each) for each in bodies])
     _, values, updates = fold_parts(term)
     for step, start in steps:
         shifted = _shifted(updates, var, step, start)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from . import indices
-from .algebra import every, given, negate, select, substitute, substitute_all
+from .algebra import constant, every, given, negate, select, substitute, substitute_all
 from .axes import split_digits, trim
 from .codes import DEPENDENCE, refuse
 from .program import Nest, Store
@@ -41,7 +41,9 @@ class Memory:
     def read(self, element: Term, known: Term, until: int | None = None) -> Term:
         """An element's value after `until` entries, simplified for use where `known` holds."""
         address = indices.address(element)
-        value = element if self.scope == "global" else make("undefined", self.tensor.dtype)
+        # Kernels rely on registers that start as zero. Nothing can rely on shared memory.
+        unset = {"global": element, "shared": make("undefined", self.tensor.dtype)}
+        value = unset.get(self.scope, constant(0, self.tensor.dtype))
         cases = []
         for entry in reversed(self.log[:until]):
             if isinstance(entry, Term):
@@ -77,15 +79,13 @@ def writer(nest: Nest, address: Term) -> tuple[Term, Term] | None:
     (store,) = nest.stores
     written = indices.address(store.target)
     steps = {axis: indices.stride(written, axis) or 0 for axis in nest.axes}
+    if not indices.are_digits((step, axis.extent) for axis, step in steps.items()):
+        return None
     first = {axis: indices.plus(ZERO, (axis.extent - 1) * (steps[axis] < 0)) for axis in steps}
     offset = indices.plus(address, substitute(written, first), -1)
     conditions, point = [negate(indices.negative(offset))], {}
-    remaining = sum(abs(step) * (axis.extent - 1) for axis, step in steps.items())
     for axis in sorted(steps, key=lambda axis: -abs(steps[axis])):
         step = abs(steps[axis])
-        remaining -= step * (axis.extent - 1)
-        if remaining >= step:
-            return None
         digit, offset = indices.quotient(offset, step), indices.remainder(offset, step)
         conditions.append(indices.less(digit, axis.extent))
         point[axis] = indices.plus(first[axis], digit, 1 if steps[axis] > 0 else -1)

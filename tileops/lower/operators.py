@@ -94,7 +94,9 @@ def _masked(value: Term, mask: int) -> Term:
     while mask:
         lowest = mask & -mask
         run = mask & ~(mask + lowest)
-        parts.append((indices.remainder(indices.quotient(value, lowest), run // lowest + 1), lowest))
+        parts.append(
+            (indices.remainder(indices.quotient(value, lowest), run // lowest + 1), lowest)
+        )
         mask -= run
     return indices.total(parts)
 

@@ -22,6 +22,7 @@ from .instructions import Branch, Instruction
 from .masks import remove_masks
 from .program import Program
 from .schedule import schedule
+from .selections import expand_selections
 from .terms import Tensor, workspace
 from .vectorise import Vectorised, core_index
 from .views import Views
@@ -30,6 +31,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     recover_axes,
     check_order,
     remove_masks,
+    expand_selections,
     legalise_dtypes,
     expand_functions,
 )

@@ -43,6 +43,17 @@ class Nest:
     def location(self) -> Location:
         return self.stores[0].location
 
+    @property
+    def shape(self) -> list[int]:
+        return [axis.extent for axis in self.axes]
+
+    def uses(self, var: Term) -> bool:
+        return any(var in term.free for term in self.terms)
+
+    def over(self, axes: Sequence[Term]) -> Nest:
+        """The nest with its axes renamed."""
+        return self.changed(axes, dict(zip(self.axes, axes, strict=True)))
+
     def _holding(self, terms: Sequence[Term]) -> Nest:
         parts = zip(self.stores, terms[1::2], terms[2::2], strict=True)
         stores = tuple(Store(target, value, old.location) for old, target, value in parts)

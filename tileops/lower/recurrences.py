@@ -15,9 +15,6 @@ from .memory import Memory, iteration_of, linearised, writer
 from .program import Nest
 from .terms import FALSE, INDEX, Term, derived, find, literal, variable
 
-_ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or")
-# Narrow types round or wrap at each step, so their order matters more than a last digit.
-_REDUCIBLE = ("float32", "int32", "int64", "bool")
 _MOST_STATES = 16
 
 
@@ -57,6 +54,8 @@ class Loop:
                 self._check_stepped(memory, reads)
             elif reads or memory.scope != "global":
                 self._check_spread(nests, reads)
+            elif not self.parallel and any(map(self._scatters, nests)):
+                raise Entangled
 
         values = {}
         for term in carried:
@@ -79,6 +78,10 @@ class Loop:
 
     def _moves(self, nest: Nest) -> bool:
         return self.var in nest.stores[0].target.free
+
+    def _scatters(self, nest: Nest) -> bool:
+        """Whether the store goes where data says, so that a later iteration may overwrite it."""
+        return any(self.var in each.free for each in find("cast", *nest.stores[0].target.args))
 
     def _check_spread(self, nests: Sequence[Nest], reads: Sequence[Term]) -> None:
         addresses = [indices.address(nest.stores[0].target) for nest in nests]
@@ -147,10 +150,18 @@ class Loop:
         resolve = self._resolver(dict(zip(cells, held, strict=True)))
         updates = [substitute(resolve(self._update(each)), {self.var: step}) for each in cells]
         initial = [self._initial(each) for each in cells]
-        found = _contribution(updates[0], held[0]) if self._stands_alone(cells) else None
-        if found and found[0]:
-            partial = algebra.reduce(found[0], step, found[1], count)
-            return algebra.combine(found[0], initial[0], partial)
+        if self._stands_alone(cells) and (
+            total := _as_reduction(step, count, held[0], initial[0], updates[0])
+        ):
+            return total
+        if sorted(each.dtype for each in cells) == ["float32", "int32"]:
+            position = int(cell.dtype == "int32")
+            state, start, update = (
+                algebra.pair(part[position], part[1 - position])
+                for part in (held, initial, updates)
+            )
+            if total := _as_reduction(step, count, state, start, update):
+                return algebra.best(total, position)
         # One order, whichever cell was asked for, so that equal folds are the same term.
         order = sorted(range(len(cells)), key=lambda position: cells[position].rank)
         parts = ([part[position] for position in order] for part in (held, initial, updates))
@@ -158,7 +169,7 @@ class Loop:
 
     def _stands_alone(self, cells: Sequence[Term]) -> bool:
         """Whether no other recurrence follows this one, and would have to compute it again."""
-        if len(cells) > 1 or cells[0].dtype not in _REDUCIBLE:
+        if len(cells) > 1 or cells[0].dtype not in algebra.REDUCIBLE:
             return False
         for memory in self.stepped - {cells[0].data[0]}:
             last = memory.log[-1]
@@ -175,19 +186,24 @@ def _footprints(nests: Sequence[Nest]) -> list[Nest]:
     return list({nest.stores[0].target: nest for nest in nests}.values())
 
 
+def _as_reduction(step: Term, count: Term, state: Term, initial: Term, update: Term) -> Term | None:
+    op, part = _contribution(update, state) or (None, state)
+    return algebra.combine(op, initial, algebra.reduce(op, step, part, count)) if op else None
+
+
 def _contribution(update: Term, state: Term) -> tuple[str | None, Term] | None:
     """(op, x) if the update is `state op x`. The op is None if the state is left as it is."""
     if update is state:
         return None, state
-    if update.op == "select" and state not in update.args[0].free:
+    if update.op == "select" and state.free.isdisjoint(update.args[0].free):
         arms = [arm for arg in update.args[1:] if (arm := _contribution(arg, state))]
         ops = {op for op, _ in arms if op}
         if len(arms) == 2 and len(ops) == 1:
             op = ops.pop()
             values = (part if used else algebra.identity(op, state.dtype) for used, part in arms)
             return op, algebra.select(update.args[0], *values)
-    inside = [arg for arg in update.args if state in arg.free]
-    if update.op in _ASSOCIATIVE and update.dtype != INDEX and len(inside) == 1:
+    inside = [arg for arg in update.args if state.free & arg.free]
+    if update.op in algebra.ASSOCIATIVE and update.dtype != INDEX and len(inside) == 1:
         found = _contribution(inside[0], state)
         parts = [arg for arg in update.args if arg is not inside[0]]
         if found and found[0] in (None, update.op) and len(parts) == len(update.args) - 1:

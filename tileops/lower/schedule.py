@@ -31,6 +31,7 @@ _LONGEST_ROW = 32768
 # Below this, an instruction costs more to issue than to run, so more cores would not help.
 _SMALLEST_TILE = 256
 _MOST_RESIDENT_CHUNKS = 16
+_LARGEST_GRID = 65535
 _ALIGNMENT = 32
 # Rough cycles, which only rank layouts.
 _ISSUE_CYCLES, _ELEMENT_CYCLES, _BYTES_PER_CYCLE = 200, 40, 128
@@ -103,7 +104,7 @@ def _best(group: Group, target: TargetSoc, views: Views) -> Vectorised:
 
 
 def _layouts(group: Group) -> Iterator[_Layout]:
-    across = [term for term in walk(*group.terms) if term.op in ("reduce", "lookup")]
+    across = find("reduce", *group.terms)
     inner_axes = [[a for a in nest.axes if a not in group.axes] for nest in group.nests]
     rows = [axes[-1] for axes in inner_axes if axes] + [term.args[0] for term in across]
     width = max((axis.extent for axis in rows), default=1)
@@ -111,12 +112,9 @@ def _layouts(group: Group) -> Iterator[_Layout]:
     for axes in inner_axes:
         if len(axes) == 2:
             choices.insert(0, (axes[0].extent, axes[1].extent))
-    for term in (term for term in across if term.op == "lookup"):
-        if any(term.args[0] in other.args[2].free for other in across if other is not term):
-            choices = [(term.args[0].extent, width)]
     for inner in dict.fromkeys(choices):
         # The compiler's library lacks some reductions of tiles with three axes.
-        rank = _MOST_RANK - bool(inner and find("reduce", *group.terms))
+        rank = _MOST_RANK - bool(inner and across)
         most = min(len(group.axes), rank - len(inner))
         for count in range(most, 0 if inner in ((), (1,)) else -1, -1):
             yield _Layout(group.axes[len(group.axes) - count :], inner)
@@ -146,23 +144,28 @@ def _elements(tiling: Tiling) -> int:
 
 
 def _halving(largest: int, smallest: int = 1) -> list[int]:
-    return [largest >> shift for shift in range(largest.bit_length()) if largest >> shift >= smallest]
+    return [
+        largest >> shift for shift in range(largest.bit_length()) if largest >> shift >= smallest
+    ]
 
 
 def _tilings(group: Group, layout: _Layout, cores: int) -> Iterator[Tiling]:
     """From the largest tile to the smallest."""
     row = prod(layout.inner[:-1]) * -(-layout.inner[-1] // 8) * 8 if layout.inner else 1
+    points = prod(axis.extent for axis in group.axes)
     if row <= _LONGEST_ROW:
-        points = prod(axis.extent for axis in group.axes)
         most = max(points // cores, _SMALLEST_TILE // row)
         for size in _halving(max(1, _LARGEST_TILE // row)):
             yield Tiling(_lane_sizes(layout.lanes, min(size, most)), layout.inner)
     if len(layout.inner) == 1:
-        chunks = [_length(layout.inner[0], size) for size in _halving(_LARGEST_TILE, _SMALLEST_TILE)]
+        chunks = [
+            _length(layout.inner[0], size) for size in _halving(_LARGEST_TILE, _SMALLEST_TILE)
+        ]
         chunks = [chunk for chunk in chunks if chunk < layout.inner[0]]
         if _passes(group) > 1:
-            few = (chunk for chunk in chunks if chunk * _MOST_RESIDENT_CHUNKS >= layout.inner[0])
-            yield from (Tiling((), (chunk,), resident=True) for chunk in few)
+            few = [chunk for chunk in chunks if chunk * _MOST_RESIDENT_CHUNKS >= layout.inner[0]]
+            for persistent in (True, False) if cores < points <= _LARGEST_GRID else (True,):
+                yield from (Tiling((), (chunk,), True, persistent) for chunk in few)
         yield from (Tiling((), (chunk,)) for chunk in chunks)
 
 

@@ -14,7 +14,8 @@ Besides the scalar operators of `tileops.ir`, a term's `op` is one of:
 | reduce | var, count, body | operator | the body combined over var < count |
 | fold | var, count, *states, *initial, *updates | | a recurrence, as a tuple of final states |
 | result | fold | position | |
-| lookup | var, index, body | | the body at var = index, computed once for every var |
+| pair | value, index | | what "argmax" and "argmin" combine |
+| best | pair | position | its value or its index |
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ from typing import Any
 
 # Integers that address memory or count iterations. They never overflow, so they obey algebra.
 INDEX = "index"
-BINDERS = ("reduce", "fold", "lookup")
+BINDERS = ("reduce", "fold")
 
 
 class Term:
@@ -106,7 +107,8 @@ def literal(value: bool | int | float, dtype: str = INDEX) -> Term:
     return _CONSTANTS.get(key) or _CONSTANTS.setdefault(key, Term("const", dtype, (), value))
 
 
-TRUE, FALSE, ZERO = literal(True, "bool"), literal(False, "bool"), literal(0)
+TRUE, FALSE = literal(True, "bool"), literal(False, "bool")
+ZERO, ONE = literal(0), literal(1)
 
 
 def variable(name: str, identity: str, extent: int, dtype: str = INDEX) -> Term:

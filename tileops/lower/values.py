@@ -94,7 +94,9 @@ class Values(Builder):
                 return self.ramp(term)
             case "select":
                 output = self.tile_for(term)
-                return self.call("vselect", [self.filled(a, output.shape) for a in term.args], output)
+                return self.call(
+                    "vselect", [self.filled(a, output.shape) for a in term.args], output
+                )
             case "and" | "or" if len(term.args) > 2:
                 # Narrow masks meet first, so that fewer are broadcast.
                 *rest, last = sorted(term.args, key=lambda arg: len(self.lanes(arg.free)))
@@ -106,14 +108,18 @@ class Values(Builder):
                 return self.value(apply("eq", apply("max", *term.args), term.args[1]))
             case op if op in _ROUND_MODES:
                 source = self.value(term.args[0])
-                return self.call("vcast", [source], self.tile_for(term), round_mode=_ROUND_MODES[op])
+                return self.call(
+                    "vcast", [source], self.tile_for(term), round_mode=_ROUND_MODES[op]
+                )
             case op if op in _UNARY:
                 return self.call(_UNARY[op], [self.value(term.args[0])], self.tile_for(term))
         return self.binary(term)
 
     def binary(self, term: Term) -> Tile:
         name, (left, right), output = BINARY[term.op], term.args, self.tile_for(term)
-        keywords: dict[str, object] = {"vcmp": {"cmp_mod": term.op}, "vshr": {"round": False}}.get(name, {})
+        keywords: dict[str, object] = {"vcmp": {"cmp_mod": term.op}, "vshr": {"round": False}}.get(
+            name, {}
+        )
         if left.op == "const" or self.shape(left.free) != output.shape:
             if name in _COMMUTATIVE:
                 left, right = right, left
@@ -131,7 +137,9 @@ class Values(Builder):
         if right.op == "const" and name in _TAKING_SCALARS:
             second = right
         else:
-            second = self.value(right) if name in _BROADCASTING else self.filled(right, output.shape)
+            second = (
+                self.value(right) if name in _BROADCASTING else self.filled(right, output.shape)
+            )
         return self.call(name, [first, second], output, **keywords)
 
     def convert(self, term: Term) -> Tile:
@@ -139,22 +147,21 @@ class Values(Builder):
         route = cast_route(tile.dtype, term.dtype)
         assert route is not None
         for dtype in route:
-            name = term.label if dtype == term.dtype else None
-            if name is None:
-                name = f"{tile.name.removesuffix('_ub').removesuffix(_suffix(tile.dtype))}{_suffix(dtype)}"
+            stem = tile.name.removesuffix("_ub").removesuffix(_suffix(tile.dtype))
+            name = (dtype == term.dtype and term.label) or stem + _suffix(dtype)
             # The device rounds by default, where a GPU truncates.
             truncates = dtypes.is_float(tile.dtype) and dtypes.is_integer(dtype)
             keywords = {"round_mode": "trunc"} if truncates else {}
             tile = self.call("vcast", [tile], Tile(name, tile.shape, dtype), **keywords)
         return tile
 
-    def access(self, element: Term) -> Access | None:
+    def access(self, element: Term, clipped: bool = False) -> Access | None:
         """The element at every lane as a slice of its tensor, if it can be one."""
         if any(self.lanes(part.free) for part in walk(*element.args) if part.op == "cast"):
             return None
         local = build("load", element.dtype, [*map(self.scalar, element.args)], element.data)
         lanes = tuple((var, self.windows[var]) for var in self.lanes(element.free).values())
-        access = Access(local, lanes, self.rank)
+        access = Access(local, lanes, self.rank, clipped)
         return access if self.views.admit(access) else None
 
     def load(self, term: Term) -> Tile:
@@ -172,7 +179,9 @@ class Values(Builder):
             direct = build("load", term.dtype, at, term.data)
             return self.staged(direct, list(position.values())) or direct
 
-        return self.each_element(tile, self.lanes(term.free), element, f"`{tensor.name}` is gathered")
+        return self.each_element(
+            tile, self.lanes(term.free), element, f"`{tensor.name}` is gathered"
+        )
 
     def staged(self, element: Term, position: Sequence[Term]) -> Term | None:
         """A gathered element, read from one copy of the run of memory that holds its neighbours.
@@ -193,7 +202,9 @@ class Values(Builder):
             start = indices.clamp(indices.plus(base, low), tensor.size - length + 1)
             if (key := (tensor, start, length)) not in scope.made:
                 lane = variable("lane", "#staged", length)
-                run = indices.load(tensor, element.dtype, [indices.plus(start, lane)], [tensor.size])
+                run = indices.load(
+                    tensor, element.dtype, [indices.plus(start, lane)], [tensor.size]
+                )
                 access = Access(run, ((lane, Window(ZERO, 0, length, literal(length))),), 1)
                 if length == 1 or not self.views.admit(access):
                     return None
@@ -241,7 +252,9 @@ class Values(Builder):
             parts.append(part if factor == 1 else apply("mul", part, constant(factor, dtype)))
         rest = indices.total(uniform, offset)
         if rest is not ZERO or not parts:
-            parts.append(cast(rest, dtype) if rest.op == "const" else make("uniform", dtype, (rest,)))
+            parts.append(
+                cast(rest, dtype) if rest.op == "const" else make("uniform", dtype, (rest,))
+            )
         while len(parts) > 1:
             parts.append(apply("add", parts.pop(-2), parts.pop()))
         return parts[0]

@@ -56,11 +56,17 @@ def _shapes(tensor: Tensor, accesses: tuple[Access, ...]) -> list[Shape]:
         for access in accesses
         for var, _ in access.lanes
     }
+    steps.update(*(_edges(access) for access in accesses))
     cuts = list(pairwise(sorted({tensor.size, 1, *steps}, reverse=True)))
     if min(steps, default=1) < 0 or any(outer % inner for outer, inner in cuts):
         return []
     shape = tuple(outer // inner for outer, inner in cuts)
     return [shape, (*shape, 1)]
+
+
+def _edges(access: Access) -> set[int]:
+    """The strides that a shape must have for the access to be clipped."""
+    return set(indices.strides(access.element.data[1])) if access.clipped else set()
 
 
 def coordinates(element: Term, shape: Shape) -> list[Term]:
@@ -98,6 +104,8 @@ def slices(access: Access, shape: Shape) -> Slices | None:
     pending = list(access.lanes)
     every_lane = {var for var, _ in pending}
     strides = indices.strides(shape)
+    if not _edges(access) <= set(strides):
+        return None
     for axis, position in enumerate(coordinates(access.element, shape)):
         if position.free.isdisjoint(every_lane):
             found.append((indices.clamp(position, shape[axis]), None))

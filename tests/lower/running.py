@@ -1,0 +1,196 @@
+"""Runs a kernel in each form that lowering gives it."""
+
+import importlib.util
+import textwrap
+import warnings
+
+import numpy as np
+import torch
+
+from tileops import ir, sim
+from tileops.lower import lower
+from tileops.lower.algebra import identity
+from tileops.lower.terms import INDEX, Tensor, fold_parts
+from tileops.npuir import machine, source
+from tileops.npuir.mode import Mode
+from tileops.sim import functions
+from tileops.sim.numeric import NUMPY, as_array, convert
+
+HEADER = "from tileops.lang import T\n\n\n@T.prim_func\n"
+
+
+def trace(text, folder):
+    """The IR of `def main(...)`, given as source text."""
+    path = folder / f"gpu_{len(list(folder.iterdir()))}.py"
+    path.write_text(HEADER + textwrap.dedent(text).lstrip("\n"))
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.main.kernel
+
+
+def copies(arguments):
+    return [each.clone() if torch.is_tensor(each) else each for each in arguments]
+
+
+def small_integers(kernel, seed=0):
+    """Arguments on which sums are exact in any order. What is only written starts as zero."""
+    generator = torch.Generator().manual_seed(seed)
+    tensors = []
+    for buffer in kernel.params:
+        least = 0 if buffer.dtype in ("bool", "uint8") else -4
+        values = torch.randint(least, 5, ir.static_shape(buffer.shape), generator=generator)
+        tensors.append(values.to(getattr(torch, buffer.dtype)))
+    return tensors
+
+
+def run_original(kernel, arguments):
+    arguments = copies(arguments)
+    sim.run(kernel, arguments)
+    return arguments
+
+
+def retrace(lowered, folder):
+    path = folder / f"npuir_{len(list(folder.iterdir()))}.py"
+    path.write_text(lowered.source)
+    return getattr(source.load(path), lowered.factory)().program.kernel
+
+
+def run_text(lowered, arguments, folder):
+    """Simulate the emitted text. Any finding fails, but for a scalar loop that was reported."""
+    arguments = copies(arguments)
+    views = [
+        each
+        if declared.shape is None
+        else each.view(-1).view(getattr(torch, declared.dtype)).view(declared.shape)
+        for each, declared in zip(arguments, lowered.parameters, strict=True)
+    ]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        if lowered.scalar_loops:
+            warnings.filterwarnings("ignore", message=".*scalar loop")
+        machine.run(retrace(lowered, folder), views, (), Mode.DEVELOPER)
+    return arguments
+
+
+def run_lowered(kernel, arguments, folder):
+    return run_text(lower(kernel), arguments, folder)
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def run_program(program, arguments):
+    """Evaluate the dataflow form directly, with one array axis for each variable."""
+    arguments = copies(arguments)
+    memory = {
+        parameter: as_array(argument).reshape(-1)
+        for parameter, argument in zip(program.parameters, arguments, strict=True)
+        if isinstance(parameter, Tensor)
+    }
+    before = {tensor: array.copy() for tensor, array in memory.items()}
+    for nest in program.nests:
+        grid = np.indices(nest.shape, sparse=True)
+        evaluator = _Evaluator(before, dict(zip(nest.axes, grid, strict=True)))
+        live = np.broadcast_to(evaluator(nest.guard), nest.shape)
+        for store in nest.stores:
+            address = np.broadcast_to(evaluator.address(store.target), nest.shape)
+            value = np.broadcast_to(evaluator(store.value), nest.shape)
+            memory[store.tensor].view(value.dtype)[address[live]] = value[live]
+    return arguments
+
+
+def _typed(value, dtype):
+    return np.asarray(value, np.int64 if dtype == INDEX else NUMPY[dtype])
+
+
+class _Evaluator:
+    def __init__(self, memory, values):
+        self.memory, self.variables, self.values = memory, values, dict(values)
+
+    def __call__(self, term):
+        if term not in self.values:
+            with np.errstate(all="ignore"):
+                self.values[term] = self.compute(term)
+        return self.values[term]
+
+    def address(self, load):
+        coordinates = np.broadcast_arrays(*map(self, load.args))
+        return np.ravel_multi_index(coordinates, load.data[1], mode="clip")
+
+    def steps(self, term, held, initial, advance):
+        """Run a loop. What does not depend on it is computed once, outside."""
+        var, count = term.args[:2]
+        values = initial
+        for step in range(int(np.max(self(count)))):
+            bound = {var: np.int64(step), **dict(zip(held, values, strict=False))}
+            inner = _Inner(self, bound)
+            updated = advance(inner, values)
+            runs = step < self(count)
+            values = [_chosen(runs, new, old) for new, old in zip(updated, values, strict=True)]
+        return values
+
+    def compute(self, term):
+        match term.op:
+            case "const":
+                return _typed(term.data, term.dtype)
+            case "load":
+                return self.memory[term.data[0]].view(NUMPY[term.dtype])[self.address(term)]
+            case "reduce":
+                from_nothing = [self(identity(term.data, term.dtype))]
+                body = term.args[2]
+                return self.steps(
+                    term,
+                    (),
+                    from_nothing,
+                    lambda at, old: [_apply(term.data, [old[0], at(body)], term.dtype)],
+                )[0]
+            case "fold":
+                held, initial, updates = fold_parts(term)
+                return self.steps(term, held, [*map(self, initial)], lambda at, _: map(at, updates))
+        args = [self(arg) for arg in term.args]
+        match term.op:
+            case "sum":
+                return sum(map(np.multiply, args, term.data[0]), np.int64(term.data[1]))
+            case "quotient":
+                return args[0] // term.data
+            case "remainder":
+                return args[0] % term.data
+            case "negative":
+                return args[0] < 0
+            case "result" | "best":
+                return args[0][term.data]
+            case "pair":
+                return tuple(args)
+            case "select":
+                return _chosen(*args)
+            case "cast":
+                return convert(np.asarray(args[0]), "int64" if term.dtype == INDEX else term.dtype)
+        return _apply(term.op, args, term.dtype)
+
+
+class _Inner(_Evaluator):
+    def __init__(self, outer, bound):
+        super().__init__(outer.memory, bound)
+        self.outer = outer
+
+    def compute(self, term):
+        return super().compute(term) if term.free & self.variables.keys() else self.outer(term)
+
+
+def _chosen(condition, first, second):
+    if isinstance(first, tuple):
+        return tuple(_chosen(condition, *each) for each in zip(first, second, strict=True))
+    return np.where(condition, first, second)
+
+
+def _apply(op, args, dtype):
+    if dtype == "pair":
+        sign = 1 if op == "argmax" else -1
+        (held, held_index), (offered, offered_index) = args
+        tie = (offered == held) & (offered_index < held_index)
+        return _chosen((sign * offered > sign * held) | tie, args[1], args[0])
+    if op in ("and", "or") and len(args) > 2:
+        args = [args[0], _apply(op, args[1:], dtype)]
+    return functions.apply(op, [*map(np.asarray, args)], "int64" if dtype == INDEX else dtype)

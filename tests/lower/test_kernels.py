@@ -1,0 +1,314 @@
+"""What the emitted kernels look like, and what is refused."""
+
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.lower.generator import FAMILIES, kernel_text
+from tests.lower.running import (
+    assert_same,
+    retrace,
+    run_lowered,
+    run_original,
+    run_text,
+    small_integers,
+    trace,
+)
+from tileops import hivm, sim
+from tileops.diagnostics import Refused
+from tileops.lower import lower
+from tileops.npuir.targets import TargetSoc
+
+LERP = """
+def main(
+    a: T.Tensor(({n},), "{dtype}"),
+    b: T.Tensor(({n},), "{dtype}"),
+    w: T.Tensor(({n},), "{dtype}"),
+    out: T.Tensor(({n},), "{dtype}"),
+):
+    with T.Kernel(T.ceildiv({n}, 1024), threads=128) as bx:
+        start = T.alloc_fragment((1024,), "{dtype}")
+        T.copy(a[bx * 1024 : (bx + 1) * 1024], start)
+        for i, j in T.Parallel(128, 8):
+            k = i * 8 + j
+            start[k] = start[k] + w[bx * 1024 + k] * (b[bx * 1024 + k] - start[k])
+        T.copy(start, out[bx * 1024 : (bx + 1) * 1024])
+"""
+SOFTMAX = """
+def main(x: T.Tensor(({m}, {n}), "bfloat16"), y: T.Tensor(({m}, {n}), "bfloat16")):
+    with T.Kernel({m}, threads=128) as row:
+        values = T.alloc_fragment((1, T.ceildiv({n}, 256) * 256), "float32")
+        row_max = T.alloc_fragment((1,), "float32")
+        row_sum = T.alloc_fragment((1,), "float32")
+        for j in T.Parallel(values.shape[1]):
+            values[0, j] = T.if_then_else(j < {n}, x[row, j], -T.infinity("float32"))
+        T.reduce_max(values, row_max, dim=1)
+        for j in T.Parallel(values.shape[1]):
+            values[0, j] = T.exp(values[0, j] - row_max[0])
+        T.reduce_sum(values, row_sum, dim=1)
+        for j in T.Parallel(values.shape[1]):
+            y[row, j] = values[0, j] / row_sum[0]
+"""
+ARGMAX = """
+def main(x: T.Tensor((5, 101), "float32"), out: T.Tensor((5,), "int64")):
+    with T.Kernel(5, threads=32) as row:
+        tx = T.get_thread_binding()
+        top = T.alloc_local((1,), "float32")
+        place = T.alloc_local((1,), "int32")
+        top[0] = -T.infinity("float32")
+        place[0] = 101
+        for t in T.serial(4):
+            if t * 32 + tx < 101:
+                v, i = x[row, t * 32 + tx], t * 32 + tx
+                if {better}:
+                    top[0] = v
+                    place[0] = i
+        for stage in T.serial(5):
+            v = T.shfl_xor(top[0], T.int32(16) >> stage)
+            i = T.shfl_xor(place[0], T.int32(16) >> stage)
+            if {better}:
+                top[0] = v
+                place[0] = i
+        if tx == 0:
+            out[row] = place[0]
+"""
+FIRST_GREATEST = (
+    "v > top[0] or (T.isnan(v) and not T.isnan(top[0])) "
+    "or ((v == top[0] or (T.isnan(v) and T.isnan(top[0]))) and i < place[0])"
+)
+
+
+def over_rows(*lines, y="(6, 40)", dtype="float32"):
+    body = "\n        ".join(lines)
+    return f"""
+def main(x: T.Tensor((6, 40), "{dtype}"), y: T.Tensor({y}, "float32")):
+    with T.Kernel(6, threads=32) as row:
+        {body}
+"""
+
+
+@pytest.mark.parametrize(("dtype", "operations"), [("float32", 3), ("float16", 7), ("bfloat16", 7)])
+@pytest.mark.parametrize("chip", ["910B2C", "910B4"])
+def test_lerp_takes_the_fewest_operations_on_every_core(dtype, operations, chip, tmp_path):
+    kernel, target = trace(LERP.format(n=2**22 + 5, dtype=dtype), tmp_path), TargetSoc.parse(chip)
+    lowered = lower(kernel, target)
+    assert lowered.source.count("T.v") == operations
+    assert lowered.cores == target.vector_cores
+    moved = sim.count(retrace(lowered, tmp_path)).bytes_moved
+    assert moved == 4 * (2**22 + 5) * getattr(torch, dtype).itemsize
+
+
+@pytest.mark.parametrize(("n", "reads"), [(1, 1), (1009, 1), (32768, 1), (100003, 3)])
+def test_softmax_reads_a_row_once_if_it_fits(n, reads, tmp_path):
+    lowered = lower(trace(SOFTMAX.format(m=50, n=n), tmp_path))
+    assert "vselect" not in lowered.source and not lowered.scalar_loops
+    assert sim.count(retrace(lowered, tmp_path)).bytes_read == reads * 50 * n * 2
+    x = torch.randn(50, n, generator=torch.Generator().manual_seed(0)).bfloat16()
+    y = run_text(lowered, [x, torch.zeros_like(x)], tmp_path)[1]
+    torch.testing.assert_close(y, x.float().softmax(1).bfloat16())
+
+
+def test_the_text_keeps_the_names(tmp_path):
+    text = lower(trace(SOFTMAX.format(m=50, n=300), tmp_path)).source
+    assert 'x: T.Tensor((50, 300), "bfloat16")' in text
+    assert 'T.reduce(values, row_max, dims=[1], reduce_mode="max")' in text
+
+
+def test_argmax_over_threads_is_two_reductions(tmp_path):
+    lowered = lower(trace(ARGMAX.format(better=FIRST_GREATEST), tmp_path))
+    assert lowered.source.count("T.reduce(") == 2 and not lowered.scalar_loops
+    x = torch.randn(5, 101, generator=torch.Generator().manual_seed(0))
+    x[0, [7, 90]], x[1, [64, 33]], x[2], x[3, 100] = 9, math.nan, -math.inf, math.inf
+    out = run_text(lowered, [x, torch.zeros(5, dtype=torch.int64)], tmp_path)[1]
+    assert out.tolist() == x.argmax(1).tolist()
+
+
+def test_another_tie_rule_is_not_taken_for_argmax(tmp_path):
+    kernel = trace(
+        ARGMAX.format(better="v >= top[0]").replace("T.serial(5)", "T.serial(2)"), tmp_path
+    )
+    arguments = small_integers(kernel)
+    assert_same(run_lowered(kernel, arguments, tmp_path), run_original(kernel, arguments))
+
+
+SOUND = {
+    "first match": over_rows(
+        "found = T.alloc_var('float32', init=-1.0)",
+        "for j in T.serial(40):",
+        "    if x[row, j] > 3:",
+        "        found = j",
+        "        T.loop_break()",
+        "y[row] = found",
+        y="(6,)",
+    ),
+    "halves swapped": over_rows(
+        "for j in T.Parallel(40):",
+        "    y[row, j] = T.if_then_else(j < 20, -x[row, j + 20], x[row, j - 20])",
+    ),
+    "reversed": over_rows("for j in T.Parallel(40):", "    y[row, 39 - j] = x[row, j]"),
+    "transposed": over_rows("for j in T.Parallel(40):", "    y[j, row] = x[row, j]", y="(40, 6)"),
+    "row chosen by data": over_rows(
+        "for j in T.Parallel(40):", "    y[row, j] = x[x[row, 0] + 2, j]", dtype="int32"
+    ),
+    "column chosen by data": over_rows(
+        "for j in T.Parallel(40):", "    y[row, j] = x[row, x[row, j] * 12]", dtype="int32"
+    ),
+    "in place": over_rows("for j in T.Parallel(40):", "    y[row, j] = y[row, j] * 2 + x[row, j]"),
+    "reads its own store": over_rows(
+        "for j in T.Parallel(40):", "    y[row, j] = x[row, j] + 1", "    x[row, j] = y[row, j] * 2"
+    ),
+    "states that swap": over_rows(
+        "a = T.alloc_var('float32', init=1.0)",
+        "b = T.alloc_var('float32', init=2.0)",
+        "for j in T.serial(5):",
+        "    held = a + x[row, j]",
+        "    a = b",
+        "    b = held",
+        "y[row] = a * 100 + b",
+        y="(6,)",
+    ),
+    "triangular loop": over_rows(
+        "total = T.alloc_var('float32', init=0.0)",
+        "for j in T.serial(row * 3):",
+        "    total += x[row, j]",
+        "y[row] = total",
+        y="(6,)",
+    ),
+    "cumsum": over_rows(
+        "values = T.alloc_fragment((40,), 'float32')",
+        "T.copy(x[row, :], values)",
+        "T.cumsum(values, dim=0)",
+        "T.copy(values, y[row, :])",
+    ),
+    "tree in shared memory": over_rows(
+        "tx = T.get_thread_binding()",
+        "parts = T.alloc_shared((32,), 'float32')",
+        "parts[tx] = x[row, tx]",
+        "for level in T.serial(5):",
+        "    T.sync_threads()",
+        "    if tx < (16 >> level):",
+        "        parts[tx] = parts[tx] + parts[tx + (16 >> level)]",
+        "if tx == 0:",
+        "    y[row] = parts[0]",
+        y="(6,)",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_idiom(name, tmp_path):
+    kernel = trace(SOUND[name], tmp_path)
+    arguments = small_integers(kernel)
+    assert_same(run_lowered(kernel, arguments, tmp_path), run_original(kernel, arguments))
+
+
+def test_a_gather_is_reported_with_its_line(tmp_path):
+    (loop,) = lower(trace(SOUND["column chosen by data"], tmp_path)).scalar_loops
+    assert (loop.code, loop.line, loop.severity) == ("L5", 8, "warning")
+    assert "`x` is gathered" in loop.message
+
+
+def test_dynamic_sizes_and_scalar_arguments(tmp_path):
+    text = """
+        def main(x: T.Tensor((T.dynamic("n"),), "float32"), scale: T.float32, shift: T.int32):
+            with T.Kernel(T.ceildiv(x.shape[0], 64), threads=64) as bx:
+                for i in T.Parallel(64):
+                    x[bx * 64 + i] = x[bx * 64 + i] * scale + shift
+    """
+    kernel, x = trace(text, tmp_path), torch.arange(100.0)
+    assert_same(run_text(lower(kernel, sizes={"n": 100}), [x, 0.5, 3], tmp_path)[0], x * 0.5 + 3)
+    with pytest.raises(Refused, match="dynamic size `n`"):
+        lower(kernel)
+
+
+REFUSED = {
+    "float64": (over_rows("y[row, 0] = x[row, 0]", dtype="float64"), "L2", 5, "`x` is float64"),
+    "float8": (over_rows("y[row, 0] = x[row, 0]", dtype="float8_e5m2"), "L2", 5, "float8_e5m2"),
+    "atomic": (over_rows("T.atomic_add(y[0, 0], x[row, 0])"), "L1", 7, "`atomic`"),
+    "function": (over_rows("y[row, 0] = T.atan(x[row, 0])"), "L1", 7, "`atan`"),
+    "while": (over_rows("while x[row, 0] > 0:", "    x[row, 0] = 0"), "L1", 7, "`while`"),
+    "gemm": (
+        over_rows(
+            "a = T.alloc_shared((16, 16), 'float16')",
+            "c = T.alloc_fragment((16, 16), 'float32')",
+            "T.gemm(a, a, c)",
+        ),
+        "L1",
+        9,
+        "`gemm`",
+    ),
+    "overlapping stores": (
+        over_rows("for j in T.Parallel(40):", "    y[row, j] = 0", "y[row, 3] = x[row, 0]"),
+        "L3",
+        9,
+        "may overlap the one on line 8",
+    ),
+    "one place stored again": (
+        over_rows("for j in T.serial(40):", "    y[row, 0] = x[row, j]"),
+        "L3",
+        8,
+        "same place",
+    ),
+    "sliding store": (
+        over_rows(
+            "for j in T.serial(8):",
+            "    for k in T.serial(4):",
+            "        y[row, j + k] = x[row, j]",
+        ),
+        "L3",
+        9,
+        "same place",
+    ),
+    "in place across elements": (
+        over_rows(
+            "first = x[row, 0]", "for j in T.Parallel(40):", "    x[row, j] = x[row, j] - first"
+        ),
+        "L3",
+        9,
+        "read at other places",
+    ),
+    "sum for each thread": (
+        over_rows(
+            "own = T.alloc_local((1,), 'float32')",
+            "for j in T.Parallel(40):",
+            "    own[0] += x[row, j]",
+        ),
+        "L3",
+        8,
+        "each other's elements",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refusal_names_the_construct_and_its_line(name, tmp_path):
+    text, code, line, words = REFUSED[name]
+    with pytest.raises(Refused) as refusal:
+        lower(trace(text, tmp_path))
+    diagnostic = refusal.value.diagnostic
+    assert (diagnostic.code, diagnostic.line) == (code, line)
+    assert words in diagnostic.message
+
+
+def test_the_text_is_the_same_in_every_process(tmp_path):
+    kernel = trace(ARGMAX.format(better=FIRST_GREATEST), tmp_path)
+    script = "import gpu_0, tileops.lower as l; print(l.lower(gpu_0.main.kernel).source, end='')"
+    environment = {**os.environ, "PYTHONHASHSEED": "7", "PYTHONPATH": str(tmp_path)}
+    root = Path(__file__).parents[2]
+    text = subprocess.check_output(
+        [sys.executable, "-c", script], env=environment, cwd=root, text=True
+    )
+    assert text == lower(kernel).source
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_compiler_accepts_random_kernels(family, tmp_path):
+    pytest.importorskip("ascendnpuir")
+    for seed in range(3):
+        verdict = hivm.check(retrace(lower(trace(kernel_text(family, seed), tmp_path)), tmp_path))
+        assert (verdict.compiler, verdict.retried) == ("accepted", False), verdict.diagnostics

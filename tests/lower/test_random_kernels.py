@@ -1,0 +1,66 @@
+"""Random kernels give the same numbers before and after every pass."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.lower.generator import FAMILIES, kernel_text, rows
+from tests.lower.running import (
+    assert_same,
+    run_lowered,
+    run_original,
+    run_program,
+    run_text,
+    small_integers,
+    trace,
+)
+from tileops.lower import lower, pipeline
+from tileops.lower.dataflow import extract_dataflow
+from tileops.lower.schedule import schedule
+from tileops.lower.terms import workspace
+from tileops.npuir.targets import DEFAULT_TARGET
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_lowered_equals_original(family, seed, tmp_path):
+    kernel = trace(kernel_text(family, seed), tmp_path)
+    arguments = small_integers(kernel, seed)
+    assert_same(run_lowered(kernel, arguments, tmp_path), run_original(kernel, arguments))
+
+
+@pytest.mark.parametrize("seed", range(100, 104))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_pass_keeps_the_result(family, seed, tmp_path):
+    kernel = trace(kernel_text(family, seed), tmp_path)
+    arguments = small_integers(kernel, seed)
+    expected = run_original(kernel, arguments)
+    with workspace():
+        program = extract_dataflow(kernel, {})
+        assert_same(run_program(program, arguments), expected)
+        for step in pipeline.PASSES:
+            program = step(program)
+            assert_same(run_program(program, arguments), expected)
+        parts = schedule(program, DEFAULT_TARGET)
+        for share_tiles in (False, True):
+            lowered = pipeline.assemble(program, parts, share_tiles)
+            assert_same(run_text(lowered, arguments, tmp_path), expected)
+
+
+@pytest.mark.parametrize("seed", range(200, 206))
+def test_a_small_buffer_splits_rows_and_keeps_the_result(seed, tmp_path):
+    kernel = trace(kernel_text(rows, seed, (1024, 1031, 5003)), tmp_path)
+    arguments = small_integers(kernel, seed)
+    lowered = lower(kernel, replace(DEFAULT_TARGET, ub_bytes=16384, cube_cores=2))
+    assert lowered.ub_bytes <= 16384
+    assert_same(run_text(lowered, arguments, tmp_path), run_original(kernel, arguments))
+
+
+def test_a_pass_that_drops_a_store_is_caught(tmp_path):
+    kernel = trace(kernel_text(rows, 0), tmp_path)
+    arguments = small_integers(kernel)
+    with workspace():
+        program = extract_dataflow(kernel, {})
+        broken = run_program(program.having(program.nests[1:]), arguments)
+    with pytest.raises(AssertionError):
+        assert_same(broken, run_original(kernel, arguments))
