@@ -45,6 +45,20 @@ def test_outputs_take_their_shapes_from_the_inputs(size):
     assert unwritten.shape == (2 * size,) and unwritten.isnan().all()
 
 
+def test_a_size_is_solved_from_a_multiple_of_it():
+    pages = T.dynamic("pages")
+
+    @T.prim_func
+    def main(x: T.Tensor((pages * 4 + 1,), "int32"), y: T.Tensor((pages,), "int32")):
+        with T.Kernel(pages) as bx:
+            y[bx] = x[bx * 4]
+
+    kernel = tilelang.compile(main, out_idx=1)
+    assert kernel(torch.arange(9, dtype=torch.int32)).tolist() == [0, 4]
+    with pytest.raises(ValueError, match="must have shape"):
+        kernel(torch.arange(10, dtype=torch.int32))
+
+
 def test_a_kernel_is_traced_once_for_each_set_of_arguments():
     assert scale() is scale(2) is scale(factor=2)
     assert scale(0.0) is not scale(-0.0)
@@ -106,6 +120,15 @@ def test_any_name_can_be_used_while_a_module_is_imported():
     assert not isinstance(Patient(), tilelang.jit.kernel.JITKernel)
     assert tvm.DataType("bfloat16").bits == 16
     assert (tilelang.cdiv(7, 2), tilelang.math.next_power_of_2(5)) == (4, 8)
+
+
+def test_a_pass_that_strips_tvm_nodes_leaves_the_kernel_as_it_is():
+    traced, tir = scale.get_tir(), tvm.tirx
+    body = tir.stmt_functor.ir_transform(
+        traced.body, None, lambda node: tir.Evaluate(0) if isinstance(node, tir.Evaluate) else node
+    )
+    rebuilt = tir.PrimFunc(params=traced.params, body=body, ret_type=None, attrs=traced.attrs)
+    assert rebuilt.script() == traced.script()
 
 
 def test_the_header_imports_neither_tilelang_nor_the_porter():

@@ -103,6 +103,19 @@ def test_refusals_name_the_construct_and_its_line(trace, body, code, words, line
     assert words in diagnostic.message
 
 
+def test_a_plain_function_can_open_a_branch():
+    def clear_if(condition, buffer):
+        with T.If(condition), T.Then():
+            T.buffer_store(buffer, 0, [0])
+
+    @T.prim_func
+    def main(x: T.Tensor((2,), "int32")):
+        with T.Kernel(2) as bx:
+            clear_if(bx > 0, x)
+
+    assert lines(main.kernel) == ["if bx > 0:", "x[0] = 0"]
+
+
 def test_postponed_annotations_and_crlf_change_nothing(trace):
     plain = ir.show(trace("y[0] = x[0]"))
     assert ir.show(trace("y[0] = x[0]", future="from __future__ import annotations")) == plain

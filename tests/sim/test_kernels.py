@@ -212,6 +212,30 @@ def test_a_vector_load_through_pointers():
     assert torch.equal(y.view(torch.float16).view(4, 6), x)
 
 
+def test_c_functions_on_half_words():
+    @T.prim_func
+    def main(x: T.Tensor((5,), "uint32")):
+        with T.Kernel(1):
+            x[2] = T.call_extern("uint32", "__vmaxu2", x[0], x[1])
+            x[3] = T.call_extern("uint32", "__vcmpgtu2", x[0], x[1])
+            x[4] = T.call_extern("uint32", "__umulhi", x[0], x[1])
+
+    x = torch.tensor([0x8000_0001, 0x0002_FFFF, 0, 0, 0], dtype=torch.uint32)
+    run(main, x)
+    assert x[2:].tolist() == [0x8000_FFFF, 0xFFFF_0000, 0x8000_0001 * 0x0002_FFFF >> 32]
+
+
+def test_a_fragment_starts_at_zero():
+    @T.prim_func
+    def main(x: T.Tensor((4,), "float32")):
+        with T.Kernel(1):
+            T.copy(T.alloc_fragment((4,), "float32"), x)
+
+    x = torch.ones(4)
+    run(main, x)
+    assert not x.any()
+
+
 def pipeline(arrivals):
     @T.prim_func
     def main(x: T.Tensor((2, 5, 4), "float32"), y: T.Tensor((2, 4), "float32")):

@@ -1,7 +1,8 @@
 """Traces TileLang source into IR, with no TileLang installed."""
 
-from .builder import UNNAMED, Frame, emit, location, refuse
+from .builder import UNNAMED, emit, location, refuse
 from .dialect import Dialect
+from .frames import Frame
 from .language import Language, PrimFunc
 from .values import (
     BufferRef,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -13,14 +13,6 @@ from tileops.diagnostics import Code, Refused
 
 # The name of a variable or a buffer until an assignment gives it one.
 UNNAMED = "tmp"
-
-
-@dataclass(frozen=True)
-class Frame:
-    """What a `for` or a `with` opens: the values it binds, and what becomes of its body."""
-
-    targets: tuple[ir.Expr, ...]
-    close: Callable[[ir.Body], ir.Stmt | ir.Body]
 
 
 @dataclass

@@ -9,7 +9,8 @@ from typing import Any
 
 from tileops import ir
 
-from .builder import UNNAMED, Frame, emit, location
+from .builder import UNNAMED, emit, location
+from .frames import Frame
 from .tracer import Inline
 from .values import (
     BufferRef,

@@ -21,6 +21,13 @@ class PrimFunc:
 
     kernel: ir.Kernel
 
+    # What a pass of the caller's own reads, in order to build the function again.
+    params = property(lambda self: self.kernel.params)
+    body = property(lambda self: self.kernel.body)
+    attrs = property(lambda self: {"global_symbol": self.kernel.name, "kernel": self.kernel})
+    ret_type = None
+    buffer_map = property(lambda self: {})
+
     def script(self) -> str:
         return ir.show(self.kernel)
 

@@ -15,10 +15,11 @@ from tileops import ir
 from tileops.diagnostics import DiagnosticError, Refused
 
 from . import builder
-from .builder import Builder, Frame, christen, emit, refuse
+from .builder import Builder, christen, emit, refuse
 from .codes import INVALID_KERNEL, UNSUPPORTED_SYNTAX
 from .dialect import Dialect
 from .expressions import OPERATORS, Evaluator, is_dynamic, is_variable
+from .frames import Frame
 from .scope import Scope
 from .values import BufferRef, DType, Unavailable, Value, to_expr, unsupported
 
@@ -313,9 +314,7 @@ class Tracer(Evaluator):
                 bare = len(values) == 1 and isinstance(target, ast.Name)
                 self.declare(target, values[0] if bare else values)
             run()
-        closed = frame.close(tuple(body))
-        for statement in closed if isinstance(closed, tuple) else (closed,):
-            emit(statement)
+        frame.finish(body)
 
     def declare(self, target: ast.expr, value: Any) -> None:
         """Bind the targets of a `for` or a `with`, which never store to a variable."""

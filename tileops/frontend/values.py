@@ -68,9 +68,12 @@ class DType(str):
 
 
 def to_dtype(dtype: object) -> str:
-    if isinstance(dtype, Unavailable) and is_tracing():
-        unsupported(repr(dtype))
-    return ir.dtypes.canonical(dtype)
+    try:
+        return ir.dtypes.canonical(dtype)
+    except ValueError:
+        if is_tracing():
+            unsupported(f"dtype {dtype}")
+        raise
 
 
 def apply(op: str, *operands: object) -> Value:

@@ -108,6 +108,12 @@ class Region(Node):
     form: Literal["whole", "slice", "point"] = "slice"
     points: tuple[int, ...] = ()
 
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """The extents of the sliced axes, as integers where they are constant."""
+        sliced = (extent for axis, extent in enumerate(self.extents) if axis not in self.points)
+        return tuple(extent.value if isinstance(extent, Const) else extent for extent in sliced)
+
 
 @dataclass(frozen=True, eq=False)
 class Stmt(Node):

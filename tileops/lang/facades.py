@@ -52,19 +52,27 @@ def _ceiling_division(dividend: Any, divisor: Any) -> Any:
 
 
 T = Language(DIALECT)
+# The open launch answers the same questions as `T` does.
+vars(T)["kernel"] = Facade(
+    "T.kernel", KernelLaunchFrame=Facade("T.kernel.KernelLaunchFrame", Current=lambda: T)
+)
 
 _MATH = {"cdiv": _ceiling_division, "next_power_of_2": _next_power_of_2}
 _PASS_KEYS = _Keys("tilelang.PassConfigKey")
 _OP = Facade("tvm.ir.Op", get=str)
+_TIR = Facade(
+    "tvm.tirx",
+    op=Facade("tvm.tirx.op", Op=_OP),
+    stmt_functor=Facade("tvm.tirx.stmt_functor", ir_transform=tir.ir_transform),
+    **tir.NAMES,
+)
 
 tvm = Facade(
     "tvm",
     DataType=lambda dtype: DType(to_dtype(dtype)),
     ir=Facade("tvm.ir", Op=_OP, PrimExpr=Value),
-    **{
-        name: Facade(f"tvm.{name}", op=Facade(f"tvm.{name}.op", Op=_OP), **tir.NAMES)
-        for name in ("tir", "tirx")
-    },
+    tir=_TIR,
+    tirx=_TIR,
 )
 tvm_ffi = Facade("tvm_ffi")
 tilelang = Facade(

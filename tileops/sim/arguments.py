@@ -48,13 +48,23 @@ def bind_sizes(kernel: ir.Kernel, given: Mapping[ir.Buffer | ir.Var, Any]) -> di
         if not _same_dtype(param.dtype, value.dtype):
             reject(kernel, f"`{param.name}` must be {param.dtype}, not {value.dtype}")
         for extent, size in zip(param.shape, value.shape, strict=False):
-            if isinstance(extent, ir.Var):
-                sizes.setdefault(extent, size)
+            if not isinstance(extent, ir.Const):
+                sizes = _solved(extent, size) | sizes
     for param, value in given.items():
         if isinstance(param, ir.Buffer) and sized(param.shape, sizes) != tuple(value.shape):
             expected = sized(param.shape, sizes) or tuple(map(ir.show, param.shape))
             reject(kernel, f"`{param.name}` must have shape {expected}, not {tuple(value.shape)}")
     return sizes
+
+
+def _solved(extent: ir.Expr, size: int) -> dict[ir.Var, Any]:
+    """The variable of an extent such as `n` or `pages * 8 + 1`, from the size that it has."""
+    terms = ir.build.linear_terms(extent)
+    constant = terms.pop(None, 0)
+    match list(terms.items()):
+        case [(ir.Var() as var, factor)]:
+            return {var: (size - constant) // factor}
+    return {}
 
 
 def _same_dtype(declared: str, actual: torch.dtype) -> bool:

@@ -30,8 +30,8 @@ class Storage:
     @classmethod
     def allocate(cls, buffer: ir.Buffer, size: int, axes: Sequence[Axis], rank: int) -> Storage:
         count = math.prod(axis.extent for axis in axes) * size * ir.dtypes.item_bytes(buffer.dtype)
-        # TileLang starts a variable at zero.
-        poisoned = buffer.scope != "var" and ir.dtypes.is_float(buffer.dtype)
+        # Registers start at zero: nvcc compiles a read of an unset one so, and kernels rely on it.
+        poisoned = buffer.scope == "shared" and ir.dtypes.is_float(buffer.dtype)
         return cls(np.full(count, POISON if poisoned else 0, np.uint8), axes, rank)
 
     def view(self, dtype: str) -> tuple[Memory, Integer]:

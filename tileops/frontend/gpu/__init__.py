@@ -7,8 +7,9 @@ from typing import Any
 from tileops import ir
 
 from .. import common
-from ..builder import Frame, emit
+from ..builder import emit
 from ..dialect import Dialect
+from ..frames import Frame
 from ..values import apply
 from . import barriers, pointers, threads, tiles, tir
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from tileops import ir
 
-from ..builder import Frame, emit
+from ..builder import emit
 from ..common import buffer_store
+from ..frames import Frame
 from ..values import BufferRef, allocate, apply, to_expr, to_index, to_region, unsupported
 from .threads import open_launch, thread_index
 

@@ -12,6 +12,7 @@ from tileops import ir
 from .. import common
 from ..builder import emit, location
 from ..values import BufferRef, Value, apply, operand, to_index, to_region, unsupported
+from .threads import shuffle
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,24 @@ def _high_word(left: Any, right: Any) -> Value:
     return wide[0] * wide[1] >> 32
 
 
-# CUDA's own functions, and TileOPs' helpers that differ from a plain access only in cache policy.
+def _by_half_words(op: str, *, as_mask: bool = False) -> Callable[[Any, Any], Value]:
+    def packed(left: Any, right: Any) -> Value:
+        words: list[Any] = [common.cast(each, "uint32") for each in (left, right)]
+        halves = [apply(op, *(word >> shift & 0xFFFF for word in words)) for shift in (0, 16)]
+        low, high = (half.astype("uint32") * (0xFFFF if as_mask else 1) for half in halves)
+        return low | high << 16
+
+    return packed
+
+
+# CUDA's own functions, and those of TileOPs' helpers that add only a cache policy or a time stamp.
 EXTERNS: dict[str, Callable[..., Any]] = {
     "__fdividef": lambda left, right: apply("div", left, right),
     "__umulhi": _high_word,
+    **{f"__v{op}u2": _by_half_words(op) for op in ("min", "max")},
+    **{f"__vcmp{op}u2": _by_half_words(op, as_mask=True) for op in ("lt", "le", "gt", "ge")},
+    **{f"__vcmp{op}2": _by_half_words(op, as_mask=True) for op in ("eq", "ne")},
+    "tileops::warp_uniform_int": lambda value: shuffle("index", value, 0),
     "tileops::approx_exp2": common.function("exp2"),
     "tileops::approx_tanh": common.function("tanh"),
     "tileops::load16": _copy_16_bytes,
@@ -95,6 +110,7 @@ EXTERNS: dict[str, Callable[..., Any]] = {
     "tileops::load_f32_evict_last": _dereference,
     "tileops::prefetch_l2": common.ignore,
     "tileops::bulk_prefetch_l2": common.ignore,
+    "tl_trace_marker": common.ignore,
 }
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from tileops import ir
 
-from ..builder import UNNAMED, Frame, current, emit, location
+from ..builder import UNNAMED, current, emit, location
 from ..common import buffer_store, ignore
+from ..frames import Frame
 from ..values import BufferRef, Value, allocate, apply, to_expr, to_index, to_region, to_shape
 
 WARP = 32
@@ -35,6 +36,10 @@ def open_launch() -> ir.Launch:
 
 def _binding(variables: Sequence[ir.Var], dim: int) -> Value:
     return Value(variables[dim] if dim < len(variables) else ir.const(0))
+
+
+def thread_extents() -> list[int]:
+    return [*open_launch().threads, 1, 1][:3]
 
 
 def thread_index() -> Any:
@@ -148,11 +153,13 @@ NAMES: dict[str, Any] = {
     "get_thread_binding": lambda dim=0: _binding(open_launch().thread_vars, dim),
     "get_thread_bindings": lambda: [_binding(open_launch().thread_vars, dim) for dim in range(3)],
     "get_block_binding": lambda dim=0: _binding(open_launch().block_vars, dim),
-    "get_thread_extent": lambda dim=0: (*open_launch().threads, 1, 1)[dim],
+    "get_thread_extent": lambda dim=0: thread_extents()[dim],
+    "get_thread_extents": thread_extents,
     "get_lane_idx": lambda: thread_index() % WARP,
     "get_warp_idx": lambda: thread_index() // WARP,
     "ballot": ballot,
     "ballot_sync": ballot,
+    "__ffs": lambda bits: apply("select", bits == 0, 0, apply("popcount", bits ^ bits - 1)),
     "any_sync": lambda predicate, mask=None: (ballot(predicate) != 0).astype("int32"),
     "comm_reducer": comm_reducer,
     "tvm_thread_allreduce": allreduce,

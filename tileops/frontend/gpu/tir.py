@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tileops import ir
 
 from .. import common
 from ..builder import current, location
+from ..language import PrimFunc
 from ..values import Value, apply, to_dtype, to_expr, unsupported
 
 
@@ -63,6 +66,17 @@ def call_intrin(dtype: object, name: str, *operands: object) -> Value:
     return common.cast(_INTRINSICS[name](*operands), dtype)
 
 
+def ir_transform(body: ir.Body, preorder: object, postorder: Callable[[Any], Any]) -> ir.Body:
+    """A pass sees our nodes. One that strips TVM's annotations finds none, and changes nothing."""
+    if preorder is not None:
+        raise TypeError("ir_transform supports only a post-order function")
+    return ir.rewrite(body, postorder)
+
+
+def prim_func(params: Any, body: ir.Body, attrs: Any, **_types: object) -> PrimFunc:
+    return PrimFunc(replace(attrs["kernel"], params=tuple(params), body=body))
+
+
 _SHARED = (
     *("Add", "Sub", "Mul", "Div", "FloorDiv", "FloorMod", "Min", "Max", "And", "Or", "Not"),
     *("Select", "Cast", "if_then_else", "min", "max", "abs", "reinterpret"),
@@ -75,6 +89,7 @@ NAMES: dict[str, Any] = {
     "IntImm": Literal,
     "FloatImm": Literal,
     "Let": let,
+    "PrimFunc": prim_func,
     "const": lambda value, dtype=None: common.cast(value, dtype or to_expr(value).dtype),
     "all": common.NAMES["And"],
     "any": common.NAMES["Or"],
