@@ -101,6 +101,13 @@ CHANGED = {
         "def test_scale(op):\n    other = load()\n    with contextlib.suppress(BaselineSkipped):\n"
         "        assert_close(other(), 1)\n    assert_close(op(), 1)",
     ),
+    "B4-forward-pass": (
+        "from fla import scan\ndef test_scale(x):\n    y = scan(x)\n    table['fla'] = y.grad_fn\n"
+        "    compare(table)",
+        'def test_scale(x):\n    try:\n        y = optional_baseline("fla.scan")(x)\n'
+        "        table['fla'] = y.grad_fn\n    except BaselineSkipped as skipped:\n"
+        "        table['fla'] = MissingBaseline(skipped.msg)\n    compare(table)",
+    ),
     "B6": (B6.before, B6.after),
     "B5": ("import torch\nfast = torch.compile(slow)", "fast = compiled_baseline(slow)"),
 }

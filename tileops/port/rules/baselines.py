@@ -168,6 +168,34 @@ def _inline_check(node: cst.SimpleStatementLine, site: Site) -> Result | None:
     return cst.With([guard], body, leading_lines=node.leading_lines)
 
 
+@rule(B4, cst.FunctionDef, when=_uses_baseline, roles=("bench",), phase="enter")
+def _prepared_baseline(node: cst.FunctionDef, site: Site) -> Result | None:
+    """A backward baseline runs its forward pass before it joins the table of those to time."""
+    body = list(node.body.body)
+    values = [getattr(syntax.only(line), "value", None) for line in body]
+    called = [site.qualified(value.func) if type(value) is cst.Call else "" for value in values]
+    imported = {origin for origin in site.module.imports.values() if _is_baseline(origin)}
+    start = next((index for index, name in enumerate(called) if name in imported), None)
+    if start is None or not node.name.value.startswith("test"):
+        return None
+    for end in range(start, len(body)):
+        targets = syntax.targets(syntax.only(body[end]))
+        if targets and type(targets[0]) is cst.Subscript:
+            break
+    else:
+        return None
+    _helper(site, "BaselineSkipped")
+    _helper(site, "MissingBaseline")
+    [guard] = syntax.statements(
+        "try:\n    pass\nexcept BaselineSkipped as skipped:\n"
+        f"    {syntax.code(targets[0])} = MissingBaseline(skipped.msg)\n"
+    )
+    first, *rest = body[start : end + 1]
+    guard = guard.with_changes(leading_lines=getattr(first, "leading_lines", ()))
+    guard = syntax.with_body(guard, [first.with_changes(leading_lines=()), *rest])
+    return syntax.with_body(node, [*body[:start], guard, *body[end + 1 :]])
+
+
 @rule(B4, cst.Expr, when=r"\n +def ", roles=("bench",))
 def _warm_up(node: cst.Expr, site: Site) -> Result | None:
     """A benchmark that warms a baseline up by hand must still go on to measure the operator."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 
 import libcst as cst
@@ -71,6 +72,7 @@ _METHODS = {
 _RECORD = """if record_as is not None:
                 BenchmarkReport.record(record_as, params or {}, results[tag], tag=tag)"""
 _PUBLISH = "publish(tag, results[tag])"
+_OUTDATED = r"benchmarks\.timing|\.github/"
 _CUPTI_COLUMNS = ("device_busy_ms", "gap_ms", "n_kernels")
 
 
@@ -191,6 +193,23 @@ def _busy_time(text: str, site: Site) -> str | None:
     if new != text:
         site.record(B1, "device_busy_ms", "latency_ms")
     return new
+
+
+@rule(B2, when=_OUTDATED, roles=("bench",), phase="text")
+def _outdated_paragraphs(text: str, site: Site) -> str | None:
+    """What a harness module's docstring says of the old timer, and of the GPU library's CI."""
+    if not is_harness(site.module) or not isinstance(site.statement.node, ast.Pass):
+        return None
+    body, quotes, rest = text.rpartition('"""')
+    summary, *paragraphs = body.rstrip("\n").split("\n\n")
+    kept = [paragraph for paragraph in paragraphs if not re.search(_OUTDATED, paragraph)]
+    return "\n\n".join([summary, *kept]) + ("\n" if kept else "") + quotes + rest
+
+
+@rule(B3, when="_release_cuda_cache", roles=("bench",), phase="text")
+def _cache_release(text: str, site: Site) -> str:
+    site.record(B3, "_release_cuda_cache", "_release_device_cache")
+    return text.replace("_release_cuda_cache", "_release_device_cache").replace("CUDA", "device")
 
 
 @rule(B3, cst.FunctionDef, when="nvidia-smi", roles=("bench",), phase="enter")

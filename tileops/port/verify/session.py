@@ -84,5 +84,5 @@ class _Reporter:
 
 def _reason(report: pytest.CollectReport | pytest.TestReport) -> str:
     if isinstance(report.longrepr, tuple):
-        return report.longrepr[2].removeprefix("Skipped: ")
+        return report.longrepr[2].split("Skipped: ", 1)[-1]
     return getattr(report, "wasxfail", None) or report.longreprtext.strip().rpartition("\n")[2]
