@@ -206,12 +206,6 @@ def _outdated_paragraphs(text: str, site: Site) -> str | None:
     return "\n\n".join([summary, *kept]) + ("\n" if kept else "") + quotes + rest
 
 
-@rule(B3, when="_release_cuda_cache", roles=("bench",), phase="text")
-def _cache_release(text: str, site: Site) -> str:
-    site.record(B3, "_release_cuda_cache", "_release_device_cache")
-    return text.replace("_release_cuda_cache", "_release_device_cache").replace("CUDA", "device")
-
-
 @rule(B3, cst.FunctionDef, when="nvidia-smi", roles=("bench",), phase="enter")
 def _environment(node: cst.FunctionDef, site: Site) -> Result | None:
     if node.name.value != "_get_env_metadata":
