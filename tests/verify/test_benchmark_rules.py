@@ -173,3 +173,13 @@ def test_resolver_answers_with_a_stand_in(adapt):
 def test_report_describes_the_back_end(adapt):
     text, _ = adapt('def _get_env_metadata():\n    run(["nvidia-smi"])', "benchmarks.report")
     assert "nvidia" not in text and "get_device_backend().env_metadata()" in text
+
+
+def test_harness_docstring_loses_the_old_timer(tmp_path):
+    (tmp_path / "tileops/manifest").mkdir(parents=True)
+    (tmp_path / "benchmarks").mkdir()
+    docstring = '"""Benchmarks.\n\n{}Rows go to the report.\n"""'
+    outdated = "Timing lives in `benchmarks.timing`.\n\n"
+    (tmp_path / "benchmarks/base.py").write_text(docstring.format(outdated) + "\n")
+    library = Library(tmp_path)
+    assert Adapter(library).header(library.module("benchmarks.base")) == docstring.format("")

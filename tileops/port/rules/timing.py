@@ -198,7 +198,7 @@ def _busy_time(text: str, site: Site) -> str | None:
 @rule(B2, when=_OUTDATED, roles=("bench",), phase="text")
 def _outdated_paragraphs(text: str, site: Site) -> str | None:
     """What a harness module's docstring says of the old timer, and of the GPU library's CI."""
-    if not is_harness(site.module) or not isinstance(site.statement.node, ast.Pass):
+    if not is_harness(site.module) or text.count('"""') != 2 or site.statement.line != 1:
         return None
     body, quotes, rest = text.rpartition('"""')
     summary, *paragraphs = body.rstrip("\n").split("\n\n")
