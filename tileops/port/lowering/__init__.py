@@ -16,6 +16,7 @@ from tileops.lang.codes import EDITED, NO_WORKLOAD
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.port.cli.output import progress
 from tileops.port.outcome import Outcome, Status
+from tileops.port.verify.codes import NO_BASELINE
 from tileops.port.verify.isolation import Finished, Pool, Task, available_cores, device_environment
 from tileops.port.verify.machine import hiding_packages
 from tileops.port.verify.verdict import status_of
@@ -124,7 +125,8 @@ class _Folder:
 
 
 def outcome_of(meta: Meta, finished: Finished, folder: _Folder | None = None) -> Outcome:
-    kernels, workloads, found = [], [], finished.diagnostics()
+    kernels, workloads = [], []
+    found = [each for each in finished.diagnostics() if each.code != NO_BASELINE.code]
     for workload in finished.of_kind("workload"):
         naming = {"label": workload["label"], "dtype": workload["dtype"]}
         reported = workload["diagnostics"]

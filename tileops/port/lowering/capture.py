@@ -142,6 +142,6 @@ class Capture:
 
 def _roofline_bytes(operator: Any) -> int | None:
     try:
-        return int(operator.eval_roofline()[1])
+        return int(operator.eval_roofline()[1]) if hasattr(operator, "eval_roofline") else None
     except NotImplementedError:
         return None
