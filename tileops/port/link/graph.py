@@ -46,10 +46,15 @@ class Graph:
         )
 
     def is_kernel_class(self, statement: Statement) -> bool:
-        members = (member for base in self.library.mro(statement) for member in base.members)
-        return statement.module.role == "kernel" and any(
-            isinstance(member, ast.FunctionDef) and member.name == "forward" for member in members
-        )
+        lineage = self.library.mro(statement)
+        return statement.module.role == "kernel" and any(b.method("forward") for b in lineage)
+
+    def is_workload_code(self, statement: Statement) -> bool:
+        """Whether this belongs with the workloads, as one that a benchmark file defines does."""
+        if statement.module.role == "bench" and statement.method("gen_inputs"):
+            bases = self.library.mro(statement)[1:]
+            return bool(bases) and all(base.module.role == "workload" for base in bases)
+        return statement.module.role == "workload"
 
     def is_operator_code(self, statement: Statement) -> bool:
         """Whether this is kernel or op code that only the operators which reach it carry."""

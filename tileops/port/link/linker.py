@@ -13,7 +13,7 @@ from tileops.port.link.section import Link, Section, Symbol
 from tileops.port.link.shared import SharedModules
 from tileops.port.link.unit import Unit, alternatives
 from tileops.port.names import Places
-from tileops.port.source.module import Module, Statement
+from tileops.port.source.module import Module, Role, Statement
 from tileops.port.walk import reachable
 
 
@@ -33,7 +33,8 @@ class FamilyUnit(Unit):
     """An operator's share of its family's workloads, where other operators' names count too."""
 
     def _choose_name(self, section: Section, name: str) -> str:
-        modules = section.library.modules("workload", mentioning=name)
+        roles: dict[Role, None] = dict.fromkeys(["workload", section.module.role])
+        modules = (m for role in roles for m in section.library.modules(role, mentioning=name))
         owners = [module for module in modules if name in module.definitions]
         candidates = iter(alternatives(name, section.module.name))
         first = next(candidates)
@@ -180,7 +181,7 @@ class Linker:
     def _home(self, unit: Unit, statement: Statement) -> Unit:
         role = statement.module.role
         is_case = unit in (self.test, self.bench)
-        if unit is self.workloads or (is_case and role == "workload"):
+        if unit is self.workloads or (is_case and self._graph.is_workload_code(statement)):
             return self.workloads  # Its text must be the same whichever operator asks.
         for earlier in [self.wrapper] if unit is self.wrapper else [self.op, self.wrapper]:
             if statement in earlier.provided:
@@ -203,7 +204,8 @@ class Linker:
     def section(self, unit: Unit, statement: Statement) -> Section:
         if unit is self.extracted:
             return self._context.extractor.section(statement)
-        return self.pruned.get(statement) or self._graph.adapted(statement)
+        pruned = self.pruned.get(statement) if unit is not self.workloads else None
+        return pruned or self._graph.adapted(statement)
 
     def _effects(self, unit: Unit, statement: Statement) -> list[Section]:
         effects = self._context.effects

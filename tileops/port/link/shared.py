@@ -91,8 +91,9 @@ class SharedModules:
         return Mirror(self.name_of(module), text, adapted, list(dict.fromkeys(needs)))
 
     def _shared_packages(self, module: Module) -> list[Module]:
-        package = module.name.rpartition(".")[0]
-        above = [self._library.module(package)] if package in self._library.files else []
+        """The package above a module's new place, if the library has code of its own there."""
+        names = (name.rpartition(".")[0] for name in (module.name, mirrored(module.name)))
+        above = (self._library.module(name) for name in names if name in self._library.files)
         return list(filter(self._graph.is_shared, above))
 
     def _without_orphans(self, module: Module, sections: list[Section]) -> list[Section]:

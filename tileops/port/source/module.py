@@ -46,6 +46,10 @@ class Statement:
     def members(self) -> list[ast.stmt]:
         return self.node.body if isinstance(self.node, ast.ClassDef) else []
 
+    def method(self, name: str) -> ast.FunctionDef | None:
+        methods = (member for member in self.members if isinstance(member, ast.FunctionDef))
+        return next((method for method in methods if method.name == name), None)
+
 
 class Module:
     """`path` is relative to the library's root; `name` is what the library imports it as."""

@@ -10,7 +10,7 @@ from tileops.port.link.imports import bind
 from tileops.port.link.section import Symbol
 from tileops.port.names import path_of
 from tileops.port.plan import Share
-from tileops.port.source.module import Module, Statement
+from tileops.port.source.module import Statement
 from tileops.port.steps.draft import Draft
 from tileops.port.walk import reachable
 
@@ -47,10 +47,12 @@ def write_workloads(draft: Draft, from_manifest: bool) -> None:
 
 def _input_class(draft: Draft) -> Statement | None:
     """The library's workload class that the operator's tests and benchmarks take inputs from."""
-    linker, library = draft.linker, draft.context.graph.library
+    linker, graph = draft.linker, draft.context.graph
     sections = [*linker.bench.sections, *linker.test.sections]
     used = dict.fromkeys(symbol.statement for section in sections for symbol in section.symbols)
-    classes = [s for s in used if _is_workload(s.module) and _generates_inputs(library.mro(s))]
+    classes = [
+        s for s in used if graph.is_workload_code(s) and _generates_inputs(graph.library.mro(s))
+    ]
 
     def likeness(statement: Statement) -> float:
         return SequenceMatcher(None, statement.name, f"{draft.entry.name}Workload").ratio()
@@ -58,13 +60,7 @@ def _input_class(draft: Draft) -> Statement | None:
     return max(classes, key=likeness, default=None)
 
 
-def _is_workload(module: Module) -> bool:
-    return module.role == "workload"
-
-
 def _generates_inputs(lineage: list[Statement]) -> bool:
-    members = (member for base in lineage for member in base.members)
-    for member in members:
-        if isinstance(member, ast.FunctionDef) and member.name == "gen_inputs":
-            return not any("abstractmethod" in ast.unparse(d) for d in member.decorator_list)
-    return False
+    method = next(filter(None, (base.method("gen_inputs") for base in lineage)), None)
+    decorators = map(ast.unparse, method.decorator_list) if method else ()
+    return method is not None and not any("abstractmethod" in name for name in decorators)
