@@ -50,15 +50,12 @@ def command(op_name: str, source: Path, out: Path) -> None:
 
 
 def _write(files: dict[Path, str]) -> None:
-    try:
-        for file, text in files.items():
-            if file.exists() and file.read_text("utf-8-sig", "replace") != text:
-                raise BadInput(CANNOT_EXTRACT.at("the file exists with other contents.", file))
-        for file, text in files.items():
-            if not file.exists():
-                file.parent.mkdir(parents=True, exist_ok=True)
-                partial = file.with_name(f".{file.name}.{os.getpid()}")
-                partial.write_text(text, "utf-8", newline="\n")
-                partial.replace(file)
-    except OSError as error:
-        raise BadInput(CANNOT_EXTRACT.at(f"{error.strerror}.", error.filename)) from None
+    for file, text in files.items():
+        if file.exists() and file.read_text("utf-8-sig", "replace") != text:
+            raise BadInput(CANNOT_EXTRACT.at("the file exists with other contents.", file))
+    for file, text in files.items():
+        if not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            partial = file.with_name(f".{file.name}.{os.getpid()}")
+            partial.write_text(text, "utf-8", newline="\n")
+            partial.replace(file)

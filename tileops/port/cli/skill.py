@@ -32,19 +32,16 @@ def install(root: Path) -> None:
     """Put the skill in the project's .agents/skills and .claude/skills."""
     text = _skill_file().read_text("utf-8")
     targets = [root / folder / _SKILL for folder in _AGENT_FOLDERS]
-    try:
-        for target in targets:
-            if not target.resolve().is_relative_to(root):
-                raise BadInput(CANNOT_INSTALL.at("this leads out of the project.", target))
-            if target.exists() and target.read_text("utf-8-sig", "replace") != text:
-                raise BadInput(CANNOT_INSTALL.at("the file exists with other contents.", target))
-        for target in targets:
-            if not target.exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_text(text, "utf-8")
-            click.echo(f"[ok] installed {target}")
-    except OSError as error:
-        raise BadInput(CANNOT_INSTALL.at(f"{error.strerror}.", error.filename)) from None
+    for target in targets:
+        if not target.resolve().is_relative_to(root):
+            raise BadInput(CANNOT_INSTALL.at("this leads out of the project.", target))
+        if target.exists() and target.read_text("utf-8-sig", "replace") != text:
+            raise BadInput(CANNOT_INSTALL.at("the file exists with other contents.", target))
+    for target in targets:
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_text(text, "utf-8")
+        click.echo(f"[ok] installed {target}")
 
 
 def _skill_file() -> Path:
