@@ -65,13 +65,18 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
             workers = jobs // max(len(going), 1) if options.jobs else 1
             tasks = [_task(stage, verdict.meta, setup, workers) for verdict in going]
             for index, finished in progress(pool.run(tasks, jobs, timeout), len(tasks), stage):
-                going[index].add(stage, finished)
-    outcomes = [verdict.outcome() for verdict in verdicts]
-    for verdict, outcome in zip(verdicts, outcomes, strict=True):
-        passed = outcome.status == "ok"
-        details = verdict.record(options.smoke)
-        results.record(outcome.op, setup.stage, passed, outcome.diagnostics, **details)
-    return outcomes
+                verdict = going[index]
+                verdict.add(stage, finished)
+                # Recorded at once, so that an interrupted run keeps what it has finished.
+                if verdict.status != "ok" or stage == _stages(options)[-1]:
+                    _record(results, verdict, options)
+    return [verdict.outcome() for verdict in verdicts]
+
+
+def _record(results: Results, verdict: Verdict, options: Options) -> None:
+    outcome, details = verdict.outcome(), verdict.record(options.smoke)
+    passed = outcome.status == "ok"
+    results.record(outcome.op, verdict.setup.stage, passed, outcome.diagnostics, **details)
 
 
 def _environment(options: Options) -> dict[str, str]:
