@@ -78,7 +78,7 @@ def main() -> None:
     torch.manual_seed(0)
     print(f"{'median CPU time, ms':28}{'simulator':>12}{'torch':>12}{'ratio':>9}")
     x = torch.randn(1024, 4096, dtype=torch.float16)
-    compare("softmax 1024x4096 float16", softmax(*x.shape, "float16"), x, lambda x: x.softmax(-1))
+    compare("softmax 1024x4096 float16", softmax(1024, 4096, "float16"), x, lambda x: x.softmax(-1))
     for dtype in ("float16", "float32"):
         x = torch.randn(2**24).to(getattr(torch, dtype))
         compare(f"relu 16M {dtype}", relu(2**24, dtype), x, torch.relu)

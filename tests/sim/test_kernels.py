@@ -196,6 +196,22 @@ def test_a_bound_value_outlives_a_store_and_unwritten_tiles_are_nan():
     assert x[:2].tolist() == [[4, 5, 6, 7], [0, 1, 2, 3]] and x[2].isnan().all()
 
 
+def test_a_branch_is_decided_before_its_body_changes_the_condition():
+    @T.prim_func
+    def main(flag: T.Tensor((4,), "bool"), y: T.Tensor((4,), "int32")):
+        with T.Kernel(1):
+            for i in T.Parallel(4):
+                if flag[i]:
+                    flag[i] = False
+                    y[i] = 1
+                else:
+                    y[i] = 2
+
+    y = torch.zeros(4, dtype=torch.int32)
+    run(main, torch.tensor([True, False, True, False]), y)
+    assert y.tolist() == [1, 2, 1, 2]
+
+
 def test_a_vector_load_through_pointers():
     @T.prim_func
     def main(x: T.Tensor((4, 6), "float16"), y: T.Tensor((3, 4), "int32")):

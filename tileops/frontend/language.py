@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from tileops import ir
@@ -47,7 +47,7 @@ class Language(ModuleType):
     def __getattr__(self, name: str) -> Any:
         return getattr(Unavailable("T"), name)
 
-    def prim_func(self, function: FunctionType | None = None, **_options: object) -> Any:
+    def prim_func(self, function: Any = None, **_options: object) -> Any:
         if function is None:
             return self.prim_func
         # A name that only a postponed annotation uses is in no closure.
@@ -55,6 +55,6 @@ class Language(ModuleType):
         outer = sys._getframe(1).f_locals if postponed else {}
         return PrimFunc(trace(function, self._dialect, outer))
 
-    def macro(self, function: FunctionType | None = None, **_options: object) -> Any:
+    def macro(self, function: Any = None, **_options: object) -> Any:
         decorate = functools.partial(macro, dialect=self._dialect)
         return decorate if function is None else decorate(function)

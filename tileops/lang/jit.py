@@ -143,7 +143,7 @@ def argument_key(value: Any) -> Hashable:
     if isinstance(value, list | tuple):
         return tuple(map(argument_key, value))
     # Python holds 1, 1.0 and True equal, and 0.0 and -0.0, but they trace differently.
-    return (type(value), repr(value)) if isinstance(value, int | float) else value
+    return ("number", repr(value)) if isinstance(value, int | float) else value
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:

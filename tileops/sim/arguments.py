@@ -52,7 +52,7 @@ def bind_sizes(kernel: ir.Kernel, given: Mapping[ir.Buffer | ir.Var, Any]) -> di
                 sizes = _solved(extent, size) | sizes
     for param, value in given.items():
         if isinstance(param, ir.Buffer) and sized(param.shape, sizes) != tuple(value.shape):
-            expected = sized(param.shape, sizes) or tuple(map(ir.show, param.shape))
+            expected: object = sized(param.shape, sizes) or [ir.show(n) for n in param.shape]
             reject(kernel, f"`{param.name}` must have shape {expected}, not {tuple(value.shape)}")
     return sizes
 

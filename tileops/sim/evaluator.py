@@ -61,8 +61,13 @@ class Evaluator:
         value = self.evaluate(node)
         return value if type(value) in (int, Affine) or value.size > 1 else int(value.item())
 
+    def snapshot(self, node: ir.Expr) -> Any:
+        """A value that later stores leave alone, although a load may be a view."""
+        value = self.evaluate(node)
+        return value.copy() if isinstance(value, np.ndarray) and value.base is not None else value
+
     def condition(self, node: ir.Expr) -> Mask:
-        return simplest(self.evaluate(node))
+        return simplest(self.snapshot(node))
 
     def cast(self, value: Any, source: str, target: str) -> Any:
         if target in _INDEX_RANGES and type(value) in (int, Affine) and _fits(value, "int32"):

@@ -128,11 +128,6 @@ class Machine(Evaluator):
         if operations := effects(node).operations:
             self.counts.operations += operations * self.lanes.count(self.lanes.mask)
 
-    def snapshot(self, node: ir.Expr) -> Any:
-        """A value that later stores leave alone, although a load may be a view."""
-        value = self.evaluate(node)
-        return value.copy() if isinstance(value, np.ndarray) and value.base is not None else value
-
     def branch(self, mask: Mask, body: ir.Body) -> None:
         outer = self.lanes.mask
         self.lanes.mask = both(outer, mask)

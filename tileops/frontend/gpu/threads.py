@@ -9,7 +9,7 @@ from typing import Any
 from tileops import ir
 
 from ..builder import UNNAMED, current, emit, location
-from ..common import buffer_store, ignore
+from ..common import buffer_store
 from ..frames import Frame
 from ..values import BufferRef, Value, allocate, apply, to_expr, to_index, to_region, to_shape
 
@@ -166,6 +166,6 @@ NAMES: dict[str, Any] = {
     "rng_init": rng_init,
     "rng_rand_float": lambda: collective("random", "float32", current().notes["seed"]),
     "sync_threads": sync,
-    "sync_warp": ignore,
+    "sync_warp": lambda mask=None: sync(),
     "sync_grid": lambda: emit(ir.TileOp("sync_grid")),
 }
