@@ -9,6 +9,8 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
 
 from tileops.port.rules.engine import Adapter
 from tileops.port.source.module import Module, bound_names
@@ -16,7 +18,8 @@ from tileops.port.source.module import Module, bound_names
 # The switch itself, and the flags that remember it.
 _SWITCH = re.compile(r"_*tune(_pending|_requested|_warned)?", re.IGNORECASE)
 # The autotuner's entry points and state. Capitals are constants, which heuristics may share.
-_ENTRY = re.compile(r"autotun|(^|_)tune(_|$)")
+_ENTRY = re.compile(r"autotun|(^|_)tune(_|$)|supply_prog$")
+_TUNER = re.compile(rb"(?m)^( *)def \w*(?:tun|candidates)\w*\(.*\n(?:\1[ )].*\n|\s*\n)*")
 
 # In place of a member's name: the use is in a branch that only runs when tuning.
 _TUNING_BRANCH = "tune"
@@ -35,41 +38,63 @@ class Liveness:
     def __init__(self, adapter: Adapter) -> None:
         self._library = adapter.library
         self._uses: dict[Module, dict[str, set[str]]] = {}
-        self._dead: dict[str, bool] = {}
+        self._dead: dict[tuple[str, Module], bool] = {}
 
-    def is_dead(self, name: str, near: Module) -> bool:
-        """Whether autotuning uses the member, and nothing else does."""
+    def is_dead(self, name: str, module: Module) -> bool:
+        """Whether autotuning uses this member of `module`, and nothing else does."""
         if is_tuning(name):
             return True
         if name.startswith(("__", "test")) or name in _ALWAYS_LIVE:
             return False
-        if name not in self._dead:
-            self._dead[name] = False  # Members that call each other stay.
-            self._dead[name] = self._only_tuning_uses(name, near)
-        return self._dead[name]
+        if (name, module) not in self._dead:
+            self._dead[name, module] = False  # Members that call each other stay.
+            self._dead[name, module] = self._only_tuning_uses(name, module)
+        return self._dead[name, module]
 
-    def is_unneeded(self, name: str, near: Module) -> bool:
+    def is_unneeded(self, name: str, module: Module) -> bool:
         """Like `is_dead` for a global, whose name alone never condemns it."""
         if not is_tuning(name.lower()):
-            return self.is_dead(name, near)
-        modules = self._library.modules("kernel", "op", "support", mentioning=name)
-        return not any(self.has_live_use(name, module) for module in modules)
+            return self.is_dead(name, module)
+        modules = (other for other in self._mentioning(name) if other.role not in ("test", "bench"))
+        return not any(self._has_live_use(name, other) for other in modules)
 
-    def has_live_use(self, name: str, module: Module) -> bool:
-        users = self._users(module).get(name, set()) - {name}  # An override calls super().
-        if any(self._dead.get(user) is False or user in _ALWAYS_LIVE for user in users):
-            return True
-        return any(not self.is_dead(user, module) for user in sorted(users))
-
-    def _only_tuning_uses(self, name: str, near: Module) -> bool:
-        if self.has_live_use(name, near):  # The usual case, settled without a search.
+    def _only_tuning_uses(self, name: str, module: Module) -> bool:
+        # These two settle nearly every name, and spare parsing the rest of the library.
+        if self._has_live_use(name, module):
+            return False
+        if not self._others(name, module) and name.encode() not in self._tuners_words:
             return False
         used = False
-        for module in self._library.modules(mentioning=name):
-            if self.has_live_use(name, module):
+        for other in self._mentioning(name):
+            if self._has_live_use(name, other):
                 return False
-            used |= bool(self._users(module).get(name, set()) - {name})
+            used |= bool(self._others(name, other))
         return used
+
+    def _has_live_use(self, name: str, module: Module) -> bool:
+        users = sorted(
+            self._others(name, module), key=lambda user: (user not in _ALWAYS_LIVE, user)
+        )
+        return not all(self.is_dead(user, module) for user in users)
+
+    def _others(self, name: str, module: Module) -> set[str]:
+        return self._users(module).get(name, set()) - {name}  # An override calls super().
+
+    def _mentioning(self, name: str) -> Iterator[Module]:
+        library, word = self._library, name.encode()
+        whole = re.compile(word + rb"\b")
+        for module in library.files:
+            if word in library.raw(module) and whole.search(library.raw(module)):
+                yield library.module(module)
+
+    @cached_property
+    def _tuners_words(self) -> set[bytes]:
+        """Every word in a function that is named for tuning, or for its candidates."""
+        sources = (self._library.raw(name) for name in self._library.files)
+        bodies = (
+            body[0] for source in sources if b"tun" in source for body in _TUNER.finditer(source)
+        )
+        return set(re.findall(rb"\w+", b" ".join(bodies)))
 
     def _users(self, module: Module) -> dict[str, set[str]]:
         """For each member that a module reads, the functions and members that read it."""

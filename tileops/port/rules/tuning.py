@@ -70,7 +70,13 @@ def _is_switch(node: cst.CSTNode | None) -> bool:
     return is_switch(syntax.last_name(node))
 
 
-@rule(CODES, cst.FunctionDef, cst.SimpleStatementLine, when="(?i)tun|candidate", phase="enter")
+@rule(
+    CODES,
+    cst.FunctionDef,
+    cst.SimpleStatementLine,
+    when="(?i)tun|candidate|supply_prog",
+    phase="enter",
+)
 def _member(node: cst.FunctionDef | cst.SimpleStatementLine, site: Site) -> Result | None:
     if len(site.path) < 4 or type(site.path[-3]) is not cst.ClassDef:
         return None
@@ -121,7 +127,7 @@ def _read_for_value(site: Site) -> set[str]:
     }
 
 
-@rule(CODES, cst.Assign, cst.AnnAssign, cst.Del, when="(?i)tun", phase="enter")
+@rule(CODES, cst.Assign, cst.AnnAssign, cst.Del, when="(?i)tun|supply_prog", phase="enter")
 def _state(node: cst.Assign | cst.AnnAssign | cst.Del, site: Site) -> Result | None:
     liveness = site.adapter.analysis(Liveness)
 
