@@ -13,10 +13,11 @@ from tileops.kernels.reduction._primitives import ROW_ALIGNMENT, align_up, make_
 @functools.lru_cache(maxsize=32)
 def _rms_norm_kernel(M: int, N: int, eps: float, dtype: str):
     width = align_up(N, ROW_ALIGNMENT)
-    load = make_padded_load(M, N, 0.0)
 
     @tilelang.jit(out_idx=[2])
     def _func(block_m, threads):
+        load = make_padded_load(M, N, 0.0)
+
         @T.prim_func
         def main(
             x: T.Tensor[(M, N), dtype], weight: T.Tensor[(N,), dtype], y: T.Tensor[(M, N), dtype]

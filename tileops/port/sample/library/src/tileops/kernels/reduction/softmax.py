@@ -17,10 +17,11 @@ _LONGEST_TILE = 2048
 def _softmax_kernel_single(M: int, N: int, dtype: str):
     """Each block holds whole rows, and reads them once."""
     width = align_up(N, ROW_ALIGNMENT)
-    load = make_padded_load(M, N, float("-inf"))
 
     @tilelang.jit(out_idx=[1])
     def _func(block_m, threads):
+        load = make_padded_load(M, N, float("-inf"))
+
         @T.prim_func
         def main(x: T.Tensor[(M, N), dtype], y: T.Tensor[(M, N), dtype]):
             with T.Kernel(T.ceildiv(M, block_m), threads=threads) as block:
@@ -47,10 +48,11 @@ def _softmax_kernel_single(M: int, N: int, dtype: str):
 def _softmax_kernel_tiled(M: int, N: int, dtype: str, tile_n: int):
     """Each block reads its rows twice, a tile at a time: for the sums, then for the quotients."""
     tiles = align_up(N, tile_n) // tile_n
-    load = make_padded_load(M, N, float("-inf"))
 
     @tilelang.jit(out_idx=[1])
     def _func(block_m, threads):
+        load = make_padded_load(M, N, float("-inf"))
+
         @T.prim_func
         def main(x: T.Tensor[(M, N), dtype], y: T.Tensor[(M, N), dtype]):
             with T.Kernel(T.ceildiv(M, block_m), threads=threads) as block:
