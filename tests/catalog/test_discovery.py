@@ -1,6 +1,8 @@
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -17,6 +19,7 @@ from tileops.catalog import (
 from tileops.catalog.results import Results
 from tileops.diagnostics import BadInput
 
+PAGE = Path(__file__).parents[2] / "docs/catalog.md"
 HALF, SINGLE = ("row", "float16"), ("row", "float32")
 
 
@@ -180,6 +183,8 @@ def test_a_projects_operators_are_found_and_called(project):
     Results(project).record("SoftmaxFwdOp", "compiler-checked", True, kernels=[kernel, kernel])
     choices = {"TILEOPS_DEVICE": "sim", "TILEOPS_KERNELS": "original"}
     cache = {"TILEOPS_CACHE_DIR": str(project / "cache")}
+    example = re.search(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
+    script = f"{SCRIPT}\nimport os\ndel os.environ['TILEOPS_KERNELS']\n{example}"
     options = {"cwd": project, "env": os.environ | choices | cache, "capture_output": True}
-    result = subprocess.run([sys.executable, "-c", SCRIPT], text=True, **options)
+    result = subprocess.run([sys.executable, "-c", script], text=True, **options)
     assert result.returncode == 0, result.stderr

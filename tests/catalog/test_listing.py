@@ -92,7 +92,7 @@ def test_filters(run, project, listed):
 def test_an_integrated_kernel_is_listed_with_its_chip(project, listed):
     folder = kernel_folder(project / "tileops/kernels/gemm/gemm")
     folder.mkdir()
-    kernel = Integration("_gemm_kernel", "_gemm_fwd_kernels", "Expert", "Ascend910B3", "")
+    kernel = Integration("_gemm_kernel", "_gemm_fwd_kernels", "Expert", "Ascend910B3", "", "")
     (folder / INDEX).write_text(index_text({kernel.function: kernel}))
     assert listed()["GemmFwdOp"]["providers"]["integrated"] == "Ascend910B3"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.fixtures import edit
-from tileops.catalog.results import Results
+from tileops.catalog.results import STAGES, Results
 
 GUIDE = Path(__file__).parents[2] / "docs/guide.md"
 
@@ -58,14 +58,17 @@ def test_the_guide_and_an_update_after_it(run, library, tmp_path):
     assert calls.stdout == "integrated integrated 3.0\nlowered lowered 3.0\n", calls.stderr
 
 
-def test_the_demo(run, tmp_path):
+def test_the_demo(run, library, tmp_path, monkeypatch):
+    # One operator that lowers and one that does not show every step, in half the time.
+    for family in ("elementwise", "normalization"):
+        (library / f"src/tileops/manifest/{family}.yaml").unlink()
+    monkeypatch.setattr("tileops.port.cli.demo.LIBRARY", library)
     root = tmp_path / "demo é"
     result = run("demo", root)
     assert result.exit_code == 0, result.output
     results = Results(root)
-    lowered = {op for op in results.operators if "lowered" in results.of(op)}
-    assert results.operators.keys() - lowered == {"GemmFwdOp"}
-    assert all(results.of(op)["lowered"].state == "passed" for op in lowered)
+    assert all(results.of("SoftmaxFwdOp")[stage].passed for stage in STAGES[:3])
+    assert results.of("GemmFwdOp")["simulated"].passed and "[refused] GemmFwdOp" in result.stdout
     assert "T.vexp" in (root / "report/report.html").read_text()
 
 

@@ -66,7 +66,8 @@ class Arguments:
         if not metadata.signature or not (self.dtypes or self.shapes):
             return True
         signature = Signature(metadata.signature)
-        given = [Tensor(*pair) for pair in zip_longest(self.shapes, self.dtype_names)]
+        shapes = [None if shape is None else tuple(shape) for shape in self.shapes]
+        given = [Tensor(*pair) for pair in zip_longest(shapes, self.dtype_names)]
         # Inputs that the caller does not describe may be anything, or absent if they are optional.
         tensors = [
             None if declared.get("optional") and tensor == (None, None) else tensor
@@ -130,7 +131,7 @@ class OpCaller:
 
 
 def _implied(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    implied = {}
+    implied: dict[str, Any] = {}
     for name, tensor in reversed(list(inputs.items())):
         if hasattr(tensor, "shape"):
             shape = tuple(tensor.shape)

@@ -131,7 +131,7 @@ class Staging:
         """Let the user's files follow an operator whose name or family has changed."""
         root = self.files.root
         kernels, new_kernels = (kernel_folder(Path(m.package)).as_posix() for m in (old, new))
-        moves = {}
+        moves: dict[str, str] = {}
         if old.package != new.package:
             for here, there in (old.package, new.package), (kernels, new_kernels):
                 moves |= {path: there + path[len(here) :] for path in files_under(root, here)}
