@@ -325,6 +325,8 @@ def test_a_strided_argument_is_refused_and_a_warning_is_python_s(tmp_path):
         ("T.gemm(a, a, a, transpose_B=True)", "transpose_B"),
         ("T.alloc_var('int32', init=0)", "init"),
         ("T.alloc_shared((cid + 1,), 'int32')", "must be constant"),
+        ("T.vbrc(T.float32(3.4028235e38), a)", "exceeds float32"),
+        ("T.vmul(a, -1e39, a)", "exceeds float32"),
         ("T.vsub(1.0, a, a)", "A must be a buffer"),
         ("T.vadd(a, cid + 1, a)", "a constant, a name or an element"),
         ("T.vcmp(a, 0.0, a, 'lt')", "no Python number"),

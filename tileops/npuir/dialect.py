@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -46,7 +47,19 @@ class _Npuir(frontend.Dialect):
         if sum(isinstance(node, ir.Launch) for node in ir.walk(kernel)) != 1:
             builder.current().location = kernel.location
             frontend.refuse(codes.NOT_IN_DIALECT, "an npuir kernel has exactly one T.Kernel.")
+        for node in ir.walk(kernel):
+            if isinstance(node, ir.Stmt):
+                builder.current().location = node.location
+            elif isinstance(node, ir.Const) and node.dtype in common.FLOAT_MAX:
+                _require_in_range(node)
         return kernel
+
+
+def _require_in_range(literal: ir.Const) -> None:
+    """TVM compares a literal with the dtype's maximum before it rounds it."""
+    if common.FLOAT_MAX[literal.dtype] < abs(literal.value) < math.inf:
+        message = f"{literal.value} exceeds {literal.dtype}; use T.max_value or T.infinity."
+        frontend.refuse(codes.NOT_IN_DIALECT, message)
 
 
 def _kernel(*blocks: Any, is_npu: bool = False, **_ignored: Any) -> Frame:
