@@ -11,13 +11,13 @@ from typing import Any, Literal, TypeVar
 
 import libcst as cst
 
-from tileops.diagnostics import Code, Diagnostic
+from tileops.diagnostics import BadInput, Code, Diagnostic
 from tileops.port.plan import Edit
 from tileops.port.rules import classes, syntax
 from tileops.port.rules.rewriting import Result, fold, map_children
 from tileops.port.rules.tidy import tidy
 from tileops.port.source.library import Library
-from tileops.port.source.module import Module, Role, Statement
+from tileops.port.source.module import BROKEN_SOURCE, Module, Role, Statement
 
 Analysis = TypeVar("Analysis")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -177,8 +177,7 @@ class Site:
                 self._rules.setdefault((entry.phase, kind), []).append(entry)
         result = self._result
         if self._rules:
-            # A first statement keeps libcst from filing the comments under the module.
-            tree = cst.parse_module(f"pass\n{result.text}")
+            tree = self._parse()
             self._locate(tree.body[1])
             self.path = [tree]
             new = self._visit(tree.body[1])
@@ -197,6 +196,16 @@ class Site:
             if text and (new := entry.apply(text, self)) is not None:
                 text = new
         return text
+
+    def _parse(self) -> cst.Module:
+        try:
+            # A first statement keeps libcst from filing the comments under the module.
+            return cst.parse_module(f"pass\n{self.statement.text}")
+        except (cst.ParserSyntaxError, cst.CSTValidationError):
+            message = "libcst cannot parse this statement."
+            raise BadInput(
+                BROKEN_SOURCE.at(message, self.module.path, self.statement.line)
+            ) from None
 
     def _triggered(self, *phases: Phase) -> Iterator[Rule]:
         for entry in RULES:

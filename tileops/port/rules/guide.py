@@ -70,6 +70,31 @@ locals, imports and private helpers that only it used. What cannot be changed sa
 working code and gets a diagnostic. Every test case that a rule drops is listed with its code.
 """
 
+_LIMITS = """\
+## Limits
+
+- Rules read source and run nothing. Members are matched by name, so one that only autotuning
+  used stays if a member in use shares its name.
+- A replaced kernel (C3, C4) is gone on CUDA too: the port runs the portable one there.
+- A kernel's blockers are judged from all the code that its class reaches, even branches that a
+  given call never takes.
+- A `threads` key in a caller's config is ignored after K9, like any other unknown key.
+- Wording is changed by pattern, a sentence at a time, and some remarks on the GPU remain.
+
+## Writing a rule
+
+Declare a `Code`, and register a function for the libcst nodes that it inspects. The engine records
+the edit and clears up after it. Import the module in `tileops/port/rules/__init__.py`.
+
+```python
+@rule(C2, cst.Call, when=r"\\.cuda\\(")  # Statements without this text are never parsed.
+def _move(node: cst.Call, site: Site) -> Result | None:
+    ...  # Return a replacement, REMOVE, or None to decline.
+```
+
+`python -m tileops.port.rules` prints this page.
+"""
+
 
 def adaptation_guide() -> str:
     parts = [_INTRODUCTION]
@@ -77,7 +102,7 @@ def adaptation_guide() -> str:
         codes = [code for name, code in CODES.items() if name.rstrip("0123456789") == letter]
         parts.append(f"## {title}\n")
         parts += map(_entry, sorted(codes, key=lambda code: int(code.code[1:])))
-    return "\n".join(parts)
+    return "\n".join([*parts, _LIMITS])
 
 
 def _entry(code: Code) -> str:

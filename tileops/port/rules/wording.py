@@ -57,7 +57,9 @@ _PROSE_PHRASES = [
     (r"\b_require_cuda\b", "_require_device"),
     (r"\b(top|tileops)::(?=\w+_(fwd|bwd)\b|foo\b)", "npub::"),
     (r", tune(?=[,)])| / ``tune``|(?<=[(,]) ?tune(=False)?, ", ""),
-    (r" or autotuned\b", ""),
+    (r" or autotuned\b|(?<=he) tuned or(?= default)", ""),
+    (r"\bthe tuned (?=config|num_)", "the chosen "),
+    (r"when it is not tuned\b", "by default"),
     (r", and whether to autotune\b", ""),
     (r"(?i)\b(the|this|its|\w+'s) untuned( default)?\b", r"\1 default"),
     (r"(?<=[a-z,]) (when )?untuned\b", " by default"),
@@ -69,7 +71,7 @@ _NAMES = [
 ]
 _STALE = re.compile(
     r"(?i)(?<!triton )autotun|\btun(e|es|er|able)\b|\btuning\b(?! data| parameter)|_tune\b|\btune_"
-    r"|\btuned mode|Supports SM\d+\+ arch"
+    r"|\btuned mode|\bare tuned\b|Supports SM\d+\+ arch"
 )
 _TRIGGER = r"(?i)cuda|tun(e|ing|able)|Supports SM|::"
 
