@@ -24,7 +24,7 @@ from tileops.port.verify.verdict import status_of
 DEFAULT_OUT = "build/lowered"
 CASE_TIME_LIMIT_SECONDS = 300
 
-_PRELOAD = ["torch", "torch._dynamo", f"{__name__}.capture", "tileops.lower"]
+_PRELOAD = ["torch", "torch._dynamo", f"{__name__}.capture"]
 _VERDICT = {"compiler": "not-run", "ub_bytes": None, "double_buffered": None, "scalar_loops": None}
 _SEAL = "\n# Written by `tileops-port lower`, which leaves an edited file alone. Checksum:"
 

@@ -13,6 +13,7 @@ from tileops.hivm.codes import NOT_RENDERED
 from tileops.lang import cache, routes
 from tileops.lang.choice import selected_target
 from tileops.lang.jit import Program
+from tileops.lower import lower
 from tileops.npuir.lint import lint
 from tileops.npuir.mode import Mode
 from tileops.port.lowering.traffic import global_bytes
@@ -80,7 +81,11 @@ class Assessor:
             return []
         # The text is what runs, so the text is what is judged.
         kernel = routes.compile_entry(entry).program.kernel
-        return self._judge(call, kernel, Mode.DEVELOPER, facts)
+        found = self._judge(call, kernel, Mode.DEVELOPER, facts)
+        if facts["scalar_loops"] != 0:
+            # Only the lowering knows which line of the GPU kernel a scalar loop is for.
+            found += lower(program.kernel, selected_target(), dict(call.sizes)).scalar_loops
+        return found
 
     def _judge(
         self, call: Call, kernel: ir.Kernel, mode: Mode, facts: dict[str, Any]
