@@ -103,20 +103,33 @@ def test_lerp_takes_the_fewest_operations_on_every_core(dtype, operations, chip,
     assert moved == 4 * (2**22 + 5) * getattr(torch, dtype).itemsize
 
 
-@pytest.mark.parametrize(("n", "reads"), [(1, 1), (1009, 1), (32768, 1), (100003, 3)])
+@pytest.mark.parametrize(("n", "reads"), [(1, 1), (1009, 1), (32768, 1), (100003, 2)])
 def test_softmax_reads_a_row_once_if_it_fits(n, reads, tmp_path):
     lowered = lower(trace(SOFTMAX.format(m=50, n=n), tmp_path))
     assert "vselect" not in lowered.source and not lowered.scalar_loops
     assert sim.count(retrace(lowered, tmp_path)).bytes_read == reads * 50 * n * 2
     x = torch.randn(50, n, generator=torch.Generator().manual_seed(0)).bfloat16()
+    x[0, : n // 2] = -math.inf
     y = run_text(lowered, [x, torch.zeros_like(x)], tmp_path)[1]
     torch.testing.assert_close(y, x.float().softmax(1).bfloat16())
+
+
+@pytest.mark.parametrize(("m", "n"), [(64, 512), (4096, 512), (256, 28672)])
+def test_a_broadcast_row_is_seldom_read_again(m, n, tmp_path):
+    text = f"""
+        def main(x: T.Tensor(({m * n},), "float16"), bias: T.Tensor(({n},), "float16")):
+            with T.Kernel({m * n // 256}, threads=256) as bx:
+                for i in T.Parallel(256):
+                    x[bx * 256 + i] += bias[(bx * 256 + i) % {n}]
+    """
+    moved = sim.count(retrace(lower(trace(text, tmp_path)), tmp_path)).bytes_moved
+    assert moved <= 1.1 * (2 * m + 1) * n * 2
 
 
 def test_the_text_keeps_the_names(tmp_path):
     text = lower(trace(SOFTMAX.format(m=50, n=300), tmp_path)).source
     assert 'x: T.Tensor((50, 300), "bfloat16")' in text
-    assert 'T.reduce(values, row_max, dims=[1], reduce_mode="max")' in text
+    assert 'T.reduce(values, row_max, dims=[0], reduce_mode="max")' in text
 
 
 def test_argmax_over_threads_is_two_reductions(tmp_path):

@@ -5,6 +5,7 @@ Nothing here changes a floating-point result, except that a reduction may take a
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -202,6 +203,11 @@ def combine(op: str, left: Term, right: Term) -> Term:
     """Two partial results of a reduction as one."""
     neutral = identity(op, left.dtype)
     return left if right is neutral else right if left is neutral else apply(op, left, right)
+
+
+def combined(op: str, parts: Iterable[Term]) -> Term:
+    distinct = parts if op in ("add", "mul") else dict.fromkeys(parts)
+    return functools.reduce(functools.partial(combine, op), distinct)
 
 
 def reduce(op: str, var: Term, body: Term, count: Term | None = None) -> Term:

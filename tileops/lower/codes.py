@@ -33,9 +33,9 @@ DEPENDENCE = Code(
 SIZE = Code(
     "L4",
     "size-not-lowered",
-    "Kernels are lowered for fixed sizes, with 32-bit addresses and tiles that fit the unified "
-    "buffer. A size is unknown or past one of those limits.",
-    "Fix the size when the kernel is built, or split the tensor.",
+    "Kernels are lowered for fixed sizes, with 32-bit addresses, tiles that fit the unified buffer "
+    "and expressions of bounded size. A size is unknown or past one of those limits.",
+    "Fix the size when the kernel is built, or split the tensor or the kernel.",
 )
 SCALAR_LOOP = Code(
     "L5",

@@ -224,7 +224,9 @@ def _number(constant: Term) -> str:
     """The fewest digits that read back as the same float32."""
     if not isinstance(constant.data, float):
         return str(int(constant.data))
-    return repr(float(str(np.float32(constant.data))))
+    short = float(str(np.float32(constant.data)))
+    # TVM checks the range before it rounds.
+    return repr(short if abs(short) <= np.finfo(np.float32).max.item() else constant.data)
 
 
 def _traced(constant: Term) -> str:

@@ -7,7 +7,6 @@ its tile becomes the live columns, read by one exact copy, and a constant for th
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial, reduce
 from itertools import pairwise, permutations
 
 from . import algebra, indices
@@ -23,7 +22,7 @@ def remove_masks(program: Program) -> Program:
     pieces = (piece for nest in program.nests for piece in _pieces(nest, _MOST_PIECES))
     program = program.having(merge(pieces))
     # Fusing leaves conditions on one variable, and cutting there leaves reductions that fuse.
-    for rule in (_fuse, _cut) * 2:
+    for rule in (_fuse, cut) * 2:
         program = program.mapped(rewriter(rule))
     return program
 
@@ -72,7 +71,7 @@ def _fuse(term: Term) -> Term | None:
     parts = _operands(op, inner)
     if len(parts) > 1 and all(_reduces(op, each) or outer not in each.free for each in parts):
         wholes = (algebra.reduce(op, outer, each) for each in parts)
-        return _combined(op, [_fuse(each) or each for each in wholes])
+        return algebra.combined(op, [_fuse(each) or each for each in wholes])
     if not _reduces(op, inner):
         return None
     body = inner.args[2]
@@ -93,11 +92,6 @@ def _operands(op: str, term: Term) -> list[Term]:
     return [each for arg in term.args for each in _operands(op, arg)] if term.op == op else [term]
 
 
-def _combined(op: str, parts: Sequence[Term]) -> Term:
-    distinct = parts if op in ("add", "mul") else dict.fromkeys(parts)
-    return reduce(partial(algebra.combine, op), distinct)
-
-
 def _extended(term: Term) -> Term | None:
     """Take the first element back into a reduction that began with the second."""
     if not any(_reduces(term.op, each) for arg in term.args for each in (arg, *arg.args)):
@@ -112,11 +106,12 @@ def _extended(term: Term) -> Term | None:
                 parts.remove(first)
                 whole = algebra.reduce(term.op, longer, body)
                 parts[parts.index(rest)] = _fuse(whole) or whole
-                return _combined(term.op, parts)
+                return algebra.combined(term.op, parts)
     return None
 
 
-def _cut(term: Term) -> Term | None:
+def cut(term: Term) -> Term | None:
+    """A reduction or a fold as several in a row, with no condition on its own variable."""
     if not _is_whole(term):
         return None
     var, _, *inside = term.args
@@ -126,7 +121,7 @@ def _cut(term: Term) -> Term | None:
     steps = [(derived(var, stop - start, f"+{start}."), start) for start, stop in ranges]
     if term.op == "reduce":
         bodies = ((step, _shifted(inside, var, step, start)[0]) for step, start in steps)
-        return _combined(term.data, [algebra.reduce(term.data, *each) for each in bodies])
+        return algebra.combined(term.data, [algebra.reduce(term.data, *each) for each in bodies])
     _, values, updates = fold_parts(term)
     for step, start in steps:
         shifted = _shifted(updates, var, step, start)
@@ -137,4 +132,4 @@ def _cut(term: Term) -> Term | None:
 
 def _shifted(terms: Sequence[Term], var: Term, step: Term, start: int) -> list[Term]:
     """The terms on one range of `var`. That may leave inner conditions on one variable alone."""
-    return list(map(rewriter(_cut), substitute_all(terms, {var: indices.plus(step, start)})))
+    return list(map(rewriter(cut), substitute_all(terms, {var: indices.plus(step, start)})))

@@ -23,7 +23,7 @@ from .masks import remove_masks
 from .program import Program
 from .schedule import schedule
 from .selections import expand_selections
-from .terms import Tensor, workspace
+from .terms import Tensor, TooManyTerms, workspace
 from .vectorise import Vectorised, core_index
 from .views import Views
 
@@ -59,8 +59,12 @@ def lower(
             for step in PASSES:
                 program = step(program)
             return assemble(program, schedule(program, target))
-        except RecursionError:
-            refuse(SIZE, "an expression is nested too deeply", kernel.location)
+        except (RecursionError, TooManyTerms):
+            refuse(
+                SIZE,
+                "the kernel's expressions grow too large once its buffers are forwarded",
+                kernel.location,
+            )
 
 
 def assemble(program: Program, parts: Sequence[Vectorised], share_tiles: bool = True) -> Lowered:

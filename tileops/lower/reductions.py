@@ -91,18 +91,16 @@ class Reductions(Values):
             if lane and self.scans(term, lane):
                 return self.scan(term, lane)
             return self.value(_masked(term))
-        slot = self.slot_for(term)
-        siblings, var = self.siblings(term, slot), self.counter(term.args[0], slot)
+        siblings = self.siblings(term)
         if any(each.op == "fold" for each in siblings):
-            self.iterate(var, siblings, lambda: None)
+            self.iterate(self.counter(term.args[0], None), siblings, lambda: None)
         else:
-            self.reduce(var, siblings, slot)
+            slot = self.slot_for(term)
+            self.reduce([each for each in siblings if self.slot_for(each) == slot], slot)
         return self.recall(term)
 
     def slot_for(self, term: Term) -> int | None:
         """The tile axis for the variable of a reduction, or None if it is to be a loop."""
-        if term.op == "fold":
-            return None
         var, _, body = term.args
         free = [slot for slot in self.capacity if slot not in self.lanes(term.free)]
         # Of two nested reductions, the last axis goes to the one that walks memory in order.
@@ -112,7 +110,7 @@ class Reductions(Values):
             return free[-1]
         return free[0] if len(free) > 1 and var.extent <= self.capacity[free[0]] else None
 
-    def siblings(self, term: Term, slot: int | None) -> list[Term]:
+    def siblings(self, term: Term) -> list[Term]:
         """The term, and the others that can run in its loop."""
         group = [term]
         for other in walk(*self.roots):
@@ -120,12 +118,12 @@ class Reductions(Values):
                 continue
             if not self.knows(other) or self.home(other) != self.home(term) or self.recall(other):
                 continue
-            apart = other not in walk(*group) and set(group).isdisjoint(walk(other))
-            if apart and self.slot_for(other) == slot:
+            if other not in walk(*group) and set(group).isdisjoint(walk(other)):
                 group.append(other)
         return group
 
-    def reduce(self, var: Term, terms: Sequence[Term], slot: int | None) -> None:
+    def reduce(self, terms: Sequence[Term], slot: int | None) -> None:
+        var = self.counter(terms[0].args[0], slot)
         bodies = [substitute(term.args[2], {term.args[0]: var}) for term in terms]
         totals = [self.tile_for(term) for term in terms]
         at_once = slot is not None and var.extent <= self.capacity[slot]

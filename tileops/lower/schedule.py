@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
+from tileops.ir import dtypes
 from tileops.npuir.targets import TargetSoc
 
 from . import algebra, indices
@@ -18,13 +19,14 @@ from .axes import sequential
 from .builder import Unsuitable
 from .codes import SIZE, refuse
 from .instructions import Assign, Branch, Call, Instruction, Loop, Transfer, tiles
+from .online import in_one_pass
 from .program import Nest, Program
-from .terms import BINDERS, Term, derived, find, walk
+from .terms import BINDERS, Tensor, Term, derived, find, walk
 from .vectorise import Group, Tiling, Vectorised, vectorise
 from .views import Views
 
 # The back end's plan has gaps that the estimate cannot see.
-_USABLE_SHARE = 0.875
+_USABLE_SHARE = 0.8125
 _MOST_RANK = 3
 _LARGEST_TILE = 8192
 _LONGEST_ROW = 32768
@@ -32,6 +34,8 @@ _LONGEST_ROW = 32768
 _SMALLEST_TILE = 256
 _MOST_RESIDENT_CHUNKS = 16
 _LARGEST_GRID = 65535
+# How many times a broadcast operand should be used for each time that it is read.
+_REUSE = 16
 _ALIGNMENT = 32
 # Rough cycles, which only rank layouts.
 _ISSUE_CYCLES, _ELEMENT_CYCLES, _BYTES_PER_CYCLE = 200, 40, 128
@@ -123,13 +127,14 @@ def _layouts(group: Group) -> Iterator[_Layout]:
 def _fitted(group: Group, layout: _Layout, target: TargetSoc, views: Views) -> Vectorised | None:
     budget = target.ub_bytes * _USABLE_SHARE
     excess, tried = 1.0, set()
-    for tiling in _tilings(group, layout, target.vector_cores):
+    cores = _worthwhile_cores(group, target.vector_cores)
+    for tiling in _tilings(group, layout, cores):
         # The need is about proportional to the tile, so sizes that cannot fit are not built.
         if tiling in tried or (not tiling.resident and excess * _elements(tiling) > 1.25 and tried):
             continue
         tried.add(tiling)
         try:
-            found = vectorise(group, tiling, target.vector_cores, views)
+            found = vectorise(_streamed(group, tiling), tiling, cores, views)
         except Unsuitable:
             return None
         needed = allocate(found.body).ub_bytes
@@ -137,6 +142,28 @@ def _fitted(group: Group, layout: _Layout, target: TargetSoc, views: Views) -> V
             return found
         excess = 0 if tiling.resident or len(tried) > 1 else needed / budget / _elements(tiling)
     return None
+
+
+def _streamed(group: Group, tiling: Tiling) -> Group:
+    if tiling.resident or len(tiling.inner) != 1:
+        return group
+    rewrite = in_one_pass(group.terms, tiling.inner[0])
+    return replace(group, nests=tuple(nest.mapped(rewrite) for nest in group.nests))
+
+
+def _worthwhile_cores(group: Group, cores: int) -> int:
+    """Every core reads a broadcast operand again. A small elementwise kernel takes fewer."""
+    if not group.axes or find("reduce", *group.terms):
+        return cores
+    loads = find("load", *group.terms)
+    repeated = {load.data[0] for load in loads if group.axes[0] not in load.free}
+    row = sum(_bytes(tensor) for tensor in repeated)
+    whole = sum(map(_bytes, {load.data[0] for load in loads}))
+    return min(cores, max(1, whole // (row * _REUSE))) if 0 < row <= _LARGEST_TILE * 4 else cores
+
+
+def _bytes(tensor: Tensor) -> int:
+    return tensor.size * dtypes.item_bytes(tensor.dtype)
 
 
 def _elements(tiling: Tiling) -> int:
@@ -156,7 +183,7 @@ def _tilings(group: Group, layout: _Layout, cores: int) -> Iterator[Tiling]:
     if row <= _LONGEST_ROW:
         most = max(points // cores, _SMALLEST_TILE // row)
         for size in _halving(max(1, _LARGEST_TILE // row)):
-            yield Tiling(_lane_sizes(layout.lanes, min(size, most)), layout.inner)
+            yield Tiling(_lane_sizes(group, layout.lanes, min(size, most)), layout.inner)
     if len(layout.inner) == 1:
         chunks = [
             _length(layout.inner[0], size) for size in _halving(_LARGEST_TILE, _SMALLEST_TILE)
@@ -174,11 +201,15 @@ def _passes(group: Group) -> int:
     return walked + len(find("reduce", *group.terms))
 
 
-def _lane_sizes(axes: Sequence[Term], points: int) -> tuple[tuple[Term, int], ...]:
+def _lane_sizes(group: Group, axes: Sequence[Term], points: int) -> tuple[tuple[Term, int], ...]:
     """About `points` points in all, given to the inner axes first."""
     lanes = []
-    for axis in reversed(axes):
-        size = _length(axis.extent, max(points, 1))
+    loads = find("load", *group.terms)
+    for outer, axis in reversed(list(zip((None, *axes), axes, strict=False))):
+        # An operand that is broadcast down the rows is read with every tile, unless it is whole.
+        shared = outer and any(axis in load.free and outer not in load.free for load in loads)
+        rows = min(_REUSE, outer.extent) if outer and shared and axis.extent > points else 1
+        size = _length(axis.extent, max(points // rows, 1))
         points //= size
         lanes.append((axis, size))
     return tuple(lane for lane in reversed(lanes) if lane[1] > 1)

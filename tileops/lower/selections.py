@@ -15,11 +15,23 @@ from tileops import ir
 from tileops.ir.build import COMPARISONS, LOGICAL
 
 from . import algebra
-from .algebra import apply, best, cast, constant, either, identity, pair, rewriter, select
+from .algebra import (
+    apply,
+    best,
+    cast,
+    constant,
+    either,
+    identity,
+    pair,
+    rewriter,
+    select,
+    substitute,
+)
 from .execution import Execution
 from .program import Program
-from .terms import Term
+from .terms import Term, literal
 
+_MOST_UNROLLED = 4
 _ROLES = (
     *(ir.Var(name, "float32") for name in ("held", "offered")),
     *(ir.Var(name, "int32") for name in ("held_index", "offered_index")),
@@ -120,5 +132,10 @@ def _projected(pairs: Term, extreme: Term | None) -> Term:
     op = (pairs.data or pairs.op).removeprefix("arg") if extreme is None else "min"
     if pairs.op == "reduce":
         var, count, body = pairs.args
-        return algebra.reduce(op, var, _projected(body, extreme), count)
+        body = _projected(body, extreme)
+        if count.op == "const" and count.data <= _MOST_UNROLLED:
+            # Written out, the two passes share their loads along any axis.
+            parts = (substitute(body, {var: literal(step)}) for step in range(count.data))
+            return algebra.combined(op, parts)
+        return algebra.reduce(op, var, body, count)
     return algebra.combine(op, *(_projected(arg, extreme) for arg in pairs.args))

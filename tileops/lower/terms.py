@@ -31,6 +31,11 @@ from typing import Any
 # Integers that address memory or count iterations. They never overflow, so they obey algebra.
 INDEX = "index"
 BINDERS = ("reduce", "fold")
+MOST_TERMS = 40_000
+
+
+class TooManyTerms(Exception):
+    """Forwarding every buffer has made the kernel's expressions grow past all use."""
 
 
 class Term:
@@ -98,7 +103,11 @@ def workspace() -> Iterator[None]:
 def make(op: str, dtype: str, args: Iterable[Term] = (), data: Any = None) -> Term:
     """The term exactly as given. `algebra.build` simplifies it first."""
     table, key = _TERMS.get(), (op, dtype, tuple(args), data)
-    return table.get(key) or table.setdefault(key, Term(*key))
+    if key not in table:
+        if len(table) == MOST_TERMS:
+            raise TooManyTerms
+        table[key] = Term(*key)
+    return table[key]
 
 
 def literal(value: bool | int | float, dtype: str = INDEX) -> Term:

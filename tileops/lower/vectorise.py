@@ -99,10 +99,9 @@ def core_index(cores: int) -> Term:
 
 class _Vectoriser(Reductions):
     def __init__(self, tiling: Tiling, views: Views) -> None:
-        # A lone row is still a matrix, as the reduce instruction keeps the rank.
-        first = max(len(tiling.lanes), int(len(tiling.inner) == 1))
-        capacity = dict(enumerate(tiling.inner, first))
-        super().__init__(max(1, first + len(tiling.inner)), views, capacity, tiling.resident)
+        capacity = dict(enumerate(tiling.inner, len(tiling.lanes)))
+        rank = max(1, len(tiling.lanes) + len(tiling.inner))
+        super().__init__(rank, views, capacity, tiling.resident)
         self.tiling = tiling
 
     @contextmanager
