@@ -241,6 +241,20 @@ def test_c_functions_on_half_words():
     assert x[2:].tolist() == [0x8000_FFFF, 0xFFFF_0000, 0x8000_0001 * 0x0002_FFFF >> 32]
 
 
+def test_a_parallel_loop_stops_at_the_edge_of_its_fragment():
+    @T.prim_func
+    def main(x: T.Tensor((2, 3), "float32")):
+        with T.Kernel(1):
+            tile = T.alloc_fragment((2, 3), "float32")
+            for i, j in T.Parallel(2, 6):
+                tile[i, j] = i * 10 + j
+            T.copy(tile, x)
+
+    x = torch.empty(2, 3)
+    run(main, x)
+    assert x.tolist() == [[0, 1, 2], [10, 11, 12]]
+
+
 def test_a_fragment_starts_at_zero():
     @T.prim_func
     def main(x: T.Tensor((4,), "float32")):

@@ -12,8 +12,8 @@ BAD_ARGUMENT = Code(
 OUTSIDE_TILE = Code(
     "R2",
     "outside-tile",
-    "A GPU kernel reads or writes past the end of a shared, fragment or local buffer. TileLang "
-    "guards accesses to global memory only.",
+    "A GPU kernel reads or writes past the end of an on-chip buffer. TileLang guards only global "
+    "memory, and a fragment in a parallel loop.",
     "Guard the access, or enlarge the buffer.",
 )
 FAILED_ASSERTION = Code(

@@ -121,7 +121,9 @@ class Evaluator:
         for index, size in zip(reversed(indices), reversed(shape), strict=True):
             offset = affine.add(offset, index, stride)
             stride *= size
-        if buffer.scope == "global":
+        # TileLang deals a parallel loop out by its fragment's layout, so that the iterations
+        # outside the fragment go to no thread.
+        if buffer.scope == "global" or (buffer.scope == "fragment" and len(self.lanes.axes) > 2):
             valid = True
             for index, size in zip(indices, shape, strict=True):
                 valid = both(valid, _within(index, size))

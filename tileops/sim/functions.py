@@ -33,7 +33,8 @@ def _extreme(choose: np.ufunc, merge_bits: np.ufunc) -> Callable[[Array, Array],
         if result.dtype.kind != "f" or not (tied := left == right).any():
             return result
         bits = BITS_OF[result.itemsize]
-        return select(tied, merge_bits(left.view(bits), right.view(bits)).view(result.dtype), result)
+        merged = merge_bits(left.view(bits), right.view(bits))
+        return select(tied, merged.view(result.dtype), result)
 
     return extreme
 

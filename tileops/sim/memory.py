@@ -13,6 +13,9 @@ from .numeric import Array, select
 # Which lanes take part: True, False, or a bool array.
 Mask = Any
 
+# Shorter rows are no faster to gather whole than element by element.
+_SHORTEST_ROW = 4
+
 
 def simplest(mask: Array) -> Mask:
     active = np.count_nonzero(mask)
@@ -45,7 +48,7 @@ class Memory:
         """Possibly a view. Unless `inside`, lanes whose address is outside get any value."""
         base, steps = affine.parts(address)
         if not (inside or self.holds(address)):
-            return self.flat.take(affine.dense(address), mode="clip")
+            return self._read_clipped(address)
         if type(base) is int:
             return self._strided(base, steps) if steps else self.flat[base]
         base, steps = _disjoint(base, steps)
@@ -53,6 +56,22 @@ class Memory:
             return self.flat.take(base)
         windows, key = self._windows(base, steps)
         return windows[key].transpose(_restoring(base)).reshape(affine.shape(address, self.rank))
+
+    def _read_clipped(self, address: Integer) -> Array:
+        """By whole rows, unless one of them straddles an end of the memory."""
+        base, steps = affine.parts(address)
+        axis = min(steps, key=lambda axis: abs(steps[axis]), default=None)
+        if axis is not None and axis.extent >= _SHORTEST_ROW:
+            row = {axis: steps[axis]}
+            starts = affine.dense(Affine(base, {at: steps[at] for at in steps if at is not axis}))
+            least, most = affine.bounds(Affine(0, row))
+            clipped = np.clip(starts, -least, self.flat.size - 1 - most)
+            straddling = (
+                (clipped != starts) & (starts + most >= 0) & (starts + least < self.flat.size)
+            )
+            if most - least < self.flat.size and not straddling.any():
+                return self.read(affine.add(Affine(0, row), clipped), inside=True)
+        return self.flat.take(affine.dense(address), mode="clip")
 
     def write(self, address: Integer, value: Array, mask: Mask, inside: bool) -> None:
         """Where lanes share an address, one of them wins."""
