@@ -3,10 +3,12 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
+from tests.project.ports import port
 from tileops.catalog import (
     Arguments,
     Implementation,
@@ -16,6 +18,7 @@ from tileops.catalog import (
     fastest,
     get_operators,
 )
+from tileops.catalog.implementation import OpCaller
 from tileops.catalog.results import Results
 from tileops.diagnostics import BadInput
 
@@ -150,6 +153,23 @@ def test_without_a_project_the_error_says_so(monkeypatch):
     monkeypatch.setattr("tileops.catalog.providers.STATE", ".elsewhere")
     with pytest.raises(BadInput, match="PYTHONPATH"):
         get_operators()
+
+
+def test_an_op_that_is_built_for_one_shape_is_built_for_each(monkeypatch):
+    import torch
+
+    built = []
+
+    def op_class(a_shape, other_shape, dtype, alpha=1):
+        built.append((a_shape, other_shape, dtype))
+        return lambda input, other: input + alpha * other
+
+    monkeypatch.setitem(sys.modules, "tileops.ops.demo.add", SimpleNamespace(Add=op_class))
+    add = OpCaller(port("Add").meta, {"inputs": {"input": {}, "other": {}}}, None)
+    one, two = torch.ones(1), torch.ones(2)
+    results = [add(two, one), add(two, other=one), add(one, one, alpha=3)]
+    assert [result.tolist() for result in results] == [[2, 2], [2, 2], [4]]
+    assert built == [((2,), (1,), torch.float32), ((1,), (1,), torch.float32)]
 
 
 SCRIPT = """

@@ -131,10 +131,12 @@ class OpCaller:
 
 
 def _implied(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    implied: dict[str, Any] = {}
-    for name, tensor in reversed(list(inputs.items())):
-        if hasattr(tensor, "shape"):
-            shape = tuple(tensor.shape)
-            implied |= {name: shape, f"{name}_shape": shape}
-            implied |= {"N_total": tensor.numel(), "dtype": tensor.dtype}
+    """Constructor arguments that the tensors settle. An input is known by name, or as a or b."""
+    tensors = {name: tensor for name, tensor in inputs.items() if hasattr(tensor, "shape")}
+    shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    implied: dict[str, Any] = dict(zip(("a_shape", "b_shape"), shapes.values(), strict=False))
+    implied |= shapes | {f"{name}_shape": shape for name, shape in shapes.items()}
+    if tensors:
+        first = next(iter(tensors.values()))
+        implied |= {"N_total": first.numel(), "dtype": first.dtype}
     return implied
