@@ -20,7 +20,7 @@ _FIGURES = {
     "msprof_ms": "{:.4g} ms by msprof",
     "tflops": "{:.3g} TFLOPS",
     "bandwidth_tbs": "{:.3g} TB/s",
-    "roofline_share": "{:.0%} of roofline",
+    "roofline_share": "{:.1%} of roofline",
     "counted_bytes": "{:,} bytes counted",
     "counted_operations": "{:,} operations counted",
     "skipped": "skipped: {}",

@@ -95,7 +95,10 @@ def _environment(options: Options) -> dict[str, str]:
 def _preload(device: str) -> list[str]:
     # Nothing promises that torch-npu survives a fork, so each child imports it for itself.
     may_be_npu = device in ("npu", "") and importlib.util.find_spec("torch_npu")
-    return [] if may_be_npu else _PRELOAD
+    if may_be_npu:
+        return []
+    uses_tilelang = device == "cuda" and importlib.util.find_spec("tilelang")
+    return [*_PRELOAD, "tilelang"] if uses_tilelang else _PRELOAD
 
 
 def _probe(pool: Pool, timeout: float) -> Setup:
