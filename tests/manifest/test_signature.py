@@ -96,3 +96,8 @@ def test_a_shape_with_two_forms_takes_the_one_that_the_row_fills():
     assert signature.bind(Case({"b": 5, "s": 2, "d": 3}, {})).tensors["x"].shape == (5, 2, 3)
     with pytest.raises(Invalid, match="cannot have 1 axes"):
         signature.check([Tensor((4,), "float16")], {})
+
+
+def test_a_dtype_that_follows_an_unknown_one_is_not_judged():
+    call = NORM.check([Tensor(None, None), Tensor(None, "float16")], {})
+    assert (call.tensors["weight"].dtype, call.tensors["output"].dtype) == ("float16", None)

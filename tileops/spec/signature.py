@@ -143,7 +143,8 @@ class Signature:
                 raise Invalid(f"{scope.values[name]} is not one of {', '.join(allowed)}")
         for name in present:
             text = str(self._tensors[name].get("dtype"))
-            known = scope if self.forall else scope.extended(dtypes)
+            # In an untyped entry a tensor's name stands for its dtype, once that is known.
+            known = scope if self.forall else Scope(FUNCTIONS, dtypes)
             try:
                 allowed = [_dtype(choice, known) for choice in text.split("|")]
             except Unknown:

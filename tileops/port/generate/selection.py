@@ -30,7 +30,7 @@ def full_cases(entry: Entry, smoke: list[Case]) -> list[Case]:
     allowed = next(iter(entry.signature.variables.values()), [])
     retyped = (_retyped(entry, first, dtype) for dtype in allowed)
     found = [case for case in retyped if case and case not in smoke]
-    typed = first.row | {"dtype_cases": [first.dtypes]}
+    typed = {**first.row, "dtype_cases": [first.dtypes]}
     odd = Resizer(entry.signature, typed, entry.rows).neighbours(lambda size: size + 1 | 1)
     for row in list(odd)[-1:]:
         found.append(Case(call_of(row) | {"label": "odd-size"}, smoke[-1].dtypes))

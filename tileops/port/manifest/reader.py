@@ -53,7 +53,7 @@ _SCHEMA: dict[str, type] = {
     "workloads.*.dtypes": list,
     "workloads.*.dtypes.*": str,
 }
-_KINDS = {str: "text", dict: "a mapping", list: "a list"}
+_KINDS: dict[type, str] = {str: "text", dict: "a mapping", list: "a list"}
 
 
 @dataclass(frozen=True)
@@ -143,11 +143,11 @@ class _File:
             if not isinstance(node, yaml.MappingNode | None):
                 raise self._broken("the file is not a mapping of names to entries")
             self._keys = [key for key, _ in node.value] if node else []
-            nodes = dict(_by_position(node)) if anchors else {}
+            nodes = dict(_by_position(node)) if node and anchors else {}
             self.data: dict[Any, Any] = loader.construct_document(node) if node else {}
             self._anchors = {n: loader.construct_document(nodes[at]) for n, at in anchors.items()}
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark and error.problem_mark.line + 1
+            line = error.problem_mark.line + 1 if error.problem_mark else None
             raise self._broken(f"this is not valid YAML: {error.problem}", line) from None
         except (OSError, ValueError, yaml.YAMLError) as error:
             raise self._broken(f"the file cannot be read: {str(error).splitlines()[0]}") from None
@@ -161,6 +161,7 @@ class _File:
         sizes: dict[str | None, int] = {}
         opened: list[tuple[str | None, int]] = []
         for event in yaml.parse(self.text, yaml.CSafeLoader):
+            assert event.start_mark is not None
             count += sizes.get(event.anchor, 0) if isinstance(event, yaml.AliasEvent) else 1
             if isinstance(event, yaml.CollectionStartEvent | yaml.ScalarEvent) and event.anchor:
                 anchors[event.anchor] = event.start_mark.index
@@ -179,11 +180,11 @@ class _File:
         lines = self.text.split("\n")
         starts = [key.start_mark.line for key in self._keys]
         for key, start, end in zip(self._keys, starts, [*starts[1:], len(lines)], strict=False):
-            name, data = key.value, self.data.get(key.value)
+            name = key.value
             # Lower-case and underscored keys hold anchors for the entries to share.
             if not name[:1].isupper():
                 continue
-            self._check_entry(name, data, start + 1)
+            data = self._checked(name, start + 1)
             while end > start + 1 and lines[end - 1][:1] in ("", "#"):
                 end -= 1
             above = start
@@ -195,7 +196,8 @@ class _File:
             uses_shared = not shared_types.isdisjoint(re.findall(r"\w+", params))
             yield Entry(name, data, self.path, start + 1, text, uses_shared, self._anchors)
 
-    def _check_entry(self, name: str, data: object, line: int) -> None:
+    def _checked(self, name: str, line: int) -> dict[str, Any]:
+        data: Any = self.data.get(name)
         if not name.isidentifier():
             raise self._broken(f"{name!r} is not the name of a class", line)
         for required in ("family", "signature"):
@@ -204,6 +206,7 @@ class _File:
         for path, kind in _SCHEMA.items():
             if not all(isinstance(value, kind) for value in _found(data, path.split("."))):
                 raise self._broken(f"`{path}` of {name} must be {_KINDS[kind]}", line)
+        return data
 
 
 def _by_position(node: yaml.Node) -> Iterator[tuple[int, yaml.Node]]:

@@ -27,6 +27,8 @@ INNERMOST_FLOOR = 128
 OPAQUE_FLOOR = 256
 # A size up to this that no row varies may be built into the kernel, as a head's is.
 MAX_STRUCTURAL = 1024
+# A size that is a multiple of this in every row may have to be.
+TILE = 64
 MAX_TIED = 2
 MAX_SIZES = 24
 
@@ -114,12 +116,15 @@ class Resizer:
         (key, position), size = place, self._original[place]
         kind, column = self._signature.forall.get(key), self._columns[place]
         is_batch = position == 0 or kind == "Shape"
-        if size <= MAX_STRUCTURAL and len(column) > 1 and set(column) == {size} and not is_batch:
-            return size
         is_axis = kind is not None or (key.endswith("_shape") and position is not None)
-        # A long axis keeps a few tiles, which kernels that split it count on.
-        tiles = 4 * math.isqrt(size) if size > MAX_STRUCTURAL else 0
-        return max(2 if is_axis else OPAQUE_FLOOR, tiles)
+        floor = 2 if is_axis else OPAQUE_FLOOR
+        if size > MAX_STRUCTURAL:  # keep a few tiles, which kernels that split an axis count on
+            return max(floor, 4 * math.isqrt(size))
+        if is_batch or len(column) < 2:
+            return floor
+        if set(column) == {size}:
+            return size
+        return max(floor, TILE) if math.gcd(*column) % TILE == 0 else floor
 
     def _step(self, sizes: Sizes, group: Group, changes: Sequence[Change]) -> Step | None:
         """The valid way to change a group that changes the fewest others."""
