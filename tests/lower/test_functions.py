@@ -132,6 +132,13 @@ def test_pow(tmp_path):
     assert_same_signs_of_zero(actual, expected)
 
 
+@pytest.mark.parametrize("base", [10000.0, 0.75])
+def test_power_of_a_constant_is_correctly_rounded(base, tmp_path):
+    exponents = torch.cat([torch.arange(-256, 257) / 128, torch.tensor([*SPECIAL, 9.6, 1e4, -1e4])])
+    actual = lowered(f"T.pow({base}, a)", exponents, folder=tmp_path)
+    assert_same(actual, (base ** exponents.double()).float())
+
+
 def test_fmod_is_exact(tmp_path):
     a, b = pairs([*SPECIAL, 1e-6, 0.1, -0.3, 7.0, 12345.678, 1e4, 3e20])
     assert_same(lowered("T.fmod(a, b)", a, b, folder=tmp_path), a.double().fmod(b.double()).float())

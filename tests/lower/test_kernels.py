@@ -163,6 +163,12 @@ SOUND = {
         "for j in T.Parallel(40):",
         "    y[row, j] = T.if_then_else(j < 20, -x[row, j + 20], x[row, j - 20])",
     ),
+    "equal digits": """
+        def main(x: T.Tensor((4,), "float32"), y: T.Tensor((64,), "float32")):
+            with T.Kernel(1, threads=64):
+                for i in T.Parallel(64):
+                    y[i] = x[i % 4] + x[i // 4 % 4] * 10 + x[i // 16] * 100
+    """,
     "reversed": over_rows("for j in T.Parallel(40):", "    y[row, 39 - j] = x[row, j]"),
     "transposed": over_rows("for j in T.Parallel(40):", "    y[j, row] = x[row, j]", y="(40, 6)"),
     "row chosen by data": over_rows(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 
 from . import indices
 from .algebra import conjuncts
@@ -157,10 +158,9 @@ def split_digits(nest: Nest, terms: Sequence[Term], shortest: int = 1) -> Nest |
             ):
                 continue
             if radix >= shortest or axis.extent > EXACT_IN_FLOAT32:
-                upper, lower = (
-                    derived(axis, axis.extent // radix),
-                    derived(axis, radix, f"{radix}."),
-                )
+                taken = {each.identity for each in nest.axes}
+                suffix = next(f"{n}." for n in count() if f"{axis.identity}{n}." not in taken)
+                upper, lower = derived(axis, axis.extent // radix), derived(axis, radix, suffix)
                 value = indices.total([(upper, radix), (lower, 1)])
                 return _replacing(nest, axis, [upper, lower], value)
     return None

@@ -154,4 +154,4 @@ class _Types:
 
 def _state(var: Term) -> Term:
     dtype = "float32" if var.dtype == "bool" else _COMPUTED.get(var.dtype, var.dtype)
-    return variable(var.name, var.data[1], 0, dtype)
+    return variable(var.name, var.identity, 0, dtype)

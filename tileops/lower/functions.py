@@ -192,7 +192,44 @@ def _cos(x: Number) -> Number:
     return _sine_of_turns(0.25 - abs(_turns(x)))
 
 
+def _in_two_parts(value: float) -> tuple[float, float]:
+    upper = constant(value, "float32").data
+    return upper, value - upper
+
+
+def _two_to_the(whole: Number) -> Number:
+    """Exact for whole exponents up to 100: it keeps only the leading bits of an estimate."""
+    estimate = _exp2(whole)
+    spread = estimate * (2**22 + 1)
+    return spread - (spread - estimate)
+
+
+def _power_of(base: float, y: Number) -> Number:
+    """Correctly rounded but for near ties, by working in pairs of floats.
+
+    Such powers are the frequencies of position encodings, where a large angle magnifies the last
+    bit. They seldom depend on data, so their cost is mostly outside the loop.
+    """
+    upper, lower = _in_two_parts(math.log2(base))
+    y = y.call("min", 200 / abs(upper)).call("max", -200 / abs(upper))
+    whole = (y * upper).call("nearbyint")
+    fraction = y * upper - whole
+    beyond = _product_error(y, Number(y.of(upper))) + y * lower
+    series = [math.log(2) ** power / math.factorial(power) for power in range(11)]
+    value, error = _polynomial(fraction, series[4:]), Number(y.of(0))
+    for leading, trailing in map(_in_two_parts, reversed(series[:4])):
+        product = value * fraction
+        error = error * fraction + _product_error(value, fraction) + trailing
+        value = product + leading
+        error = error + (leading - value + product)
+    half = (whole * 0.5).call("floor")
+    value = value + (error + value * beyond * math.log(2))
+    return value * _two_to_the(half) * _two_to_the(whole - half)
+
+
 def _pow(x: Number, y: Number) -> Number:
+    if x.term.op == "const" and 0 < x.term.data < math.inf and x.term.data != 1:
+        return _power_of(x.term.data, y)
     log = abs(x).call("log")
     # exp magnifies the rounding of its argument, so both roundings in y * log(x) are made good.
     error = _product_error(y, log) + y * (abs(x) * (-log).call("exp") - 1)

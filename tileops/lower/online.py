@@ -51,7 +51,7 @@ def _exp_below(top: Term, shift: Term) -> Term:
 def _running(var: Term, value: Term, chunk: int) -> tuple[Term, Term]:
     """The maximum, and the sum of exp(value - maximum)."""
     step, lane = derived(var, -(-var.extent // chunk), "chunk"), derived(var, chunk, "lane")
-    top, total = (variable(name, var.data[1], 0, "float32") for name in ("top", "total"))
+    top, total = (variable(name, var.identity, 0, "float32") for name in ("top", "total"))
     position, nothing = indices.plus(lane, step, chunk), constant(-math.inf, "float32")
     value = select(indices.less(position, var.extent), substitute(value, {var: position}), nothing)
     higher = apply("max", top, algebra.reduce("max", lane, value))

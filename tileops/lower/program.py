@@ -65,6 +65,7 @@ class Nest:
     def changed(self, axes: Iterable[Term], values: Mapping[Term, Term]) -> Nest:
         """The nest over new axes, given the old ones in terms of them. Unit axes vanish."""
         axes = tuple(axes)
+        assert len(set(axes)) == len(axes)
         nest = self._holding(substitute_all(self.terms, values))
         if units := {axis: ZERO for axis in axes if axis.extent == 1}:
             nest = nest._holding(substitute_all(nest.terms, units))

@@ -144,7 +144,7 @@ class Loop:
                 raise Entangled
         step = derived(self.var, self.var.extent, "s")
         held = [
-            variable(each.data[0].tensor.name, f"{step.data[1]}{each.rank}", 0, each.dtype)
+            variable(each.data[0].tensor.name, f"{step.identity}{each.rank}", 0, each.dtype)
             for each in cells
         ]
         resolve = self._resolver(dict(zip(cells, held, strict=True)))

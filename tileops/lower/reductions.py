@@ -220,8 +220,9 @@ class Reductions(Values):
             return self.call("cumsum", [source], output, dim=last)
         self.call("copy", [source], output)
         rows = {slot: size for slot, size in enumerate(output.shape[:last]) if size > 1}
-        position = {slot: self.fresh("row", size) for slot, size in rows.items()}
-        position[last] = self.fresh("column", lane.extent - 1)
+        # The rows go inside, so that no step has to wait for the one just before it.
+        position = {last: self.fresh("column", lane.extent - 1)}
+        position |= {slot: self.fresh("row", size) for slot, size in rows.items()}
         following = self.element(output, {**position, last: indices.plus(position[last], 1)})
         value = algebra.apply(term.data, self.element(output, position), following)
         instruction: Instruction = Assign(output, following.args, value)

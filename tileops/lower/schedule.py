@@ -1,7 +1,7 @@
 """Choosing tiles: which axes are lanes, and how long, so that the unified buffer holds them.
 
-Each layout is vectorised at shrinking sizes until it fits. The first one that needs no scalar loop
-wins; failing that, the one with the least estimated time.
+Each layout is vectorised at shrinking sizes until it fits. The first one with wide tiles and no
+scalar loop wins; failing that, the one with the least estimated time.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from .allocate import allocate
 from .axes import sequential
 from .builder import Unsuitable
 from .codes import SIZE, refuse
-from .instructions import Assign, Branch, Call, Instruction, Loop, Transfer, tiles
+from .instructions import Assign, Branch, Call, Instruction, Loop, Transfer, flattened, tiles
 from .online import in_one_pass
 from .program import Nest, Program
 from .terms import BINDERS, Tensor, Term, derived, find, walk
@@ -98,13 +98,18 @@ def _best(group: Group, target: TargetSoc, views: Views) -> Vectorised:
     fallbacks = []
     for layout in _layouts(group):
         if found := _fitted(group, layout, target, views):
-            if not found.scalar_loops:
+            if not found.scalar_loops and _is_wide(found.body):
                 return found
             fallbacks.append(found)
     # With no lanes at all every kernel fits, at one copy for each element.
     if not fallbacks and not (found := _fitted(group, _Layout((), ()), target, views)):
         refuse(SIZE, "no tiling fits the unified buffer", group.nests[0].location)
     return min(fallbacks, key=lambda each: _cycles(each.body), default=found)
+
+
+def _is_wide(body: list[Instruction]) -> bool:
+    copied = (prod(each.tile.shape) for each in flattened(body) if isinstance(each, Transfer))
+    return max(copied) >= _SMALLEST_TILE or not any(isinstance(each, Loop) for each in body)
 
 
 def _layouts(group: Group) -> Iterator[_Layout]:

@@ -63,6 +63,10 @@ class Term:
         return self.data[0]
 
     @property
+    def identity(self) -> str:
+        return self.data[1]
+
+    @property
     def extent(self) -> int:
         return self.data[2]
 
@@ -126,7 +130,7 @@ def variable(name: str, identity: str, extent: int, dtype: str = INDEX) -> Term:
 
 def derived(var: Term, extent: int, suffix: str = "") -> Term:
     """A variable that replaces `var`, or the part of it that `suffix` names."""
-    return variable(var.name, var.data[1] + suffix, extent)
+    return variable(var.name, var.identity + suffix, extent)
 
 
 def states(term: Term) -> tuple[Term, ...]:
