@@ -1,3 +1,9 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
 import filelock
 
 from tileops.port.verify.isolation import Pool, Task
@@ -52,3 +58,18 @@ def test_server_that_cannot_start_fails_every_task_with_the_reason(tmp_path):
     for task in run(tmp_path, ["count", "count"], preload=("absent",)):
         [found] = task.diagnostics()
         assert found.code == "V8" and "No module named 'absent'" in found.message
+
+
+def test_killing_the_command_stops_its_tasks(tmp_path):
+    (tmp_path / "tasks.py").write_text(TASKS)
+    code = (
+        "from tileops.port.verify.isolation import Pool, Task\n"
+        "list(Pool('.', {}, []).run([Task('tasks:hang', {})], 1, 3600))"
+    )
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path, env=environment) as command:
+        while command.poll() is None and not any(map(os.path.getsize, tmp_path.rglob("events"))):
+            time.sleep(0.05)
+        command.kill()
+    assert command.returncode == -signal.SIGKILL
+    filelock.FileLock(tmp_path / "alive").acquire(timeout=60)

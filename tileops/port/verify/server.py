@@ -7,7 +7,6 @@ import gc
 import importlib
 import json
 import multiprocessing
-import multiprocessing.connection
 import os
 import pkgutil
 import signal
@@ -16,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Generator
 from dataclasses import asdict
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,9 @@ def _run(
                     index, task = waiting.pop(0)
                     running[slot] = _Child(index, Task(**task), slot, scratch)
             sentinels = [child.process.sentinel for child in running.values()]
-            multiprocessing.connection.wait(sentinels, _POLL_SECONDS)
+            # No request comes during a run, so input means its end: the command was killed.
+            if sys.stdin.fileno() in wait([sys.stdin.fileno(), *sentinels], _POLL_SECONDS):
+                return
             for slot, child in list(running.items()):
                 if not child.process.is_alive() or child.silent_for() > timeout:
                     yield child.index, running.pop(slot).stop()
