@@ -118,5 +118,5 @@ def _functions(file: Path) -> Iterator[tuple[str, str]]:
     lines = text.split("\n")
     for node in body:
         if isinstance(node, ast.FunctionDef):
-            first = (node.decorator_list or [node])[0].lineno
+            first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
             yield node.name, "\n".join(lines[first - 1 : node.end_lineno])
