@@ -46,8 +46,13 @@ _FOLDED: dict[str, Callable[..., Any]] = {
     "min": np.minimum,
     "max": np.maximum,
 }
-_FOLDED_FLOATS = {**_FOLDED, "div": operator.truediv, "isnan": np.isnan, "floor": np.floor}
-_FOLDED_INTEGERS = {
+_FOLDED_FLOATS: dict[str, Callable[..., Any]] = {
+    **_FOLDED,
+    "div": operator.truediv,
+    "isnan": np.isnan,
+    "floor": np.floor,
+}
+_FOLDED_INTEGERS: dict[str, Callable[..., Any]] = {
     **_FOLDED,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,

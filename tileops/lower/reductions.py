@@ -180,7 +180,8 @@ class Reductions(Values):
         self, var: Term, terms: Sequence[Term]
     ) -> tuple[dict[Term, list[Term]], dict[Term, Tile], dict[Term, Term]]:
         """The states of each term, their tiles with the initial values, and their updates."""
-        states, held, updates = {}, {}, {}
+        states, held = {}, {}
+        updates: dict[Term, Term] = {}
         begun: list[dict[Cell, Term]] = []
         for term in sorted(terms, key=lambda term: -len(term.args)):
             cells = _cells(term)

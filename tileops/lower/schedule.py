@@ -101,10 +101,12 @@ def _best(group: Group, target: TargetSoc, views: Views) -> Vectorised:
             if not found.scalar_loops and _is_wide(found.body):
                 return found
             fallbacks.append(found)
-    # With no lanes at all every kernel fits, at one copy for each element.
-    if not fallbacks and not (found := _fitted(group, _Layout((), ()), target, views)):
-        refuse(SIZE, "no tiling fits the unified buffer", group.nests[0].location)
-    return min(fallbacks, key=lambda each: _cycles(each.body), default=found)
+    if fallbacks:
+        return min(fallbacks, key=lambda each: _cycles(each.body))
+    # With no lanes at all, any access is a copy of one element.
+    return _fitted(group, _Layout((), ()), target, views) or refuse(
+        SIZE, "no tiling fits the unified buffer", group.nests[0].location
+    )
 
 
 def _is_wide(body: list[Instruction]) -> bool:
@@ -131,21 +133,14 @@ def _layouts(group: Group) -> Iterator[_Layout]:
 
 def _fitted(group: Group, layout: _Layout, target: TargetSoc, views: Views) -> Vectorised | None:
     budget = target.ub_bytes * _USABLE_SHARE
-    excess, tried = 1.0, set()
     cores = _worthwhile_cores(group, target.vector_cores)
-    for tiling in _tilings(group, layout, cores):
-        # The need is about proportional to the tile, so sizes that cannot fit are not built.
-        if tiling in tried or (not tiling.resident and excess * _elements(tiling) > 1.25 and tried):
-            continue
-        tried.add(tiling)
+    for tiling in dict.fromkeys(_tilings(group, layout, cores)):
         try:
             found = vectorise(_streamed(group, tiling), tiling, cores, views)
         except Unsuitable:
             return None
-        needed = allocate(found.body).ub_bytes
-        if needed <= budget:
+        if allocate(found.body).ub_bytes <= budget:
             return found
-        excess = 0 if tiling.resident or len(tried) > 1 else needed / budget / _elements(tiling)
     return None
 
 
@@ -169,10 +164,6 @@ def _worthwhile_cores(group: Group, cores: int) -> int:
 
 def _bytes(tensor: Tensor) -> int:
     return tensor.size * dtypes.item_bytes(tensor.dtype)
-
-
-def _elements(tiling: Tiling) -> int:
-    return prod(size for _, size in tiling.lanes) * prod(tiling.inner)
 
 
 def _halving(largest: int, smallest: int = 1) -> list[int]:

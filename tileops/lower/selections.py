@@ -48,11 +48,12 @@ def keep_best(state: Execution, statement: ir.If) -> bool:
     if [store.buffer.dtype for store in stores] != ["float32", "int32"]:
         return False
 
+    def definition(node: ir.Node) -> ir.Expr | None:
+        named = isinstance(node, ir.Var) and state.definitions.get(node)
+        return inlined(named) if named else None
+
     def inlined(expression: ir.Expr) -> ir.Expr:
-        definition = state.definitions.get
-        return ir.rewrite(
-            expression, lambda node: inlined(found) if (found := definition(node)) else None
-        )
+        return ir.rewrite(expression, definition)
 
     parts = [
         part for store in stores for part in (ir.Load(store.buffer, store.indices), store.value)

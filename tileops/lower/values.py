@@ -33,6 +33,10 @@ _UNARY = {
 _ROUND_MODES = {"nearbyint": "rint", **{op: op for op in ("floor", "ceil", "trunc", "round")}}
 _COMMUTATIVE = ("vadd", "vmul", "vmax", "vmin", "vand", "vor", "vxor")
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq"}
+_KEYWORDS: dict[str, dict[str, object]] = {
+    **{op: {"cmp_mod": op} for op in _MIRRORED},
+    "shift_right": {"round": False},
+}
 _BROADCASTING = ("vadd", "vsub", "vmul", "vdiv", "vmax", "vmin")
 _TAKING_SCALARS = (*_BROADCASTING, "vcmp", "vshl", "vshr")
 _MOST_STAGED_PER_LANE = 256
@@ -117,9 +121,7 @@ class Values(Builder):
 
     def binary(self, term: Term) -> Tile:
         name, (left, right), output = BINARY[term.op], term.args, self.tile_for(term)
-        keywords: dict[str, object] = {"vcmp": {"cmp_mod": term.op}, "vshr": {"round": False}}.get(
-            name, {}
-        )
+        keywords = _KEYWORDS.get(term.op, {})
         if left.op == "const" or self.shape(left.free) != output.shape:
             if name in _COMMUTATIVE:
                 left, right = right, left
