@@ -260,10 +260,10 @@ def _cpu_rejection(node: cst.FunctionDef, site: Site) -> Result | None:
     return node.with_changes(decorators=[*node.decorators, skip])
 
 
-@rule(C10, cst.Call, when=r"(?s)(?=.*pytest\.raises).*CUDA", roles=("test",))
+@rule(C10, cst.Call, when=" CUDA ", roles=("test",))
 def _cpu_rejection_row(node: cst.Call, site: Site) -> Result | None:
     """A row of a table of bad inputs, known by the message that it expects."""
-    if syntax.dotted(node.func) != "pytest.param" or not site.enclosing(cst.Decorator):
+    if syntax.dotted(node.func) != "pytest.param":
         return None
     messages = (syntax.string(cell.value) or "" for cell in syntax.positional(site.original))
     if not any(" CUDA " in message for message in messages):
@@ -277,9 +277,14 @@ def _cpu_rejection_row(node: cst.Call, site: Site) -> Result | None:
     return node.with_changes(args=[both if cell is marks else cell for cell in node.args])
 
 
-@rule(C10, cst.FunctionDef, when=r"(?s)(?=.*signbit).*torch\.m(ax|in)imum", roles=("test",))
+@rule(C10, cst.FunctionDef, when="signbit", roles=("test",))
 def _signed_zero(node: cst.FunctionDef, site: Site) -> Result | None:
     if not _is_test(node) or "signbit" not in syntax.code(node.body):
+        return None
+    # The reference may be a parameter, from a table that a decorator names.
+    names = (name for line in node.decorators for name in syntax.find(line, cst.Name))
+    tables = filter(None, map(site.definition, names))
+    if not re.search(r"torch\.m(ax|in)imum", "".join(s.text for s in (site.statement, *tables))):
         return None
     skip = cst.Decorator(_skip(site, "torch's CPU reference does not order +0 and -0"))
     site.record(C10, site.original, skip)
