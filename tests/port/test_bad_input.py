@@ -122,3 +122,9 @@ def test_one_broken_file_does_not_stop_other_operators(run, library, tmp_path):
 def test_the_library_is_never_run(run, library, tmp_path):
     append(library / "src/tileops/__init__.py", "\nraise SystemExit('the library ran')\n")
     assert port(run, library, tmp_path / "npu", "ReluFwdOp")["ReluFwdOp"]["status"] == "ok"
+
+
+def test_a_spec_only_entry_with_an_unfinished_class_is_refused(run, library, tmp_path):
+    edit(library / MANIFEST, "status: implemented", "status: spec-only")
+    (reason,) = port(run, library, tmp_path / "npu", "SoftmaxFwdOp")["SoftmaxFwdOp"]["diagnostics"]
+    assert reason["message"].endswith("its class does not implement the roofline.")

@@ -133,6 +133,8 @@ class Planner:
         entry = self.entries[name]
         if entry.status == "implemented":
             self._resolver.check_pointers(entry)
+        else:
+            self._resolver.check_is_complete(entry)
         return Draft(self._context, entry, self._context.linker(name))
 
     def _port(self, name: str) -> Port:

@@ -40,6 +40,13 @@ class Resolver:
                     message = f"source.{key} of {entry.name} is {path}, which does not exist."
                     raise BadInput(MISSING_SOURCE.at(message, entry.file, entry.line))
 
+    def check_is_complete(self, entry: Entry) -> None:
+        """A spec-only operator may have a class, but the library gives it no roofline."""
+        lineage = self._library.mro(self.op_class(entry.name))[:-1]
+        if not any(base.method("eval_roofline") for base in lineage):
+            message = f"{entry.name} is {entry.status}: its class does not implement the roofline."
+            raise Refused(NOT_IMPLEMENTED.at(message, entry.file, entry.line))
+
     def files(self, op: str, kind: Kind) -> list[Module]:
         """Where to look for an operator's cases: its own file, then other operators' files."""
         main = self.main_file(op, kind)
