@@ -83,9 +83,9 @@ class Tracer:
             self._visit(test.section, node, {})
         self._run_block(test.section, test.node.body, values)
         # An entry under a class can be looked up only by a case that has the class.
-        for section, table, row in self._keyed_by_class:
-            if self._mentions.direct(section)[row.first] in self._trace.subjects:
-                self._take(section, table, row, {})
+        for section, lookup, entry in self._keyed_by_class:
+            if self._mentions.direct(section)[entry.first] in self._trace.subjects:
+                self._take(section, lookup, entry, {})
         return self._trace
 
     def _run_block(self, section: Section, block: list[ast.stmt], values: Values) -> bool:

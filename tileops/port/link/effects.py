@@ -55,9 +55,10 @@ class Effects:
                         index[subject].append((statement, number))
             elif (operands := _operands(statement.node)) is not None:
                 subjects = self._subjects(module, operands)
-                if subjects or not statement.binds:
-                    for target in subjects or [None]:
-                        index[target].append((statement, None))
+                for subject in subjects:
+                    index[subject].append((statement, None))
+                if not subjects and not statement.binds:
+                    index[None].append((statement, None))
         return index
 
     def _subjects(self, module: Module, operands: list[ast.expr]) -> list[Statement]:
