@@ -1,6 +1,13 @@
-import pytest
+import os
+import sys
+import types
+from pathlib import Path
 
-from tileops.device import reset_device_backend
+import pytest
+import torch
+
+from tileops import device, ir
+from tileops.npuir.standin import Fork
 
 
 @pytest.fixture(autouse=True)
@@ -10,6 +17,47 @@ def simulator(monkeypatch, tmp_path):
     monkeypatch.setenv("TILEOPS_CACHE_DIR", str(tmp_path / "a cache"))
     for name in ("TILEOPS_KERNELS", "TILEOPS_TARGET", "TILELANG_ASCEND_MODE"):
         monkeypatch.delenv(name, raising=False)
-    reset_device_backend()
+    device.reset_device_backend()
     yield
-    reset_device_backend()
+    device.reset_device_backend()
+
+
+class RawKernel:
+    """Like the fork's kernels, it takes each tensor's address and ignores its strides."""
+
+    def __init__(self, simulated, log):
+        self.simulated, self.log = simulated, log
+
+    def __call__(self, *tensors):
+        self.log.append(("launch", os.environ.get("TILELANG_ASCEND_MODE"), self.launch_stream))
+        params = self.simulated.kernel.params
+        shapes = (ir.static_shape(param.shape) for param in params)
+        pairs = zip(tensors, shapes, strict=False)
+        return self.simulated(*(t.as_strided((t.numel(),), (1,)).view(shape) for t, shape in pairs))
+
+
+@pytest.fixture
+def npu(monkeypatch):
+    """Stand-ins for torch-npu and the fork, installed under their names. Gives the fork's log."""
+    log = []
+
+    class Logging(Fork):
+        def compile(self, func, **options):
+            cores = func.kernel.body[0].grid[0].value
+            log.append(
+                ("compile", os.environ.get("TILELANG_ASCEND_MODE"), options["target"], cores)
+            )
+            return RawKernel(super().compile(func, **options), log)
+
+    fork = Logging()
+    for name in ("tilelang", "tilelang.language"):
+        monkeypatch.setitem(sys.modules, name, fork.module(name))
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "device" / "stand_in")
+    monkeypatch.setenv("TILEOPS_DEVICE", "npu")
+    monkeypatch.setattr(device.NPUBackend, "name", "cpu")
+    stream = types.SimpleNamespace(npu_stream=7)
+    monkeypatch.setattr(device.NPUBackend, "current_stream", lambda self: stream)
+    device.reset_device_backend()
+    device.get_device_backend()
+    yield log
+    del sys.modules["torch_npu"], torch.npu

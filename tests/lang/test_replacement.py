@@ -89,3 +89,16 @@ def test_a_dropped_parameter_may_not_matter(replaced):
 def test_another_signature_is_refused(replaced, old, new, problem):
     with pytest.raises(Refused, match=f"I5.*{problem}"):
         replaced(old, new)(256)(32, 4)(X)
+
+
+def test_a_fault_in_the_file_is_shown_as_it_is(replaced):
+    with pytest.raises(AttributeError, match="no attribute 'nothing'"):
+        replaced("import torch_npu", "os.nothing")(256)(32, 4)(X)
+
+
+def test_on_an_npu_the_fork_gets_the_file_and_contiguous_inputs(npu, replaced):
+    strided = torch.stack([X, -X], dim=1)[:, 0]
+    with recording() as launches:
+        assert torch.equal(replaced()(256)(2, 4)(strided), X * 2 + 8)
+    assert npu == [("compile", "Developer", "npuir", 1), ("launch", "Developer", 7)]
+    assert [(launch.kernels, launch.device) for launch in launches] == [("integrated", "npu")]

@@ -1,18 +1,16 @@
 import os
 import sys
 import types
-from pathlib import Path
 
 import pytest
 import torch
 
 from tests.lang.gpu_kernels import halve_and_mark, product, scale
-from tileops import device, lower
+from tileops import lower
 from tileops.diagnostics import BadInput, Refused
 from tileops.lang import cache
 from tileops.lang.choice import using
 from tileops.lang.record import recording
-from tileops.npuir.standin import Fork
 
 PACKAGE = "tests.lang"
 X = torch.linspace(-3, 3, 1000)
@@ -115,44 +113,6 @@ def check_in_place_on_a_strided_tensor():
 
 def test_in_place_writes_reach_a_strided_tensor():
     check_in_place_on_a_strided_tensor()
-
-
-class RawKernel:
-    """Like the fork's kernels, it takes each tensor's address and ignores its strides."""
-
-    def __init__(self, simulated, log):
-        self.simulated, self.log = simulated, log
-
-    def __call__(self, *tensors):
-        self.log.append(("launch", os.environ.get("TILELANG_ASCEND_MODE"), self.launch_stream))
-        return self.simulated(*(t.as_strided((t.numel(),), (1,)).view(t.shape) for t in tensors))
-
-
-@pytest.fixture
-def npu(monkeypatch):
-    """Stand-ins for torch-npu and the fork, installed under their names. Gives the fork's log."""
-    log = []
-
-    class Logging(Fork):
-        def compile(self, func, **options):
-            cores = func.kernel.body[0].grid[0].value
-            log.append(
-                ("compile", os.environ.get("TILELANG_ASCEND_MODE"), options["target"], cores)
-            )
-            return RawKernel(super().compile(func, **options), log)
-
-    fork = Logging()
-    for name in ("tilelang", "tilelang.language"):
-        monkeypatch.setitem(sys.modules, name, fork.module(name))
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "device" / "stand_in")
-    monkeypatch.setenv("TILEOPS_DEVICE", "npu")
-    monkeypatch.setattr(device.NPUBackend, "name", "cpu")
-    stream = types.SimpleNamespace(npu_stream=7)
-    monkeypatch.setattr(device.NPUBackend, "current_stream", lambda self: stream)
-    device.reset_device_backend()
-    device.get_device_backend()
-    yield log
-    del sys.modules["torch_npu"], torch.npu
 
 
 @pytest.mark.parametrize("ambient", [None, "Expert"])

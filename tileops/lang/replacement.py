@@ -76,6 +76,9 @@ class _Pair:
     results: dict[Hashable, Any] = field(default_factory=dict)
 
     def __getattr__(self, name: str) -> Any:
+        # Python also comes here when a property fails, and that failure is the one to show.
+        if name in ("original", "integrated", "kernel"):
+            return object.__getattribute__(self, name)
         return getattr(self.original, name)
 
     @functools.cached_property
@@ -115,9 +118,7 @@ class _Pair:
         if problem := signatures.mismatch(old, new):
             self.source.refuse(problem)
         call = old.bind(*arguments, **keywords)
-        lost = [
-            n for n in call.arguments if n not in new.parameters and not signatures.is_back_end(n)
-        ]
+        lost = signatures.ignored(call, new)
         dropped = (*current.dropped, *lost)
         kept = {name: value for name, value in call.arguments.items() if name not in lost}
         twin = current.twin(**kept) if dropped else result
@@ -133,9 +134,9 @@ class _Pair:
         if not callable(kernel) or isinstance(kernel, jit.JitFunction):
             self.source.refuse("returns no kernel where the GPU function does")
         twin = _innermost(self.integrated.twin)
-        if twin is not original and _text(twin) != _text(original):
+        if self.integrated.dropped and not _same_kernel(twin, original):
             names = " and ".join(f"`{name}`" for name in self.integrated.dropped)
-            self.source.refuse(f"lacks {names}, on which the GPU kernel depends in this call")
+            self.source.refuse(f"lacks {names}, on which the GPU kernel may depend in this call")
         if isinstance(kernel, jit.Compiled) and isinstance(original, jit.Compiled):
             self.source.require_alike(original.program, kernel.program)
         return kernel
@@ -147,7 +148,7 @@ class _Pair:
             views = [_view(param, {}) for param in _inputs(kernel.program)]
         with (
             npu.ascend_mode(self.source.mode),
-            npu.packed(inputs, views, _writable(inputs)) as packed,
+            npu.packed(inputs, views, _written(original, inputs)) as packed,
         ):
             if get_device_backend().is_simulator:
                 results = kernel(*packed)
@@ -166,8 +167,12 @@ class _Pair:
         ]
 
 
-def _writable(inputs: Sequence[Any]) -> list[int]:
-    """The inputs that a kernel may write in place. An expanded tensor is not one."""
+def _written(original: Any, inputs: Sequence[Any]) -> list[int]:
+    """The inputs that the GPU kernel writes in place or, with no trace of it, might."""
+    if isinstance(original, jit.Compiled):
+        kernel = original.program.kernel
+        written = {kernel.params[at] for at in npu.written_positions(kernel)}
+        return [at for at, param in enumerate(_inputs(original.program)) if param in written]
     tensors = ((at, each) for at, each in enumerate(inputs) if isinstance(each, torch.Tensor))
     return [at for at, tensor in tensors if 0 not in tensor.stride()]
 
@@ -201,8 +206,9 @@ def _innermost(side: Any) -> Any:
     return _innermost(side.original) if isinstance(side, _Pair) else side
 
 
-def _text(kernel: Any) -> str | None:
-    return ir.show(kernel.program.kernel) if isinstance(kernel, jit.Compiled) else None
+def _same_kernel(left: Any, right: Any) -> bool:
+    traced = isinstance(left, jit.Compiled) and isinstance(right, jit.Compiled)
+    return traced and ir.show(left.program.kernel) == ir.show(right.program.kernel)
 
 
 def _view(param: ir.Buffer | ir.Var, sizes: Mapping[ir.Var, Any]) -> npu.View:

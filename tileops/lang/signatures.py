@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from inspect import Parameter, Signature
+from inspect import BoundArguments, Parameter, Signature
 from typing import Any
 
 _THREAD_MODEL = re.compile(r"(\w+_)?(threads|npt|num_per_thread)(_\w+)?")
@@ -13,7 +13,7 @@ _TILING = re.compile(r"(\w+_)?(block|tile|stages|strategy|rasteration)(_\w+)?")
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
-def is_back_end(name: str) -> bool:
+def _is_back_end(name: str) -> bool:
     """Whether a parameter says how to compute, and not what."""
     return bool(_THREAD_MODEL.fullmatch(name) or _TILING.fullmatch(name))
 
@@ -26,9 +26,20 @@ def mismatch(original: Signature, new: Signature) -> str | None:
         if not supplied and _is_required(parameter):
             return f"needs `{name}`, which the GPU function does not take"
     for name, parameter in original.parameters.items():
-        if name not in new.parameters and _is_required(parameter) and not is_back_end(name):
+        if name not in new.parameters and _is_required(parameter) and not _is_back_end(name):
             return f"lacks the GPU function's parameter `{name}`"
     return None
+
+
+def ignored(call: BoundArguments, new: Signature) -> list[str]:
+    """The parameters that `new` lacks, and to which this call gives a value that may matter."""
+    return [
+        name
+        for name, value in call.arguments.items()
+        if name not in new.parameters
+        and not _is_back_end(name)
+        and value != call.signature.parameters[name].default
+    ]
 
 
 def translated(given: Mapping[str, Any], new: Signature) -> dict[str, Any]:
