@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tileops.port.generate.reference import torch_reference
 from tileops.port.manifest import Entry
 from tileops.port.manifest.resize import Resizer
 from tileops.port.manifest.rows import call_of, smoke_row
@@ -30,11 +32,26 @@ def full_cases(entry: Entry, smoke: list[Case]) -> list[Case]:
     allowed = next(iter(entry.signature.variables.values()), [])
     retyped = (_retyped(entry, first, dtype) for dtype in allowed)
     found = [case for case in retyped if case and case not in smoke]
-    typed = {**first.row, "dtype_cases": [first.dtypes]}
-    odd = Resizer(entry.signature, typed, entry.rows).neighbours(lambda size: size + 1 | 1)
-    for row in list(odd)[-1:]:
+    for row in list(_odd_rows(entry, first))[-1:]:  # the innermost
         found.append(Case(call_of(row) | {"label": "odd-size"}, smoke[-1].dtypes))
     return found + list(itertools.islice(_variants(entry, first), MAX_VARIANTS))
+
+
+def _odd_rows(entry: Entry, case: Case) -> Iterator[dict[str, Any]]:
+    """Kernels that contract several inputs limit sizes in ways that no signature states."""
+    signature = entry.signature
+
+    def outputs(row: Mapping[str, Any]) -> list[object]:
+        tensors = signature.bind(Case(row, case.dtypes)).tensors
+        return [tensors.get(name) for name in signature.outputs]
+
+    is_unary = len(signature.inputs) == 1
+    if is_unary or torch_reference(entry):
+        resizer = Resizer(signature, {**case.row, "dtype_cases": [case.dtypes]}, entry.rows)
+        with contextlib.suppress(Invalid):
+            for row in resizer.neighbours(lambda size: size + 1 | 1):
+                if is_unary or outputs(row) != outputs(case.row):
+                    yield row
 
 
 def _variants(entry: Entry, smoke: Case) -> Iterator[Case]:
