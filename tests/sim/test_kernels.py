@@ -295,6 +295,24 @@ def test_a_producer_and_a_consumer_take_turns():
     torch.testing.assert_close(y, x.sum(1))
 
 
+def test_blocks_may_meet_a_barrier_different_numbers_of_times():
+    @T.prim_func
+    def main(y: T.Tensor((3,), "int32")):
+        with T.Kernel(3, threads=256) as bx:
+            cell = T.alloc_shared((1,), "int32")
+            for _ in T.serial(bx + 1):
+                if T.get_thread_binding() < 128:
+                    T.sync_threads(1, 256)
+                    y[bx] = cell[0]
+                else:
+                    cell[0] = (bx + 1) * 10
+                    T.named_barrier_arrive(1, 256)
+
+    y = torch.zeros(3, dtype=torch.int32)
+    run(main, y)
+    assert y.tolist() == [10, 20, 30]
+
+
 def test_a_barrier_that_never_completes_is_reported():
     with pytest.raises(DiagnosticError, match=r"test_kernels.py:\d+: error R4.*`full`"):
         run(pipeline(256), torch.randn(2, 5, 4), torch.empty(2, 4))

@@ -62,6 +62,8 @@ def _joined(base: Any, steps: dict[Axis, int]) -> Integer:
 
 def add(left: Integer, right: Integer, factor: int = 1) -> Integer:
     """left + right * factor"""
+    if type(left) is int and type(right) is int:
+        return left + right * factor
     (base, steps), (other_base, other_steps) = parts(left), parts(right)
     if other_steps:
         steps = dict(steps)
@@ -88,6 +90,8 @@ def dense(value: Integer) -> Any:
 
 def bounds(value: Integer) -> tuple[int, int]:
     """No lane is below the first or above the second."""
+    if type(value) is int:
+        return value, value
     base, steps = parts(value)
     least, most = (base, base) if type(base) is int else (int(base.min()), int(base.max()))
     for axis, step in steps.items():

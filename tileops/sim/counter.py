@@ -32,7 +32,7 @@ class Counter(Machine):
 
     def plan(self, launch: ir.Launch) -> Plan:
         layout = super().plan(launch)
-        return replace(layout, batch=layout.batch * _BATCH_GROWTH, specialised=False)
+        return replace(layout, batch=layout.batch * _BATCH_GROWTH, divergent=frozenset())
 
     def allocate(self, buffer: ir.Buffer) -> None:
         if _is_tracked(buffer):

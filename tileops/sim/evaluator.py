@@ -34,8 +34,8 @@ class Evaluator:
         self.storage: dict[ir.Buffer, Storage] = {}
         self.counts = Counts()
         self.generators: dict[int, np.random.Generator] = {}
-        # Whether groups of threads run as strands, and their arrivals at each barrier so far.
-        self.specialised = False
+        # The branches whose arms run as strands, and a block's arrivals at each barrier so far.
+        self.divergent: frozenset[ir.Stmt] = frozenset()
         self.arrivals: Counter[Any] = Counter()
         self._shapes: dict[ir.Buffer, list[int]] = {}
 

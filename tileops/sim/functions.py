@@ -10,8 +10,8 @@ import torch
 from .numeric import BITS_OF, NUMPY, Array, as_tensor, convert, select, widen
 
 
-def _from_torch(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Array], Array]:
-    return lambda array: function(as_tensor(np.asarray(array))).numpy()
+def _from_torch(function: Callable[..., torch.Tensor]) -> Callable[..., Array]:
+    return lambda *arrays: function(*(as_tensor(np.asarray(each)) for each in arrays)).numpy()
 
 
 def _floormod(dividend: Array, divisor: Array) -> Array:
@@ -93,7 +93,8 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "acos": np.arccos,
     "atan": np.arctan,
     "atan2": np.arctan2,
-    "pow": np.power,
+    # An error of one ulp in an angle's frequency shows in its sine, so round as references do.
+    "pow": _from_torch(torch.pow),
     "fma": lambda left, right, addend: left.astype(np.float64) * right + addend,
     **{
         name: getattr(np, name) for name in ("isnan", "isinf", "isfinite", "floor", "ceil", "trunc")

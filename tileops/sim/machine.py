@@ -23,7 +23,7 @@ from .evaluator import Evaluator, constant
 from .lanes import BLOCK, THREAD, Lanes
 from .memory import Mask, both, inverse
 from .operations import OPERATIONS
-from .plan import Plan, effects, plan, spread_extent, thread_derived
+from .plan import Plan, effects, plan, spread_extent
 from .storage import Storage
 from .strands import interleave
 
@@ -38,7 +38,6 @@ class Machine(Evaluator):
         self.staying: Mask = True
         # Whether each thread is running iterations of a `T.Parallel` by itself.
         self.dealing = False
-        self.thread_derived: frozenset[ir.Var] = frozenset()
         self.start_batch(self.lanes)
 
     def start_batch(self, lanes: Lanes) -> None:
@@ -50,17 +49,11 @@ class Machine(Evaluator):
         }
 
     def execute(self, body: ir.Body) -> None:
-        if not self.specialised:
+        if not self.divergent:
             self.sequence(body)
             return
-        for meeting, group in itertools.groupby(body, self.divides_threads):
+        for meeting, group in itertools.groupby(body, self.divergent.__contains__):
             (self.interleave if meeting else self.sequence)(tuple(group))
-
-    def divides_threads(self, node: ir.Stmt) -> bool:
-        """Whether this is a branch on the thread index in which threads use barriers."""
-        if not isinstance(node, ir.If) or not effects(node).has_barriers:
-            return False
-        return not self.thread_derived.isdisjoint(ir.walk(node.condition))
 
     def interleave(self, branches: Sequence[Any]) -> None:
         """Run side by side the arms that different threads take."""
@@ -218,7 +211,7 @@ class Machine(Evaluator):
     def launch(self, node: ir.Launch) -> None:
         grid = [max(self.integer(extent), 0) for extent in node.grid]
         layout, host = self.plan(node), self.lanes
-        self.specialised, self.thread_derived = layout.specialised, thread_derived(node)
+        self.divergent = layout.divergent
         total = math.prod(grid)
         for first in range(0, total, layout.batch):
             self.start_batch(Lanes(layout.rank, min(layout.batch, total - first), layout.threads))

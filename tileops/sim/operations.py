@@ -15,7 +15,7 @@ from . import affine, numeric, strands
 from .affine import Integer
 from .codes import DEADLOCK, FAILED_ASSERTION
 from .evaluator import Evaluator
-from .lanes import THREAD
+from .lanes import BLOCK, THREAD
 from .memory import both, inverse
 from .numeric import Array, convert, widen
 
@@ -224,15 +224,16 @@ def random(machine: Evaluator, node: Any) -> Array:
 
 
 def _mbarrier(machine: Evaluator, barrier: ir.Load) -> list[tuple[Any, int, int]]:
-    """The barriers that the active threads name: key, threads, and arrivals in a phase."""
+    """The barriers that the active threads name: key, threads of a block, phase length."""
     lanes, index = machine.lanes, machine.integer(barrier.indices[0])
     if type(index) is int:
         named = {index: lanes.count(lanes.mask)}
     else:
         active = np.broadcast_to(lanes.mask, lanes.shape)
         named = Counter(np.broadcast_to(affine.dense(index), active.shape)[active].tolist())
+    blocks = lanes.axes[BLOCK].extent
     return [
-        ((barrier.buffer, at), threads, machine.load(barrier.buffer, [at]).item())
+        ((barrier.buffer, at), threads // blocks, machine.load(barrier.buffer, [at]).item(0))
         for at, threads in named.items()
     ]
 
@@ -264,13 +265,13 @@ def signal(machine: Evaluator, node: Any) -> tuple[int, int]:
     lanes = machine.lanes
     number, count = (lanes.greatest(machine.integer(each)) for each in node.operands)
     end = (machine.arrivals[number] // count + 1) * count
-    machine.arrivals[number] += lanes.count(lanes.mask)
+    machine.arrivals[number] += lanes.count(lanes.mask) // lanes.axes[BLOCK].extent
     return number, end
 
 
 def sync(machine: Evaluator, node: Any) -> None:
     """Threads that run in step need no barrier. Those in separate strands do."""
-    if node.operands and machine.specialised:
+    if node.operands and machine.divergent:
         number, end = signal(machine, node)
         _block_until(machine, lambda: machine.arrivals[number] >= end, f"barrier {number}")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from tileops import ir
@@ -20,7 +20,7 @@ MOST_TILE_BYTES = 2**27
 # Stands for an extent that is known only while running.
 _GUESS = 16
 
-_BARRIERS = ("arrive", "wait", "signal")
+_BODIES = ("body", "then", "otherwise")
 _NOT_ARITHMETIC = ("select", "reinterpret")
 
 
@@ -47,7 +47,7 @@ def effects(node: ir.Stmt) -> Effects:
         if isinstance(each, ir.Expr) and ir.dtypes.is_float(each.dtype)
     )
     private = any(buffer.scope in PRIVATE for buffer in written)
-    barriers = any(isinstance(each, ir.TileOp) and each.op in _BARRIERS for each in nodes)
+    barriers = any(isinstance(each, ir.TileOp) and _is_barrier(each) for each in nodes)
     return Effects(frozenset(buffers | variables), private, operations, barriers)
 
 
@@ -87,13 +87,44 @@ def spread_extent(loop: ir.For) -> int | None:
     return extent if extent is not None and 1 < extent <= 256 and is_independent(loop) else None
 
 
-def thread_derived(launch: ir.Launch) -> frozenset[ir.Var]:
-    """The thread indices, and the variables that are computed from them."""
-    derived = set(launch.thread_vars)
+def _derived(launch: ir.Launch, sources: Iterable[ir.Node]) -> set[ir.Node]:
+    """`sources`, and the variables that are computed from them."""
+    derived = set(sources)
     for node in ir.walk(launch.body):
-        if isinstance(node, ir.Let | ir.TileOp) and not derived.isdisjoint(effects(node).uses):
-            derived.update([node.var] if isinstance(node, ir.Let) else filter(None, [node.result]))
-    return frozenset(derived)
+        match node:
+            case ir.Let(var, value) | ir.For(var, value) if not derived.isdisjoint(ir.walk(value)):
+                derived.add(var)
+            case ir.TileOp(result=ir.Var() as var):
+                derived.add(var)
+    return derived
+
+
+def _divergent_branches(launch: ir.Launch) -> frozenset[ir.Stmt]:
+    """The branches on the thread index in which threads use barriers."""
+    derived = _derived(launch, launch.thread_vars)
+    return frozenset(
+        node
+        for node in ir.walk(launch.body)
+        if isinstance(node, ir.If)
+        and effects(node).has_barriers
+        and not derived.isdisjoint(ir.walk(node.condition))
+    )
+
+
+def _blocks_keep_step(launch: ir.Launch) -> bool:
+    """Whether all blocks meet the same barriers in the same order, and so can wait together."""
+    nodes = list(ir.walk(launch.body))
+    memory = (node for node in nodes if isinstance(node, ir.Buffer) and node.scope != "barrier")
+    varying = _derived(launch, (*launch.block_vars, *memory))
+
+    def deciding(node: ir.Node) -> object:
+        if isinstance(node, ir.Break):
+            return launch.block_vars
+        if not isinstance(node, ir.Stmt) or not effects(node).has_barriers:
+            return ()
+        return [part for name, part in vars(node).items() if name not in _BODIES]
+
+    return varying.isdisjoint(ir.walk([deciding(node) for node in nodes]))
 
 
 @dataclass(frozen=True)
@@ -102,7 +133,8 @@ class Plan:
     # 1 where nothing can tell one thread from another.
     threads: int
     batch: int
-    specialised: bool
+    # Branches whose arms must take turns.
+    divergent: frozenset[ir.Stmt]
 
 
 def plan(launch: ir.Launch, known: Callable[[ir.Expr], int | None]) -> Plan:
@@ -156,11 +188,16 @@ def plan(launch: ir.Launch, known: Callable[[ir.Expr], int | None]) -> Plan:
         for buffer in (node.buffer for node in nodes if isinstance(node, ir.Allocate))
     )
     batch = min(TYPICAL_LANES / mean, MOST_LANES / max(widths), MOST_TILE_BYTES / (tiles + 1))
-    if specialised:
+    if specialised and not _blocks_keep_step(launch):
         batch = 1
     if any(isinstance(node, ir.TileOp) and node.op == "sync_grid" for node in nodes):
         batch = size(launch.grid)
-    return Plan(2 + max(depths), threads, max(int(batch), 1), specialised)
+    divergent = _divergent_branches(launch) if specialised else frozenset()
+    return Plan(2 + max(depths), threads, max(int(batch), 1), divergent)
+
+
+def _is_barrier(node: ir.TileOp) -> bool:
+    return node.op in ("arrive", "wait", "signal") or (node.op == "sync" and bool(node.operands))
 
 
 def _is_per_thread(node: ir.TileOp) -> bool:

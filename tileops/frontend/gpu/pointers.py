@@ -12,6 +12,7 @@ from tileops import ir
 from .. import common
 from ..builder import emit, location
 from ..values import BufferRef, Value, apply, operand, to_index, to_region, unsupported
+from . import tiles
 from .threads import shuffle
 
 
@@ -75,6 +76,12 @@ def _dereference(source: Pointer) -> Value:
     return Value(ir.Load(source.buffer, source.indices))
 
 
+def _atomic_add_at(base: Pointer, offset: object, value: object) -> Value | None:
+    dtype = base.buffer.dtype
+    element = base.flattened(dtype).element(dtype, 1, to_index(offset))
+    return tiles.NAMES["atomic_add"](Value(element), value, return_prev=True)
+
+
 def _high_word(left: Any, right: Any) -> Value:
     wide = [common.cast(common.cast(each, "uint32"), "uint64") for each in (left, right)]
     return wide[0] * wide[1] >> 32
@@ -90,7 +97,7 @@ def _by_half_words(op: str, *, as_mask: bool = False) -> Callable[[Any, Any], Va
     return packed
 
 
-# CUDA's own functions, and those of TileOPs' helpers that add only a cache policy or a time stamp.
+# CUDA's own functions, and those of TileOPs' helpers that wrap one access or one function.
 EXTERNS: dict[str, Callable[..., Any]] = {
     "__fdividef": lambda left, right: apply("div", left, right),
     "__umulhi": _high_word,
@@ -110,6 +117,7 @@ EXTERNS: dict[str, Callable[..., Any]] = {
     "tileops::load_f32_evict_last": _dereference,
     "tileops::prefetch_l2": common.ignore,
     "tileops::bulk_prefetch_l2": common.ignore,
+    "tl_atomic_add_offset": _atomic_add_at,
     "tl_trace_marker": common.ignore,
 }
 
