@@ -231,3 +231,23 @@ def test_the_sign_of_a_zero_is_not_taken_from_the_cpus_maximum(tmp_path, referen
 def test_a_row_that_expects_a_cpu_tensor_to_be_rejected_skips_on_the_simulator(tmp_path):
     source = 'ROWS = [pytest.param("must be a CUDA tensor"), pytest.param("must be 2-D")]'
     assert adapt(tmp_path, source, role="test").text.count("is_simulator") == 1
+
+
+def test_the_tier_policy_leaves_a_projects_other_tests_alone(tmp_path):
+    source = 'def applies(path):\n    return "tests/" in path and "benchmarks/tests/" not in path'
+    text = adapt(tmp_path, source, role="test").text
+    assert '"tests/ops/" in path and "benchmarks/tests/" not in path' in text
+
+
+def test_the_timeline_option_goes_and_other_options_stay(tmp_path):
+    source = """
+    def pytest_addoption(parser):
+        parser.addoption("--trace-kernel")
+        parser.addoption("--seed")
+
+    def pytest_configure(config):
+        if config.getoption("--trace-kernel"):
+            enable()
+    """
+    text = adapt(tmp_path, source, role="test").text
+    assert text.split() == ["def", "pytest_addoption(parser):", 'parser.addoption("--seed")']

@@ -6,6 +6,7 @@ from tileops.port.rules import (  # noqa: F401 (importing a module registers its
     cases,
     custom_ops,
     device,
+    harness,
     manifest_loader,
     tables,
     threads,

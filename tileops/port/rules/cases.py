@@ -17,7 +17,6 @@ from tileops.port.rules.engine import Adapter, Site, rule
 from tileops.port.rules.portability import PORTABLE_ARCH, Kernels
 from tileops.port.rules.rewriting import REMOVE, Result
 from tileops.port.rules.threads import K9, K11
-from tileops.port.rules.tidy import tidy
 from tileops.port.rules.tuning import T3
 from tileops.port.source.module import Statement
 
@@ -43,14 +42,6 @@ C10 = Code(
     'reason="the simulator\'s device is the CPU")\n'
     'def test_rejects():\n    with pytest.raises(ValueError, match="device tensor"):\n'
     "        op(torch.ones(4))",
-    severity="note",
-)
-C11 = Code(
-    "C11",
-    "review-policy",
-    "The GPU library's conftest stops collection unless each test's cases are ordered and marked "
-    "as its reviewers want. An operator's share of a table need not be, so those checks go. Each "
-    "case must still have exactly one tier.",
     severity="note",
 )
 C14 = Code(
@@ -295,24 +286,6 @@ def _skip(site: Site, reason: str = "the simulator's device is the CPU") -> cst.
     site.require("pytest", "pytest")
     condition = syntax.code(backend(site, "is_simulator"))
     return syntax.expression(f'pytest.mark.skipif({condition}, reason="{reason}")')
-
-
-@rule(C11, cst.FunctionDef, when="def pytest_collection_modifyitems", roles=("test",))
-def _review_policy(node: cst.FunctionDef, site: Site) -> Result | None:
-    loops = [line for line in node.body.body if isinstance(line, cst.For)]
-    policies = [
-        loop
-        for loop in loops
-        if re.search("smoke cases? must|must have at least one smoke", syntax.code(loop))
-    ]
-    if not policies or node.name.value != "pytest_collection_modifyitems":
-        return None
-    # The loops that only sort the items into groups for those checks go with them.
-    groups = {name.value for loop in policies for name in syntax.find(loop.iter, cst.Name)}
-    policies += [
-        loop for loop in loops if any(f"{group}[" in syntax.code(loop.body) for group in groups)
-    ]
-    return tidy(node, syntax.with_body(node, [s for s in node.body.body if s not in policies]))
 
 
 @rule(C14, cst.BinaryOperation, when=r"""["']src["']""", roles=("test", "bench"))
