@@ -107,6 +107,8 @@ class SharedModules:
         by_source = {section.source: section for section in sections}
 
         def is_root(statement: Statement) -> bool:
+            if module.name.endswith(".conftest"):
+                return False  # Nothing imports one.
             private = statement.name.startswith("_") and not statement.name.endswith("__")
             return not private or self._is_used_elsewhere(statement)
 
