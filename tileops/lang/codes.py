@@ -77,3 +77,10 @@ NOT_INTEGRATED = Code(
     "`integrate --undo` takes out kernels that `integrate` installed.",
     "`tileops-port list` shows which operators have one.",
 )
+INTERNAL = Code(
+    "I12",
+    "internal-error",
+    "Lowering or judging this kernel raised an error that is a fault of tileops-port. The "
+    "operator's other kernels were still handled.",
+    "Report it with the operator and the workload. `integrate` can install a kernel meanwhile.",
+)

@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from tileops import hivm, ir
-from tileops.diagnostics import Diagnostic, Refused
+from tileops.diagnostics import Diagnostic
 from tileops.hivm.codes import NOT_RENDERED
 from tileops.lang import cache, routes
 from tileops.lang.choice import selected_target
+from tileops.lang.codes import INTERNAL
 from tileops.lang.jit import Program
 from tileops.lower import lower
 from tileops.npuir.lint import lint
 from tileops.npuir.mode import Mode
 from tileops.port.lowering.traffic import global_bytes
-from tileops.port.verify.causes import relative
+from tileops.port.verify.causes import explain, relative
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class Assessor:
         }
         try:
             found = self._integrated(call, facts) if integrated else self._lowered(call, facts)
-        except Refused as refusal:
-            found = [refusal.diagnostic]
+        except Exception as error:
+            found = [explain(error, INTERNAL)]
         return {**facts, "diagnostics": [asdict(relative(each)) for each in found]}
 
     def _integrated(self, call: Call, facts: dict[str, Any]) -> list[Diagnostic]:
