@@ -51,7 +51,7 @@ def test_cases_start_with_three_floats_and_cover_the_other_kinds_of_row(tmp_path
         ("smoke-float16", [256, 256]),
         ("smoke-bfloat16", [256, 256]),
         ("smoke-float64", [256, 256]),
-        ("odd-size-bfloat16", [257, 257]),
+        ("odd-size-bfloat16", [256, 257]),
         ("small-batched-bfloat16", [4, 16, 1024]),
     ]
 

@@ -27,7 +27,7 @@ INNERMOST_FLOOR = 128
 OPAQUE_FLOOR = 256
 # A size up to this that no row varies may be built into the kernel, as a head's is.
 MAX_STRUCTURAL = 1024
-# A size that is one or two tiles in every row may have to be whole tiles.
+# Where inputs are multiplied, a size that is one or two tiles in every row may have to be whole.
 TILE = 64
 MAX_TIED = 2
 MAX_SIZES = 24
@@ -107,10 +107,10 @@ class Resizer:
         for place, size in self._original.items():
             equal.setdefault(size, []).append(place)
         groups = [tuple(places) for places in equal.values()]
-        if exact and self._signature.forall:  # sizes that differ in another row may part
-            alike: dict[tuple[int, ...], list[Place]] = {}
-            for place in self._original:
-                alike.setdefault(self._columns[place], []).append(place)
+        if exact and self._signature.forall:  # sizes may part, unless other rows tie them too
+            alike: dict[object, list[Place]] = {}
+            for place, column in self._columns.items():
+                alike.setdefault(column if len(column) > 1 else place, []).append(place)
             groups += [tuple(places) for places in alike.values() if tuple(places) not in groups]
         return groups[:MAX_SIZES]
 
@@ -127,7 +127,8 @@ class Resizer:
             return floor
         if set(column) == {size}:
             return size
-        return max(floor, TILE) if set(column) == {TILE, 2 * TILE} else floor
+        is_tiled = len(self._signature.inputs) > 1 and set(column) == {TILE, 2 * TILE}
+        return max(floor, TILE) if is_tiled else floor
 
     def _step(self, sizes: Sizes, group: Group, changes: Sequence[Change]) -> Step | None:
         """The valid way to change a group that changes the fewest others."""
