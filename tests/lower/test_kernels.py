@@ -198,6 +198,22 @@ SOUND = {
         "y[row] = total",
         y="(6,)",
     ),
+    "flag over a block, then a function with steps": over_rows(
+        "small = T.alloc_local((1,), 'bool')",
+        "small[0] = True",
+        "for j in T.serial(40):",
+        "    small[0] = small[0] and x[row, j] < 4",
+        "for j in T.Parallel(40):",
+        "    y[row, j] = T.if_then_else(small[0], x[row, j], T.fmod(x[row, j], 3.0))",
+    ),
+    "a cell that the loop only reads": over_rows(
+        "kept = T.alloc_local((2,), 'float32')",
+        "kept[0] = x[row, 0]",
+        "for j in T.serial(40):",
+        "    kept[1] += x[row, j // 8 + j % 8 * 5] - kept[0]",
+        "y[row] = kept[1]",
+        y="(6,)",
+    ),
     "cumsum": over_rows(
         "values = T.alloc_fragment((40,), 'float32')",
         "T.copy(x[row, :], values)",

@@ -61,15 +61,35 @@ def _fused(nest: Nest) -> Nest:
 
 def _split(nest: Nest) -> Nest:
     while True:
-        coordinates = [arg for load in find("load", *nest.terms) for arg in load.args]
         simpler = (
             trim(nest)
-            or split_digits(nest, coordinates)
+            or split_digits(nest, _coordinates(nest))
             or split_digits(nest, nest.terms, _SHORTEST_ROW)
         )
         if simpler is None:
-            return nest
+            return _rejoined(nest)
         nest = simpler
+
+
+def _coordinates(nest: Nest) -> list[Term]:
+    return [arg for load in find("load", *nest.terms) for arg in load.args]
+
+
+def _rejoined(nest: Nest) -> Nest:
+    """Fuse the axes that nothing tells apart."""
+    for upper, lower in _digit_pairs(_coordinates(nest), set(nest.axes) - sequential(nest)):
+        fused = _fusing(nest, upper, lower)
+        both = set(fused.axes) - set(nest.axes)
+        if all(both.isdisjoint(division.free) for division in _divided(fused.terms)):
+            return _rejoined(fused)
+    return nest
+
+
+def regrouped(nest: Nest) -> Nest:
+    """The nest over as few axes as its loads allow with no division."""
+    while simpler := split_digits(nest, _coordinates(nest)):
+        nest = simpler
+    return _rejoined(nest)
 
 
 def _replacing(nest: Nest, axis: Term, new: Sequence[Term], value: Term) -> Nest:
@@ -101,7 +121,7 @@ def trim(nest: Nest) -> Nest | None:
     return None
 
 
-def digit_pairs(terms: Iterable[Term], among: Iterable[Term]) -> Iterator[tuple[Term, Term]]:
+def _digit_pairs(terms: Iterable[Term], among: Iterable[Term]) -> Iterator[tuple[Term, Term]]:
     """Pairs of variables that some sum uses as neighbouring digits: upper * extent + lower."""
     variables = set(among)
     for term in find("sum", *terms):
@@ -114,40 +134,32 @@ def digit_pairs(terms: Iterable[Term], among: Iterable[Term]) -> Iterator[tuple[
             )
 
 
-def as_digits(upper: Term, lower: Term) -> tuple[Term, dict[Term, Term]]:
-    """One variable for two, and each of them in terms of it."""
+def _fusing(nest: Nest, upper: Term, lower: Term) -> Nest:
     both = derived(upper, upper.extent * lower.extent)
-    digits = {
-        upper: indices.quotient(both, lower.extent),
-        lower: indices.remainder(both, lower.extent),
-    }
-    return both, digits
+    digits = indices.unflatten(both, (upper.extent, lower.extent))
+    axes = (both if axis is upper else axis for axis in nest.axes if axis is not lower)
+    return nest.changed(axes, dict(zip((upper, lower), digits, strict=True)))
 
 
 def _fuse(nest: Nest, address: Term) -> Nest | None:
     free = set(nest.axes) - sequential(nest)
     # Digits of what the guard limits go first: they must be trimmed before they join others.
-    limited = [pair for pair in digit_pairs([address], free) if set(pair) <= nest.guard.free]
-    for upper, lower in limited or digit_pairs([address], free):
-        both, digits = as_digits(upper, lower)
-        fused = nest.changed(
-            (both if a is upper else a for a in nest.axes if a is not lower), digits
-        )
-        if divisions(indices.address(fused.stores[0].target)) <= divisions(address):
+    limited = [pair for pair in _digit_pairs([address], free) if set(pair) <= nest.guard.free]
+    for upper, lower in limited or _digit_pairs([address], free):
+        fused = _fusing(nest, upper, lower)
+        if len(_divided([indices.address(fused.stores[0].target)])) <= len(_divided([address])):
             return fused
     return None
 
 
-def divisions(*terms: Term) -> int:
-    return sum(term.op in indices.DIVISIONS for term in walk(*terms))
+def _divided(terms: Sequence[Term]) -> list[Term]:
+    return [term for term in walk(*terms) if term.op in indices.DIVISIONS]
 
 
 def split_digits(nest: Nest, terms: Sequence[Term], shortest: int = 1) -> Nest | None:
     """Split one axis so that a division of it, somewhere in the terms, comes out even."""
     free = set(nest.axes) - sequential(nest)
-    for term in walk(*terms):
-        if term.op not in indices.DIVISIONS:
-            continue
+    for term in _divided(terms):
         for axis, factor in indices.linear(term.args[0])[0].items():
             radix = term.data // abs(factor)
             if (

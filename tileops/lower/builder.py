@@ -70,7 +70,7 @@ class Builder:
 
     @contextmanager
     def loop(self, name: str, count: Term) -> Iterator[Term]:
-        with self.scope(lambda body: [Loop(var, count, body)]):
+        with self.scope(lambda body: [Loop(var, count, body)] if body else []):
             var = self.fresh(name, indices.bounds(count)[1])
             yield var
 

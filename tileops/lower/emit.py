@@ -130,7 +130,10 @@ class Emitter:
         memory = f"{self.name(tensor.name, tensor.name)}[{', '.join(axes)}]"
         tile = self.tile(transfer.tile)
         live = [lengths.get(slot, one) for slot in range(len(transfer.tile.shape))]
-        if any(each.data != size for each, size in zip(live, transfer.tile.shape, strict=True)):
+        # A whole tile takes the extents of a slice that has its rank, even in another order.
+        extents = [length or one for _, length in spans]
+        reordered = len(extents) == len(live) and extents != live
+        if reordered or tuple(each.data for each in live) != transfer.tile.shape:
             tile += f"[{', '.join(f'0:{self.scalar(each)}' for each in live)}]"
         return f"T.copy({memory}, {tile})" if transfer.inward else f"T.copy({tile}, {memory})"
 

@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, permutations
 
+from tileops.ir import NOWHERE
+
 from . import algebra, indices
 from .algebra import rewriter, substitute, substitute_all
-from .axes import as_digits, digit_pairs, divisions, merge, part, sequential, trim
-from .program import Nest, Program
-from .terms import FALSE, ZERO, Term, derived, find, fold_parts, literal, make, states
+from .axes import merge, part, regrouped, sequential, trim
+from .program import Nest, Program, Store
+from .terms import FALSE, TRUE, ZERO, Term, derived, find, fold_parts, literal, make, states
 
 _MOST_PIECES = 8
 
@@ -72,16 +74,18 @@ def _fuse(term: Term) -> Term | None:
     if len(parts) > 1 and all(_reduces(op, each) or outer not in each.free for each in parts):
         wholes = (algebra.reduce(op, outer, each) for each in parts)
         return algebra.combined(op, [_fuse(each) or each for each in wholes])
-    if not _reduces(op, inner):
+    variables = [outer]
+    while _reduces(op, inner):
+        variables.append(inner.args[0])
+        inner = inner.args[2]
+    if not find("load", inner):
         return None
-    body = inner.args[2]
-    for upper, lower in digit_pairs(find("load", body), (outer, inner.args[0])):
-        both, digits = as_digits(upper, lower)
-        fused = substitute(body, digits)
-        if divisions(fused) <= divisions(body):
-            whole = algebra.reduce(op, both, fused)
-            return _fuse(whole) or whole
-    return None
+    # The variables of the reductions are regrouped as if they were the axes of a store.
+    nest = regrouped(Nest(tuple(variables), TRUE, (Store(inner, inner, NOWHERE),)))
+    whole = nest.stores[0].value
+    for var in reversed(nest.axes):
+        whole = algebra.reduce(op, var, whole)
+    return whole
 
 
 def _reduces(op: str, term: Term) -> bool:

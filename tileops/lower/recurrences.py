@@ -59,7 +59,7 @@ class Loop:
 
         values = {}
         for term in carried:
-            if term.data[0] in self.stepped:
+            if self._changes(term):
                 values[term] = self._after(term, self.var)
                 if self.var in self._update(term).free:
                     values[self._update(term)] = self._after(term, indices.plus(self.var, 1))
@@ -120,7 +120,7 @@ class Loop:
 
         def rule(term: Term) -> Term | None:
             mine = term.op == "carried" and term.data[1] is self.var
-            return self._initial(term) if mine and term.data[0] not in self.stepped else None
+            return self._initial(term) if mine and not self._changes(term) else None
 
         return rewriter(rule, values)
 
@@ -130,11 +130,16 @@ class Loop:
             self.updates[cell] = memory.read(memory.element(cell.args[0]), self.known)
         return self.updates[cell]
 
+    def _changes(self, cell: Term) -> bool:
+        return cell.data[0] in self.stepped and self._update(cell) is not cell
+
     def _needs(self, cell: Term) -> list[Term]:
-        return [term for term in self._carried(self._update(cell)) if term.data[0] in self.stepped]
+        return [term for term in self._carried(self._update(cell)) if self._changes(term)]
 
     def _after(self, cell: Term, count: Term) -> Term:
         """The value of a cell after `count` iterations."""
+        if not self._changes(cell):
+            return self._initial(cell)
         cells = [cell]
         for each in cells:
             cells.extend(term for term in self._needs(each) if term not in cells)

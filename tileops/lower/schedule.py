@@ -70,12 +70,14 @@ def groups(program: Program) -> list[Group]:
 
 def _task_axes(nest: Nest) -> tuple[Term, ...]:
     """The axes to deal out among the cores: all but those that would repeat a reduction."""
-    loops = [term for term in walk(*nest.terms) if term.op in BINDERS]
-    shared = frozenset().union(*(term.free for term in loops)) - sequential(nest)
-    # A recurrence that reads no memory, such as the steps of a function, is cheap to repeat.
-    if not any(find("load", *term.args[2:]) for term in loops if set(nest.axes) - term.free):
-        shared = frozenset(nest.axes) - sequential(nest)
-    return tuple(axis for axis in nest.axes if axis in shared)
+    # A loop that walks no memory, such as the steps of a function, is cheap to repeat.
+    loops = [
+        term
+        for term in walk(*nest.terms)
+        if term.op in BINDERS and any(term.args[0] in load.free for load in find("load", term))
+    ]
+    shared = frozenset().union(*(term.free for term in loops)) if loops else frozenset(nest.axes)
+    return tuple(axis for axis in nest.axes if axis in shared - sequential(nest))
 
 
 def _with_matching_reductions(nest: Nest, inner: Sequence[Term]) -> Nest:
