@@ -87,7 +87,8 @@ def gpu_total(workload: dict[str, Any]) -> int | None:
 def main(project: str, *names: str) -> None:
     metas = [each.meta for op, each in ported(Path(project)).items() if op in names or not names]
     tasks = [Task("lowering:task", {"meta": asdict(meta)}) for meta in metas]
-    seconds, lowered, above_gpu, elementwise, above_roofline, uncounted = [], 0, 0, 0, 0, 0
+    seconds: list[float] = []
+    lowered = above_gpu = elementwise = above_roofline = uncounted = 0
     with tempfile.TemporaryDirectory() as scratch:
         path = os.pathsep.join(
             filter(None, (str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH")))
