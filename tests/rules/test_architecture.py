@@ -155,3 +155,11 @@ def test_tests_of_a_replaced_kernel_go_but_their_numbers_are_still_checked(tmp_p
             test.check(op)
     """
     assert_becomes(tmp_path, "C9", "test", before, "def test_numbers():\n    test.check(op)", files)
+
+
+def test_a_base_class_keeps_the_list_that_its_subclass_needs(tmp_path):
+    kernels = KERNELS.format(general=REFUSES, archs=[90], body="T.wgmma()")
+    kernels = kernels.replace("class FastKernel", "class FastBase")
+    kernels += "\n    class FastKernel(FastBase):\n        pass\n"
+    result = adapt(tmp_path, kernels, "kernel", {"tileops/ops/subject.py": TABLE})
+    assert "supported_archs = [90]" in result.text

@@ -7,6 +7,7 @@ COMPLETE = {
     "defined-later": "def kernel():\n    return align(3)\ndef align(n):\n    return n",
     "comprehension": "def kernel(rows):\n    return [x for row in rows for x in row]",
     "shared-state": "from tileops.trace import trace\ndef kernel():\n    trace.mark()",
+    "enum": "from tileops.kinds import Kind\ndef kernel(k):\n    return Kind(k) is Kind.A",
     "walrus": "def kernel(n):\n    return (m := n) + m",
     "global": "def setup():\n    global TABLE\n    TABLE = {}\ndef kernel():\n    return TABLE",
     "our-language": "from tileops.lang import T\ndef kernel():\n    import re\n    return T, re",

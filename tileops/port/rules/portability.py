@@ -80,6 +80,8 @@ class Kernels:
         if oldest == PORTABLE_ARCH and _HOPPER in archs:
             return None
         tables = self.tables_with(kernel)
+        if not tables:  # A base class holds the list for the kernels that inherit it.
+            return next(filter(None, map(self.ported_archs, self._heirs(kernel))), None)
         rivals = [rival for table in tables for rival in self._rivals(kernel, table)]
         is_optional = oldest >= _HOPPER or self._preferred_over(kernel)
         if is_optional and self._rank(kernel) and any(self.oldest_arch(r) < oldest for r in rivals):
@@ -88,6 +90,14 @@ class Kernels:
         if _HOPPER in archs or not leaves_hopper_to or any(table.replaced for table in tables):
             return None
         return sorted({PORTABLE_ARCH, *archs})  # On Hopper both would claim the call.
+
+    def _heirs(self, base: Statement) -> list[Statement]:
+        return [
+            statement
+            for statement in base.module.statements
+            if statement is not base
+            if classes.owner(self._library, statement, "supported_archs") is base
+        ]
 
     def _table(self, node: ast.Dict, module: Module) -> Table | None:
         keys = [getattr(key, "value", None) for key in node.keys]

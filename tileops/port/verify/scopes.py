@@ -39,6 +39,7 @@ def missing_helpers(source: str, path: str, functions: Sequence[str]) -> Iterato
                 yield MISSING_HELPER.at(f"`{name}` is used but not defined.", path, line)
     # Shared state, such as an enum, has to stay one object. A helper has no such excuse.
     called = {getattr(node.func, "id", "") for node in ast.walk(tree) if type(node) is ast.Call}
+    called -= {getattr(n.value, "id", "") for n in ast.walk(tree) if type(n) is ast.Attribute}
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and _is_from_project(node):
             for alias in node.names:
