@@ -119,7 +119,8 @@ def cut(term: Term) -> Term | None:
     if not _is_whole(term):
         return None
     var, _, *inside = term.args
-    ranges = _ranges(var, inside, peel=any(var in each.free for each in find("reduce", *inside)))
+    tiled = term.op == "fold" and any(var in each.free for each in find("reduce", *inside))
+    ranges = _ranges(var, inside, peel=tiled)
     if not 1 < len(ranges) <= _MOST_PIECES:
         return None
     steps = [(derived(var, stop - start, f"+{start}."), start) for start, stop in ranges]

@@ -25,13 +25,13 @@ from .algebra import (
     pair,
     rewriter,
     select,
-    substitute,
 )
 from .execution import Execution
 from .program import Program
-from .terms import Term, literal
+from .terms import Term, variable
 
-_MOST_UNROLLED = 4
+# A selection among no more than this many is not worth a tile's axis.
+_SHORTEST_ROW = 8
 _ROLES = (
     *(ir.Var(name, "float32") for name in ("held", "offered")),
     *(ir.Var(name, "int32") for name in ("held_index", "offered_index")),
@@ -112,7 +112,30 @@ def _ordering(test: ir.Expr | None) -> str | None:
 
 def expand_selections(program: Program) -> Program:
     """Pass 4: compute the value of each selection by max or min, and its index by min."""
+    program = program.mapped(rewriter(_stepwise))
     return program.mapped(rewriter(lambda term: _expanded(term) if term.op == "best" else None))
+
+
+def _stepwise(term: Term) -> Term | None:
+    """Selections that will be loops and not lanes keep pairs as they go, so as to read once."""
+    if term.op != "reduce" or term.dtype != "pair":
+        return None
+    var, count, body = term.args
+    if body.op == "reduce":
+        return algebra.reduce(term.data, var, _as_fold(body), count)
+    return _as_fold(term) if var.extent <= _SHORTEST_ROW else None
+
+
+def _as_fold(selection: Term) -> Term:
+    var, count, body = selection.args
+    start = identity(selection.data, "pair").args
+    held = [
+        variable(name, var.identity, 0, part.dtype)
+        for name, part in zip(("top", "place"), start, strict=True)
+    ]
+    kept = apply(selection.data, pair(*held), body)
+    steps = algebra.fold(var, count, held, start, [best(kept, 0), best(kept, 1)])
+    return pair(algebra.result(steps, 0), algebra.result(steps, 1))
 
 
 def _expanded(term: Term) -> Term:
@@ -133,10 +156,5 @@ def _projected(pairs: Term, extreme: Term | None) -> Term:
     op = (pairs.data or pairs.op).removeprefix("arg") if extreme is None else "min"
     if pairs.op == "reduce":
         var, count, body = pairs.args
-        body = _projected(body, extreme)
-        if count.op == "const" and count.data <= _MOST_UNROLLED:
-            # Written out, the two passes share their loads along any axis.
-            parts = (substitute(body, {var: literal(step)}) for step in range(count.data))
-            return algebra.combined(op, parts)
-        return algebra.reduce(op, var, body, count)
+        return algebra.reduce(op, var, _projected(body, extreme), count)
     return algebra.combine(op, *(_projected(arg, extreme) for arg in pairs.args))
