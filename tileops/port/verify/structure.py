@@ -71,6 +71,8 @@ def _roofline(meta: Meta) -> None:
     entry = importlib.import_module("tileops.manifest").load_manifest()[meta.op_name]
     if function := (entry.get("roofline") or {}).get("func"):
         pkgutil.resolve_name(function)
+    if entry.get("status", "implemented") != "implemented":
+        return  # It is here for another operator's sake, and its port carries a warning.
     owners = [base for base in _op_class(meta).__mro__ if "eval_roofline" in vars(base)]
     if not owners or owners[0].__module__ == "tileops.ops.op_base":
         message = f"{meta.op_class_name} has only the base class's `eval_roofline`, which raises."
