@@ -84,3 +84,11 @@ def test_a_shared_modules_attribute_stays_an_attribute(run, library, tmp_path):
     port(run, library, tmp_path / "npu", "SoftmaxFwdOp")
     assert "state.calls += 1" in (tmp_path / "npu/tileops/ops/reduction/softmax.py").read_text()
     assert (tmp_path / "npu/tileops/utils/state.py").read_text() == "calls = 0\n"
+
+
+def test_a_spec_only_part_is_ported_for_the_operator_that_needs_it(run, library, tmp_path):
+    declare(library, "TwiceFwdOp")
+    edit(library / "src/tileops/manifest/reduction.yaml", "implemented", "spec-only")
+    part = port(run, library, tmp_path / "npu", "TwiceFwdOp")["SoftmaxFwdOp"]
+    assert part["status"] == "ok"
+    assert ("P7", "warning") in [(d["code"], d["severity"]) for d in part["diagnostics"]]

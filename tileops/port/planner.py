@@ -6,6 +6,7 @@ import gc
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cache, cached_property
 from pathlib import Path
@@ -102,8 +103,11 @@ class Planner:
         names = list(names)
         ports: dict[str, Port] = {}
         errors: dict[str, DiagnosticError] = {}
-        order = reachable(names, lambda name: ports[name].requires if name in ports else ())
-        for name in progress(order, len(names), "Porting") if progress else order:
+
+        def needed(roots: Iterable[str]) -> Iterator[str]:
+            return reachable(roots, lambda name: ports[name].requires if name in ports else ())
+
+        for name in progress(needed(names), len(names), "Porting") if progress else needed(names):
             try:
                 ports[name] = self._port(name)
             except DiagnosticError as error:
@@ -116,9 +120,15 @@ class Planner:
 
         refusals = {name: error.diagnostic for name, error in errors.items()}
         for name in ports:
-            needed = reachable([name], lambda n: ports[n].requires if n in ports else ())
-            if blocker := next((other for other in needed if other in errors), None):
+            if blocker := next((other for other in needed([name]) if other in errors), None):
                 refusals[name] = NEEDS_REFUSED.at(f"{name} needs {blocker}, which was refused.")
+        gaps = {name: self._resolver.unfinished(self.entries[name]) for name in ports}
+        wanted = set(needed(name for name in names if not gaps.get(name) and name not in refusals))
+        for name, gap in gaps.items():
+            if gap and name in wanted:
+                ports[name].diagnostics.append(replace(gap, severity="warning"))
+            elif gap:
+                refusals[name] = gap
         planned = [port for name, port in ports.items() if name not in refusals]
         format_ports(planned)
         return planned, refusals
@@ -133,8 +143,6 @@ class Planner:
         entry = self.entries[name]
         if entry.status == "implemented":
             self._resolver.check_pointers(entry)
-        else:
-            self._resolver.check_is_complete(entry)
         return Draft(self._context, entry, self._context.linker(name))
 
     def _port(self, name: str) -> Port:

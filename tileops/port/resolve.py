@@ -6,7 +6,7 @@ import ast
 from functools import cache, cached_property
 from typing import Literal
 
-from tileops.diagnostics import BadInput, Code, Refused
+from tileops.diagnostics import BadInput, Code, Diagnostic, Refused
 from tileops.port.link.graph import Graph
 from tileops.port.link.section import MISSING_SOURCE
 from tileops.port.manifest import Entry
@@ -17,7 +17,8 @@ from tileops.port.source.module import Module, Statement
 NOT_IMPLEMENTED = Code(
     "P7",
     "not-implemented",
-    "A spec-only entry declares an operator that the GPU library does not implement yet.",
+    "A spec-only entry declares an operator that the GPU library does not implement yet. "
+    "An unfinished class is ported only where an implemented operator needs it.",
     "Port it from a revision that implements it.",
 )
 
@@ -40,12 +41,13 @@ class Resolver:
                     message = f"source.{key} of {entry.name} is {path}, which does not exist."
                     raise BadInput(MISSING_SOURCE.at(message, entry.file, entry.line))
 
-    def check_is_complete(self, entry: Entry) -> None:
-        """A spec-only operator may have a class, but the library gives it no roofline."""
+    def unfinished(self, entry: Entry) -> Diagnostic | None:
+        """A spec-only operator may have a class, but the library then builds it no roofline."""
         lineage = self._library.mro(self.op_class(entry.name))[:-1]
-        if not any(base.method("eval_roofline") for base in lineage):
-            message = f"{entry.name} is {entry.status}: its class does not implement the roofline."
-            raise Refused(NOT_IMPLEMENTED.at(message, entry.file, entry.line))
+        if entry.status == "implemented" or any(b.method("eval_roofline") for b in lineage):
+            return None
+        message = f"{entry.name} is {entry.status}: its class does not implement the roofline."
+        return NOT_IMPLEMENTED.at(message, entry.file, entry.line)
 
     def files(self, op: str, kind: Kind) -> list[Module]:
         """Where to look for an operator's cases: its own file, then other operators' files."""
