@@ -180,6 +180,23 @@ def test_a_serial_loop_that_carries_a_value_runs_in_order():
     assert x.tolist() == [list(range(1, 9))] * 2
 
 
+@pytest.mark.parametrize("back", [0, 1])
+def test_rows_of_a_tile_run_in_order_when_one_needs_another(back):
+    @T.prim_func
+    def main(x: T.Tensor((4, 3), "int32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((4, 3), "int32")
+            T.copy(x, tile)
+            for i in T.serial(3):
+                for j in T.Parallel(3):
+                    tile[i + 1, j] += tile[i + 1 - back, j]
+            T.copy(tile, x)
+
+    x = torch.ones(4, 3, dtype=torch.int32)
+    run(main, x)
+    assert x[:, 0].tolist() == ([1, 2, 3, 4] if back else [1, 2, 2, 2])
+
+
 def test_a_bound_value_outlives_a_store_and_unwritten_tiles_are_nan():
     @T.prim_func
     def main(x: T.Tensor((3, 4), "float32")):
@@ -311,6 +328,16 @@ def test_blocks_may_meet_a_barrier_different_numbers_of_times():
     y = torch.zeros(3, dtype=torch.int32)
     run(main, y)
     assert y.tolist() == [10, 20, 30]
+
+
+def test_a_sync_among_some_threads_leaves_blocks_batched():
+    @T.prim_func
+    def main(x: T.Tensor((8,), "int32")):
+        with T.Kernel(8, threads=64) as bx:
+            if T.get_thread_binding() < x[bx]:
+                T.sync_threads(3, 32)
+
+    assert not plan.plan(main.kernel.body[0], lambda size: None).divergent
 
 
 def test_a_barrier_that_never_completes_is_reported():

@@ -15,7 +15,7 @@ from .arguments import bind, reject
 from .counter import Counter
 from .counts import Counts
 from .machine import Machine
-from .sharing import shared
+from .prepare import prepared
 
 __all__ = ["Counts", "count", "run"]
 
@@ -27,7 +27,7 @@ def run(kernel: ir.Kernel, arguments: Sequence[Any]) -> Counts:
     with np.errstate(all="ignore"):
         if kernel.dialect == "gpu":
             machine = Machine(kernel, bind(kernel, packed))
-            machine.execute(shared(kernel).body)
+            machine.execute(prepared(kernel).body)
             counts = machine.counts
         else:
             counts = importlib.import_module(f"tileops.{kernel.dialect}.machine").run(
@@ -51,5 +51,5 @@ def count(kernel: ir.Kernel, sizes: Mapping[str, Any] | None = None) -> Counts:
         reject(kernel, f"counting needs a value for {', '.join(missing)}")
     counter = Counter(kernel, {var: sizes[var.name] for var in variables})
     with np.errstate(all="ignore"):
-        counter.execute(shared(kernel).body)
+        counter.execute(prepared(kernel).body)
     return counter.counts

@@ -18,7 +18,7 @@ from .numeric import NUMPY, Array
 from .plan import PRIVATE, Plan
 
 # With no tiles to hold, larger batches cost little memory.
-_BATCH_GROWTH = 8
+_BATCH_GROWTH = 4
 _NO_ARITHMETIC = ("copy", "fill", "atomic")
 
 

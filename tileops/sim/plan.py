@@ -13,7 +13,7 @@ PRIVATE = ("local", "var")
 
 # A statement should span about this many lanes: enough to hide the interpreter, and few enough
 # for its operands to stay in cache.
-TYPICAL_LANES = 2**17
+TYPICAL_LANES = 2**18
 # Bounds on a batch of blocks, and so on the memory that a run needs beside its arguments.
 MOST_LANES = 2**22
 MOST_TILE_BYTES = 2**27
@@ -52,11 +52,11 @@ def effects(node: ir.Stmt) -> Effects:
 
 
 @functools.lru_cache(maxsize=2**12)
-def is_independent(loop: ir.For) -> bool:
+def is_independent(loop: ir.For, inner: tuple[ir.Var, ...] = ()) -> bool:
     """Whether the iterations can be an array axis: each has its own place in what is written."""
     inlined: dict[ir.Node, ir.Node] = {}
     accesses: dict[ir.Buffer, set[tuple[ir.Buffer, tuple[ir.Expr, ...]]]] = {}
-    varying: set[ir.Node] = {loop.var}
+    varying: set[ir.Node] = {loop.var, *inner}
     for node in ir.walk(loop.body):
         if isinstance(node, ir.TileOp | ir.Parallel | ir.Break | ir.While | ir.Allocate):
             return False
@@ -140,7 +140,7 @@ class Plan:
 def plan(launch: ir.Launch, known: Callable[[ir.Expr], int | None]) -> Plan:
     """`known` evaluates an expression of the kernel's parameters."""
     nodes = list(ir.walk(launch.body))
-    specialised = effects(launch).has_barriers
+    specialised = any(map(_needs_turns, nodes))
     by_thread = specialised or any(
         node in launch.thread_vars
         if isinstance(node, ir.Var)
@@ -198,6 +198,14 @@ def plan(launch: ir.Launch, known: Callable[[ir.Expr], int | None]) -> Plan:
 
 def _is_barrier(node: ir.TileOp) -> bool:
     return node.op in ("arrive", "wait", "signal") or (node.op == "sync" and bool(node.operands))
+
+
+def _needs_turns(node: ir.Node) -> bool:
+    """A numbered sync that stands in one arm only is among threads that are in step already."""
+    if isinstance(node, ir.If):
+        arms = node.then, node.otherwise
+        return all(any(effects(each).has_barriers for each in arm) for arm in arms)
+    return isinstance(node, ir.TileOp) and _is_barrier(node) and node.op != "sync"
 
 
 def _is_per_thread(node: ir.TileOp) -> bool:

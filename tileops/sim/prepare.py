@@ -1,4 +1,4 @@
-"""Evaluates once what a statement repeats, as the GPU's compiler would."""
+"""Rewrites that change no result, and leave the interpreter less to do."""
 
 from __future__ import annotations
 
@@ -8,15 +8,32 @@ from dataclasses import replace
 
 from tileops import ir
 
+from .plan import is_independent
+
 _LAZY = ("select", "and", "or")
 
 
 @functools.lru_cache(maxsize=256)
-def shared(kernel: ir.Kernel) -> ir.Kernel:
-    return ir.rewrite(kernel, _hoisted)
+def prepared(kernel: ir.Kernel) -> ir.Kernel:
+    return ir.rewrite(kernel, lambda node: _merged(node) or _hoisted(node))
+
+
+def _merged(node: ir.Node) -> ir.Stmt | None:
+    """A serial loop over the rows of tiles joins the parallel loop inside it."""
+    match node:
+        case ir.For(var, ir.Const(0), ir.Const() as rows, (ir.Parallel() as inner,)):
+            buffers = (each for each in ir.walk(inner) if isinstance(each, ir.Buffer))
+            if (
+                all(buffer.scope in ("shared", "fragment") for buffer in buffers)
+                and ir.static_shape(inner.extents) is not None
+                and is_independent(replace(node, body=inner.body), inner.vars)
+            ):
+                return replace(inner, vars=(var, *inner.vars), extents=(rows, *inner.extents))
+    return None
 
 
 def _hoisted(node: ir.Node) -> list[ir.Stmt] | None:
+    """Evaluate once what a statement repeats, as the GPU's compiler does."""
     if not isinstance(node, ir.Store | ir.Let):
         return None
     uses: Counter[ir.Expr] = Counter()
