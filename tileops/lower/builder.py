@@ -25,6 +25,7 @@ class Unsuitable(Exception):
 class Scope:
     body: list[Instruction] = field(default_factory=list)
     made: dict[Any, Any] = field(default_factory=dict)
+    trips: int = 1
 
 
 class Builder:
@@ -72,6 +73,7 @@ class Builder:
     def loop(self, name: str, count: Term) -> Iterator[Term]:
         with self.scope(lambda body: [Loop(var, count, body)] if body else []):
             var = self.fresh(name, indices.bounds(count)[1])
+            self.scopes[-1].trips = var.extent
             yield var
 
     @contextmanager

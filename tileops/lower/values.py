@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 
 from tileops.ir import dtypes
@@ -199,7 +199,8 @@ class Values(Builder):
             base = indices.total(item for item in factors if inner.isdisjoint(item[0].free))
             low, high = indices.bounds(indices.plus(address, base, -1))
             length = min(high - low + 1, tensor.size)
-            if length > min(_points(inner), _MOST_STAGED_PER_LANE * _points(position)):
+            uses = prod(each.trips for each in self.scopes[depth + 1 :])
+            if length > min(uses, _MOST_STAGED_PER_LANE) * prod(var.extent for var in position):
                 continue
             start = indices.clamp(indices.plus(base, low), tensor.size - length + 1)
             if (key := (tensor, start, length)) not in scope.made:
@@ -302,7 +303,3 @@ def _exact_type(*terms: Term) -> str:
 
 def _suffix(dtype: str) -> str:
     return "_" + dtype.replace("float", "f").replace("int", "i")
-
-
-def _points(variables: Iterable[Term]) -> int:
-    return prod(var.extent for var in variables)
