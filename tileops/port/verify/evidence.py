@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import resource
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -48,11 +49,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_sessionstart() -> None:
     backend = get_device_backend()
-    if not backend.is_simulator:
+    if backend.is_simulator:
+        _cap_memory()
+    else:
         worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")
         backend.set_device((int(os.environ[SLOT]) + int(worker)) % backend.device_count())
     if backend.kind == "cuda":
         _record_cuda_launches()
+
+
+def _cap_memory() -> None:
+    """A case sized for a GPU's memory must fail by itself, and not take the machine down."""
+    half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (half, hard))
 
 
 def _record_cuda_launches() -> None:
