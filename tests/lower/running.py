@@ -191,6 +191,7 @@ def _apply(op, args, dtype):
         (held, held_index), (offered, offered_index) = args
         tie = (offered == held) & (offered_index < held_index)
         return _chosen((sign * offered > sign * held) | tie, args[1], args[0])
+    op = "mul" if op == "chain" else op
     if op in ("and", "or") and len(args) > 2:
         args = [args[0], _apply(op, args[1:], dtype)]
     return functions.apply(op, [*map(np.asarray, args)], "int64" if dtype == INDEX else dtype)

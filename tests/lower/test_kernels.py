@@ -242,6 +242,20 @@ def test_idiom(name, tmp_path):
     assert_same(run_lowered(kernel, arguments, tmp_path), run_original(kernel, arguments))
 
 
+def test_a_running_product_keeps_its_order(tmp_path):
+    text = over_rows(
+        "product = T.alloc_var('float32', init=1.0)",
+        "for t in T.serial(2):",
+        "    for j in T.serial(20):",
+        "        product = product * x[row, t * 20 + j]",
+        "        y[row, t * 20 + j] = product",
+    )
+    kernel, x = trace(text, tmp_path), torch.full((6, 40), 1e4)
+    x[0, 3], x[1, :20], x[2] = 0, 0.03, -1.5
+    arguments = [x, torch.zeros_like(x)]
+    assert_same(run_lowered(kernel, arguments, tmp_path), run_original(kernel, arguments))
+
+
 def test_a_gather_is_reported_with_its_line(tmp_path):
     (loop,) = lower(trace(SOUND["column chosen by data"], tmp_path)).scalar_loops
     assert (loop.code, loop.line, loop.severity) == ("L5", 8, "warning")

@@ -79,7 +79,7 @@ def identity(op: str, dtype: str) -> Term:
     if op in ("min", "max"):
         limits = (-math.inf, math.inf) if dtype in _FLOATS else dtypes.integer_range(dtype)
         return constant(limits[op == "min"], dtype)
-    return constant(op in ("mul", "and"), dtype)
+    return constant(op in ("mul", "chain", "and"), dtype)
 
 
 def apply(op: str, *args: Term) -> Term:
@@ -221,7 +221,7 @@ def reduce(op: str, var: Term, body: Term, count: Term | None = None) -> Term:
         return identity(op, body.dtype)
     if count.op == "const" and count.data == 1:
         return substitute(body, {var: ZERO})
-    if count.op == "const" and var not in body.free and op != "mul":
+    if count.op == "const" and var not in body.free and op not in ("mul", "chain"):
         return apply("mul", body, cast(count, body.dtype)) if op == "add" else body
     return make("reduce", body.dtype, (var, count, body), op)
 
@@ -246,6 +246,8 @@ def result(recurrence: Term, position: int) -> Term:
 def build(op: str, dtype: str, args: Sequence[Term], data: Any = None) -> Term:
     """Any term, in its simplest form."""
     match op:
+        case "chain":
+            return build("mul", dtype, args)
         case "sum":
             return indices.total(zip(args, data[0], strict=True), data[1])
         case "quotient":

@@ -60,7 +60,7 @@ def _pieces(nest: Nest, most: int) -> Iterator[Nest]:
 
 
 def _is_whole(term: Term) -> bool:
-    return term.op in ("reduce", "fold") and term.args[1].op == "const"
+    return term.op in ("reduce", "fold") and term.args[1].op == "const" and term.data != "chain"
 
 
 def _fuse(term: Term) -> Term | None:

@@ -30,6 +30,8 @@ class Loop:
         self.before = {memory: len(memory.log) for memory in memories}
         self.updates: dict[Term, Term] = {}
         self.stepped: set[Memory] = set()
+        # Whether the state of each iteration is stored, and not only the last.
+        self.scanned = False
         for memory in memories:
             memory.log.append(var)
 
@@ -57,6 +59,8 @@ class Loop:
             elif not self.parallel and any(map(self._scatters, nests)):
                 raise Entangled
 
+        spread = (nest for memory in written.keys() - self.stepped for nest in written[memory])
+        self.scanned = any(map(self._changes, self._carried(*(t for n in spread for t in n.terms))))
         values = {}
         for term in carried:
             if self._changes(term):
@@ -156,7 +160,7 @@ class Loop:
         updates = [substitute(resolve(self._update(each)), {self.var: step}) for each in cells]
         initial = [self._initial(each) for each in cells]
         if self._stands_alone(cells) and (
-            total := _as_reduction(step, count, held[0], initial[0], updates[0])
+            total := self._reduction(step, count, held[0], initial[0], updates[0])
         ):
             return total
         if sorted(each.dtype for each in cells) == ["float32", "int32"]:
@@ -165,12 +169,24 @@ class Loop:
                 algebra.pair(part[position], part[1 - position])
                 for part in (held, initial, updates)
             )
-            if total := _as_reduction(step, count, state, start, update):
+            if total := self._reduction(step, count, state, start, update):
                 return algebra.best(total, position)
         # One order, whichever cell was asked for, so that equal folds are the same term.
         order = sorted(range(len(cells)), key=lambda position: cells[position].rank)
         parts = ([part[position] for position in order] for part in (held, initial, updates))
         return algebra.result(algebra.fold(step, count, *parts), order.index(0))
+
+    def _reduction(
+        self, step: Term, count: Term, state: Term, initial: Term, update: Term
+    ) -> Term | None:
+        op, part = _contribution(update, state) or (None, state)
+        if op == "mul" and self.scanned and state.dtype == "float32":
+            # A run of factors alone may overflow where the running product does not.
+            if count is self.var:
+                return None
+            seeded = algebra.select(indices.less(step, 1), algebra.apply(op, initial, part), part)
+            return algebra.reduce("chain", step, seeded, count)
+        return algebra.combine(op, initial, algebra.reduce(op, step, part, count)) if op else None
 
     def _stands_alone(self, cells: Sequence[Term]) -> bool:
         """Whether no other recurrence follows this one, and would have to compute it again."""
@@ -189,11 +205,6 @@ class Loop:
 def _footprints(nests: Sequence[Nest]) -> list[Nest]:
     """One store for each set of elements that is written."""
     return list({nest.stores[0].target: nest for nest in nests}.values())
-
-
-def _as_reduction(step: Term, count: Term, state: Term, initial: Term, update: Term) -> Term | None:
-    op, part = _contribution(update, state) or (None, state)
-    return algebra.combine(op, initial, algebra.reduce(op, step, part, count)) if op else None
 
 
 def _contribution(update: Term, state: Term) -> tuple[str | None, Term] | None:

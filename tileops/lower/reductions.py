@@ -91,8 +91,10 @@ class Reductions(Values):
             if lane and self.scans(term, lane):
                 return self.scan(term, lane)
             return self.value(_masked(term))
+        if term.data == "chain" and (last := self.end_of_scan(term)):
+            return last
         siblings = self.siblings(term)
-        if any(each.op == "fold" for each in siblings):
+        if any(each.op == "fold" or each.data == "chain" for each in siblings):
             self.iterate(self.counter(term.args[0], None), siblings, lambda: None)
         else:
             slot = self.slot_for(term)
@@ -214,6 +216,22 @@ class Reductions(Values):
         inclusive = term.op == "reduce" and term.args[1] is not axis and self.follows(term, axis)
         return inclusive and axis.extent <= self.capacity.get(self.rank - 1, 0)
 
+    def end_of_scan(self, term: Term) -> Tile | None:
+        """A reduction in order, as the last element of its scan, if that fits a tile."""
+        var, _, body = term.args
+        last = self.rank - 1
+        if self.slot_for(term) != last or var.extent > self.capacity[last]:
+            return None
+        lane = self.counter(var, last)
+        for _window in self.sweep(lane, last):
+            scan = self.value(algebra.reduce(term.data, var, body, indices.plus(lane, 1)))
+
+        def element(position: dict[int, Term]) -> Term:
+            return self.element(scan, {**position, last: literal(var.extent - 1)})
+
+        lanes = self.lanes(term.free)
+        return self.each_element(self.tile_for(term), lanes, element, "a carry is taken")
+
     def scan(self, term: Term, lane: Term) -> Tile:
         output, last = self.tile_for(term), self.rank - 1
         source = self.filled(substitute(term.args[2], {term.args[0]: lane}), output.shape)
@@ -230,7 +248,7 @@ class Reductions(Values):
         for var in reversed(position.values()):
             instruction = Loop(var, literal(var.extent), [instruction])
         self.emit(instruction)
-        self.scalar_loops.append(f"a running {_REDUCE_MODES[term.data]} is computed")
+        self.scalar_loops.append("a running result is computed")
         return output
 
 

@@ -11,7 +11,7 @@ Besides the scalar operators of `tileops.ir`, a term's `op` is one of:
 | quotient, remainder | x | divisor | rounding down |
 | negative | x | | x < 0, the only comparison of indices |
 | load | coordinates | tensor, shape | arbitrary if a coordinate is out of range |
-| reduce | var, count, body | operator | the body combined over var < count |
+| reduce | var, count, body | operator | combined over var < count; "chain" is "mul" in order |
 | fold | var, count, *states, *initial, *updates | | a recurrence, as a tuple of final states |
 | result | fold | position | |
 | pair | value, index | | what "argmax" and "argmin" combine |
