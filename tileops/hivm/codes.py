@@ -44,6 +44,6 @@ NO_COMPILER = Code(
     "H6",
     "no-compiler",
     "The compiler check needs `bishengir-compile` from the ascendnpu-ir package.",
-    "Install it with `pip install 'tileops-port[compiler]'`.",
+    "Install it with `pip install ascendnpu-ir`.",
     severity="note",
 )
