@@ -98,6 +98,7 @@ def test_a_root_that_is_no_gpu_library(run, ported, tmp_path):
         (tmp_path, "found no"),
         (tmp_path / "no", "no such"),
         (ported, "ported"),
+        (ported / "pyproject.toml", "neither a wheel"),
     ):
         result = run("ReluFwdOp", "--gpu-repo-root", root, "--project", tmp_path / "npu")
         assert result.exit_code == 2

@@ -1,5 +1,6 @@
 """`explain`, `skill install`, `--help`, and the names that ports get."""
 
+import json
 import re
 import subprocess
 import sys
@@ -26,6 +27,28 @@ def test_the_specified_rules_are_all_listed(run):
 
 def test_an_unknown_code_is_bad_input(run):
     assert run("explain", "Z9").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    "arguments, code",
+    [
+        (["list"], "J1"),
+        (["lower", "--all", "--target", "H100"], "N50"),
+        (["verify", "--tier", "3"], "P14"),
+        (["ReluFwdOp"], "P14"),
+    ],
+)
+def test_json_is_printed_when_a_command_cannot_start(run, tmp_path, arguments, code):
+    result = run(*arguments, "--project", tmp_path, "--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["ops"]) == (2, [])
+    assert [each["code"] for each in report["diagnostics"]] == [code]
+    assert report["diagnostics"][0]["message"] in result.stderr
+
+
+def test_a_mistyped_command_is_not_taken_for_an_operator(run):
+    result = run("sumary")
+    assert result.exit_code == 2 and "Did you mean summary?" in result.stderr
 
 
 def test_the_skill_is_installed_for_both_agents(run, tmp_path):

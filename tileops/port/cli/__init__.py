@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib
 from typing import Any
 
@@ -45,11 +46,16 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*COMMANDS, "-h", "--help", "--version"):
+            has_library = any(argument.startswith("--gpu-repo-root") for argument in args)
+            if not has_library and (close := difflib.get_close_matches(args[0], COMMANDS, 1)):
+                ctx.fail(f"there is no command {args[0]!r}. Did you mean {close[0]}?")
             args = ["port", *args]
+        # What follows `sim` belongs to the script.
+        ctx.meta["as_json"] = "--json" in args and args[0] != "sim"
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with reported():
+        with reported(ctx.meta["as_json"]):
             return super().invoke(ctx)
 
 

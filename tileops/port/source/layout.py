@@ -44,6 +44,8 @@ class Layout:
 
     @classmethod
     def detect(cls, root: Path) -> Layout:
+        if root.is_file():
+            raise BadInput(WRONG_ROOT.at("this file is neither a wheel nor an sdist.", root))
         if not root.is_dir():
             raise BadInput(WRONG_ROOT.at("there is no such folder.", root))
         if (root / ".tileops-port").is_dir():
