@@ -64,6 +64,14 @@ def test_results_go_stale_with_the_operators_files(project, listed, path, stale)
     assert all(operators[op]["stage"] == "ported" for op in stale)
 
 
+def test_results_go_stale_with_another_version(project, listed, monkeypatch):
+    with monkeypatch.context() as older:
+        older.setattr("tileops.catalog.results.version", lambda name: "0.0.1")
+        Results(project).record("ReluFwdOp", "simulated", True)
+        assert listed()["ReluFwdOp"]["stages"]["simulated"] == "passed"
+    assert listed()["ReluFwdOp"]["stages"]["simulated"] == "stale"
+
+
 def test_a_neighbour_or_a_line_ending_leaves_results_current(run, sample, tmp_path):
     port = ("--gpu-repo-root", sample, "--project", tmp_path, "--no-verify")
     run("ReluFwdOp", *port)

@@ -1,4 +1,4 @@
-"""Recorded results of checks, which go stale when the files that they were run on change."""
+"""Recorded results of checks, which go stale when their files or tileops-port change."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,8 @@ class Results:
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
         self.operators = ported(self.root)
+        # The simulator, the lowering and the checks are part of what a result depends on.
+        self._version = version("tileops-port")
         self.fingerprint = functools.cache(self._fingerprint)
         self._digest = functools.cache(lambda path: _digest(self._read(path)))
         self._shared = functools.cache(self._shared_digests)
@@ -90,6 +93,7 @@ class Results:
         fields = {
             "passed": passed,
             "fingerprint": self.fingerprint(op),
+            "version": self._version,
             "diagnostics": [asdict(diagnostic) for diagnostic in diagnostics],
             "details": details,
         }
@@ -112,7 +116,8 @@ class Results:
             with reading(file) as fields:
                 results[file.stem] = Result(
                     fields["passed"],
-                    fields["fingerprint"] != self.fingerprint(op),
+                    fields["fingerprint"] != self.fingerprint(op)
+                    or fields.get("version", self._version) != self._version,
                     [Diagnostic(**diagnostic) for diagnostic in fields["diagnostics"]],
                     fields["details"],
                 )
