@@ -92,6 +92,21 @@ def test_a_manifest_collects_and_filters_again(manifest):
     assert collected.get_operators(providers=["integrated"]) == []
 
 
+def test_two_searches_find_the_same_implementations(ported):
+    def search(provider="lowered"):
+        caller = OpCaller(Results(ported).operators["SoftmaxFwdOp"].meta, {}, provider)
+        return Implementation(Metadata("SoftmaxFwdOp", provider), caller)
+
+    assert len(Manifest([search(), search()])) == 1
+    assert len(Manifest([search(), search("integrated"), search().with_params(dim=0)])) == 3
+
+
+@pytest.mark.parametrize("args", [["GemmFwdOp"], {"shapes": (4, 8)}, {"dtypes": "float16"}])
+def test_misshapen_args_are_an_error_and_no_empty_search(manifest, args):
+    with pytest.raises(TypeError, match="must be"):
+        manifest.get_operators(args)
+
+
 def test_a_heuristic_ranks_and_prunes_before_the_limit(manifest):
     chosen = manifest.get_operators(heuristic=lambda found, args: found[:0:-1], limit=5)
     assert names(chosen) == ["SoftmaxFwdOp", "GemmFwdOp"]

@@ -96,7 +96,11 @@ def get_op(name: str, **params: Any) -> Callable[..., Any]:
 def _arguments(args: Args) -> Arguments:
     if isinstance(args, Mapping):
         return Arguments(**args)
-    return args if isinstance(args, Arguments) else Arguments(args)
+    if args is None or isinstance(args, str):
+        return Arguments(args)
+    if not isinstance(args, Arguments):
+        raise TypeError(f"args must be Arguments, a mapping or a name, not {type(args).__name__}")
+    return args
 
 
 def _providers(asked: Collection[str] | None, present: Collection[str] = ()) -> list[str]:

@@ -49,6 +49,8 @@ class Arguments:
     def __post_init__(self) -> None:
         if not isinstance(self.dtypes, list | tuple):
             raise TypeError("dtypes must be a list, with a dtype for each input")
+        if any(isinstance(shape, int) for shape in self.shapes):
+            raise TypeError("shapes must be a list, with a shape for each input")
 
     @classmethod
     def of(cls, op: str | None, *tensors: Any, **params: Any) -> Arguments:
@@ -98,6 +100,17 @@ class Implementation:
     def with_params(self, **params: Any) -> Implementation:
         return replace(self, params={**self.params, **params})
 
+    def __eq__(self, other: object) -> bool:
+        """Two searches give equal results, although stages and timings may have moved on."""
+        return isinstance(other, Implementation) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash((self.metadata.op, self.metadata.provider))
+
+    def _identity(self) -> tuple[object, ...]:
+        lasting = replace(self.metadata, stage="", measured_ms={}, counted_bytes={})
+        return lasting, self.function, _key(self.params)
+
 
 class OpCaller:
     """A ported op class as a function. It keeps an instance for each way of constructing it.
@@ -110,6 +123,14 @@ class OpCaller:
         self._inputs = list(signature.get("inputs") or ())
         self._instances: dict[str, Any] = {}
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, OpCaller):
+            return NotImplemented
+        return (self._meta, self._provider) == (other._meta, other._provider)
+
+    def __hash__(self) -> int:
+        return hash((self._meta.op_name, self._provider))
+
     def __call__(self, *tensors: Any, **params: Any) -> Any:
         from tileops.lang.choice import using  # It imports torch, which a search does without.
 
@@ -121,13 +142,17 @@ class OpCaller:
         # Older operators are built for one shape and dtype.
         implied = {name: value for name, value in _implied(given).items() if name in accepted}
         arguments = implied | params
-        # A tensor's repr leaves most of it out, and the instance keeps the tensor alive.
-        key = repr({n: id(v) if hasattr(v, "data_ptr") else v for n, v in arguments.items()})
+        key = _key(arguments)
         integrated = self._provider == "integrated"
         with using("lowered", integrated=integrated) if self._provider else using():
             if key not in self._instances:
                 self._instances[key] = op_class(**arguments)
             return self._instances[key](*tensors, **named)
+
+
+def _key(arguments: Mapping[str, Any]) -> str:
+    """A tensor counts by identity, since its repr leaves most of it out. Keep it alive."""
+    return repr({n: id(v) if hasattr(v, "data_ptr") else v for n, v in sorted(arguments.items())})
 
 
 def _implied(inputs: Mapping[str, Any]) -> dict[str, Any]:
