@@ -159,6 +159,11 @@ def test_tier2_options_are_not_ignored_by_tier1(run, ported):
     assert result.exit_code == 2 and "--tier 2" in result.stderr
 
 
+def test_msprof_is_not_ignored_by_the_simulator(run, ported):
+    result = run("verify", "--all", "--tier=2", "--device=sim", "--msprof", "--project", ported)
+    assert result.exit_code == 2 and "V21" in result.stderr
+
+
 # Puts our npuir front end in the fork's place, and keeps the stand-in NPU's tensors on the CPU.
 ON_THE_STAND_IN = """
 import os, sys, types, pytest, torch

@@ -129,3 +129,9 @@ BROKEN_TORCH = Code(
     "Install CANN and source its set_env.sh. With no NPU, run `pip uninstall torch-npu`, or set "
     "TORCH_DEVICE_BACKEND_AUTOLOAD=0.",
 )
+NOTHING_TO_PROFILE = Code(
+    "V21",
+    "nothing-to-profile",
+    "msprof times the kernels of benchmarks that run on an NPU.",
+    "Leave out --msprof, or run the benchmarks with --device npu.",
+)

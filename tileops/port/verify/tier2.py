@@ -13,6 +13,7 @@ from tileops.catalog.results import Results
 from tileops.diagnostics import BadInput
 from tileops.port.cli.output import progress
 from tileops.port.outcome import Outcome
+from tileops.port.verify.codes import NOTHING_TO_PROFILE
 from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment
 from tileops.port.verify.machine import hiding_packages
 from tileops.port.verify.verdict import Setup, Verdict
@@ -57,6 +58,8 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
         environment["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", "1")
     with Pool(root, environment, _preload(environment["TILEOPS_DEVICE"])) as pool:
         setup = _probe(pool, timeout)
+        if options.msprof and (setup.device != "npu" or "benchmarks" not in _stages(options)):
+            raise BadInput(NOTHING_TO_PROFILE.at("this run has no benchmarks on an NPU."))
         verdicts = [Verdict(meta, setup) for meta in metas]
         for stage in _stages(options):
             going = [verdict for verdict in verdicts if verdict.status == "ok"]
