@@ -68,6 +68,15 @@ def test_a_block_size_with_a_default_is_the_kernels_own(replaced):
     assert torch.equal(replaced("(block_size)", "(block_size=9)")(256)(32, 4)(X), X * 2 + 9)
 
 
+def test_the_file_alone_sees_an_npu_in_torch(replaced):
+    asks = (
+        "import torch\ntorch.npu.set_device(0)\nassert torch.npu.is_available() and torch.ones(1)"
+    )
+    had_one = hasattr(torch, "npu")
+    assert torch.equal(replaced("import torch_npu", asks)(256)(1, 1)(X), X * 2 + 1)
+    assert hasattr(torch, "npu") == had_one
+
+
 def test_a_dropped_parameter_may_not_matter(replaced):
     factory = replaced("(n, factor)", "(n)")
     assert torch.equal(factory(256, 2.0)(1, 1)(X), X * 2 + 1)
@@ -83,6 +92,7 @@ def test_a_dropped_parameter_may_not_matter(replaced):
         ("out_idx=[1]", "out_idx=[0]", r"\(y\) -> \(x\), and the GPU's is \(x\) -> \(y\)"),
         ('"float32"', '"float16"', "float16"),
         ("(1, n)", "(2, n)", r"\[2, 256\]"),
+        ("T.copy(tile, y)", "T.copy(tile, y); T.copy(tile, x)", "writes to `x`"),
         ("return kernel", "return None", "returns no function"),
     ],
 )

@@ -33,8 +33,9 @@ SIGNATURE_DIFFERS = Code(
     "signature-differs",
     "An integrated function is called as the GPU function was, with arguments matched by name. It "
     "may drop parameters of the thread model, take their product as `block_size`, and add "
-    "parameters that have defaults. Its kernel takes and returns the same tensors, in order.",
-    "Restore the GPU function's parameter names and order.",
+    "parameters that have defaults. Its kernel takes and returns the same tensors, in order, "
+    "and writes no input that the GPU kernel leaves alone.",
+    "Restore the GPU function's parameter names and order, and write only what it writes.",
 )
 TESTS_FAIL = Code(
     "I6",

@@ -49,6 +49,10 @@ class _Source:
                 self.refuse(f"has a kernel {_outline(new)}, and the GPU's is {_outline(original)}")
             if not _interchangeable(old, param):
                 self.refuse(f"takes {_declared(param)} where the GPU's takes {_declared(old)}")
+        # A test compares results, and would not notice that the caller's tensor was spoilt.
+        spoilt = npu.written_positions(new.kernel) - npu.written_positions(original.kernel)
+        for at in sorted(spoilt - {*new.outputs}):
+            self.refuse(f"writes to `{new_params[at].name}`, which the GPU kernel only reads")
 
     def refuse(self, problem: str) -> NoReturn:
         raise Refused(SIGNATURE_DIFFERS.at(f"`{self.function}` {problem}.", self.path))

@@ -6,7 +6,6 @@ device and so that moving them copies, as it does between real memories.
 
 from __future__ import annotations
 
-import contextlib
 import importlib.abc
 import importlib.util
 import sys
@@ -14,14 +13,13 @@ import traceback
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from tileops import ir
-from tileops.frontend.common import ignore
 from tileops.npuir import codes
 from tileops.npuir.findings import finding, report
 from tileops.npuir.standin import PACKAGES, Fork
@@ -118,35 +116,12 @@ class _NpuTensors(TorchFunctionMode):
         return result if args and result is args[0] and device is None else _marked(result)
 
 
-def _npu_module(target: TargetSoc) -> ModuleType:
-    module = ModuleType("torch.npu")
-    stream = SimpleNamespace(npu_stream=0, synchronize=ignore)
-    properties = SimpleNamespace(
-        name=target.name, cube_core_num=target.cube_cores, vector_core_num=target.vector_cores
-    )
-    no_effect = ("set_device", "synchronize", "empty_cache", "manual_seed", "manual_seed_all")
-    vars(module).update(
-        dict.fromkeys(no_effect, ignore),
-        is_available=lambda: True,
-        is_initialized=lambda: True,
-        _is_in_bad_fork=lambda: False,
-        device_count=lambda: 1,
-        current_device=lambda: 0,
-        current_stream=lambda device=None: stream,
-        device=contextlib.nullcontext,
-        get_device_name=lambda device=None: target.name,
-        get_device_properties=lambda device=None: properties,
-    )
-    return module
-
-
 def install(target: TargetSoc) -> None:
     """Take over `tilelang`, `torch_npu` and the device "npu" for the rest of the process."""
-    fork, npu = Fork(target=target), _npu_module(target)
-    vars(fork.module("torch_npu"))["npu"] = npu
+    fork = Fork(target=target)
     sys.meta_path.insert(0, _Importer(fork))
     torch.utils.rename_privateuse1_backend("npu")
-    torch._register_device_module("npu", npu)
+    torch._register_device_module("npu", fork.npu)
     torch.Tensor.npu = lambda self, *_device, **_options: self.to("npu")  # type: ignore[attr-defined]
     torch.nn.Module.npu = lambda self, *_device: self.to("npu")  # type: ignore[attr-defined]
     torch.Tensor.is_npu = property(lambda self: self.device.type == "npu")  # type: ignore[attr-defined]

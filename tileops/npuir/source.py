@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+import torch
 
 from tileops.npuir.mode import Mode
 from tileops.npuir.standin import PACKAGES, Fork
@@ -13,14 +16,18 @@ from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 
 
 def empty_module(path: Path, fork: Fork) -> ModuleType:
-    """A module for the code of `path`, whose imports of TileLang find `fork`."""
+    """A module for the code of `path`, whose imports of TileLang and `torch.npu` find `fork`."""
+    # A factory may ask `torch.npu` about the chip. The process's own torch must not gain one.
+    torch_with_npu = ModuleType("torch")
+    vars(torch_with_npu).update(npu=fork.npu, __getattr__=functools.partial(getattr, torch))
 
     def import_(
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
         package = name.partition(".")[0]
         if level or package not in PACKAGES:
-            return __import__(name, globals, locals, fromlist, level)
+            imported = __import__(name, globals, locals, fromlist, level)
+            return torch_with_npu if imported is torch else imported
         return fork.module(name if fromlist else package)
 
     module = ModuleType(path.stem)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -65,6 +67,28 @@ class Factory(jit.JitFunction):
         return self.build(self.get_tir(*arguments, **keywords))
 
 
+def _npu_module(target: TargetSoc) -> ModuleType:
+    module = ModuleType("torch.npu")
+    stream = SimpleNamespace(npu_stream=0, synchronize=common.ignore)
+    properties = SimpleNamespace(
+        name=target.name, cube_core_num=target.cube_cores, vector_core_num=target.vector_cores
+    )
+    no_effect = ("set_device", "synchronize", "empty_cache", "manual_seed", "manual_seed_all")
+    vars(module).update(
+        dict.fromkeys(no_effect, common.ignore),
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        _is_in_bad_fork=lambda: False,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        current_stream=lambda device=None: stream,
+        device=contextlib.nullcontext,
+        get_device_name=lambda device=None: target.name,
+        get_device_properties=lambda device=None: properties,
+    )
+    return module
+
+
 class Fork:
     """The stand-in packages. With no `mode`, the environment gives it, as on a device."""
 
@@ -91,10 +115,11 @@ class Fork:
             **dict.fromkeys(("enable_cache", "disable_cache", "set_log_level"), common.ignore),
             **shared,
         )
+        self.npu = _npu_module(target)
         self.packages = {
             "tilelang": tilelang,
             "tvm": Facade("tvm"),
-            "torch_npu": Facade("torch_npu"),
+            "torch_npu": Facade("torch_npu", npu=self.npu),
         }
 
     def module(self, name: str) -> Any:
