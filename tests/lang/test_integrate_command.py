@@ -7,6 +7,7 @@ import pytest
 
 from tests.fixtures import append, edit, snapshot
 from tileops.catalog.results import Results
+from tileops.port.integrate import candidate
 
 OP = "LerpTensorFwdOp"
 FUNCTION = "_make_lerp_tensor_kernel"
@@ -127,6 +128,13 @@ def test_a_wrong_kernel_is_refused_and_nothing_changes(run, project, old, new, c
 def test_a_file_that_is_no_kernel_is_bad_input(run, project, text, message):
     result = integrate(run, project, text)
     assert result.exit_code == 2 and message in result.output
+
+
+@pytest.mark.parametrize(("alloc", "mode"), [("alloc_shared", "Developer"), ("alloc_ub", "Expert")])
+def test_a_file_with_no_mode_gets_the_one_whose_names_it_uses(ported, tmp_path, alloc, mode):
+    file = tmp_path / "kernel.py"
+    file.write_text(KERNEL.replace("TILELANG_ASCEND_MODE", "OTHER").replace("alloc_shared", alloc))
+    assert candidate(file, Results(ported).operators[OP].meta, None, None).mode.value == mode
 
 
 def test_undo_restores_the_project(run, integrated, ported):

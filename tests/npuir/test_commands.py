@@ -109,6 +109,9 @@ def test_sim_runs_a_pytest_suite(script):
     [
         (["absent.py"], "there is no file absent.py"),
         (["-m", "absent_module"], "there is no module absent_module"),
+        (["-m", "json.absent"], "there is no module json.absent"),
+        (["-m", "os.absent"], "there is no module os.absent"),
+        (["-m", "email"], "there is no module email that can be run"),
         (["--target", "H100", "absent.py"], "no target 'H100'"),
     ],
 )
@@ -116,6 +119,14 @@ def test_sim_names_bad_input(run, arguments, complaint):
     result = run("sim", *arguments)
     assert result.exit_code == 2
     assert complaint in result.output
+
+
+def test_sim_runs_a_module_of_nested_namespace_packages(script):
+    module = script.parent / "examples/double/kernel.py"
+    module.parent.mkdir(parents=True)
+    module.write_text(SCRIPT)
+    done = sim(script, "-m", "examples.double.kernel", 32)
+    assert (done.returncode, done.stdout) == (0, "npu:0 24 []\n"), done.stderr
 
 
 def findings(run, *arguments):
@@ -134,6 +145,26 @@ def test_lint_takes_arguments_from_the_command_line(run, script):
 def test_lint_takes_arguments_from_calls_and_launches_nothing(run, script):
     script.write_text(f"{SCRIPT}SIZE = 40\nresult = double(SIZE)(torch.ones(SIZE))\nsys.exit(3)\n")
     assert findings(run, script)[1][1:] == [("R10", "error", 19), ("R10", "error", 21)]
+
+
+def test_lint_refuses_a_value_that_nothing_takes(run, script):
+    result = run("lint", script, "--set", "N=40")
+    assert result.exit_code == 2 and "no function takes `N`" in result.stderr
+
+
+def test_lint_takes_definitions_from_branches(run, script):
+    script.write_text(
+        SCRIPT.replace("2.0", "FACTOR")
+        + "try:\n    import absent\nexcept ImportError:\n    sys.exit(3)\n    FACTOR = 1.0\n"
+        + "if torch.npu.is_available():\n    FACTOR += 1.0\n"
+    )
+    assert findings(run, script, "--set", "n=32") == (0, [])
+
+
+@pytest.mark.parametrize("old", ["2.0", '"float32"'], ids=["in the body", "in an annotation"])
+def test_lint_points_at_the_import_that_a_kernel_misses(run, script, old):
+    script.write_text(SCRIPT.replace("import sys", "from absent import K").replace(old, "K", 1))
+    assert findings(run, script, "--set", "n=32") == (1, [("N51", "error", 2)])
 
 
 def test_lint_says_what_it_assumed(run, script):
@@ -181,3 +212,10 @@ def test_lint_refuses_what_is_no_kernel_file(run, script, content, complaint):
     result = run("lint", script)
     assert result.exit_code == 2
     assert complaint in result.output
+
+
+@pytest.mark.parametrize("content", [b"x = (\n", b"\xff\x00"])
+def test_sim_refuses_what_is_not_python(run, script, content):
+    script.write_bytes(content)
+    result = run("sim", script)
+    assert result.exit_code == 2 and "script.py" in result.stderr

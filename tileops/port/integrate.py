@@ -18,6 +18,7 @@ from tileops.lang import codes, signatures
 from tileops.lang.integrated import INDEX, Integration, index_text, kernel_folder, read_index
 from tileops.npuir.codes import NOT_TRACED
 from tileops.npuir.mode import Mode
+from tileops.npuir.parsing import declared_mode, implied_mode, parse
 from tileops.npuir.targets import TargetSoc
 from tileops.port.outcome import Outcome
 from tileops.port.project.store import Project
@@ -38,16 +39,7 @@ class Candidate:
 
 
 def candidate(path: Path, meta: Meta, function: str | None, mode: Mode | None) -> Candidate:
-    from tileops.npuir.lint.files import declared_mode
-
-    try:
-        data = path.read_bytes()
-        tree = ast.parse(data, str(path))
-    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        message = f"cannot read it: {getattr(error, 'msg', error)}."
-        raise BadInput(
-            codes.BAD_KERNEL_FILE.at(message, path, getattr(error, "lineno", None))
-        ) from None
+    tree = parse(path, codes.BAD_KERNEL_FILE)
     defined = {
         name: node for name, node in _functions(tree).items() if name in meta.extracted_functions
     }
@@ -60,9 +52,8 @@ def candidate(path: Path, meta: Meta, function: str | None, mode: Mode | None) -
         raise BadInput(
             codes.BAD_KERNEL_FILE.at(f"{meta.op_name} has {wanted}, and this file {found}.", path)
         )
-    # The prompts ask for Developer mode.
-    mode = mode or declared_mode(tree) or Mode.DEVELOPER
-    return Candidate(path, data.decode(errors="surrogateescape"), chosen[0], mode)
+    mode = mode or declared_mode(tree) or implied_mode(tree)
+    return Candidate(path, path.read_bytes().decode(errors="surrogateescape"), chosen[0], mode)
 
 
 def integrate(

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import copy
 import inspect
 import io
 import os
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,7 @@ from tileops.npuir import codes
 from tileops.npuir.findings import Findings
 from tileops.npuir.lint.kernel import lint
 from tileops.npuir.mode import MODE_VARIABLE, Mode
+from tileops.npuir.parsing import declared_mode, implied_mode, parse
 from tileops.npuir.source import empty_module
 from tileops.npuir.standin import Factory, Fork, SimulatedKernel
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
@@ -35,8 +38,8 @@ _DEFINITIONS = (
     ast.ClassDef,
     ast.Assign,
     ast.AnnAssign,
+    ast.AugAssign,
 )
-_EXPERT_NAMES = {"Scope", "alloc_ub", "alloc_L1", "alloc_L0C"}
 
 # Stand-ins for arguments that nothing gives. What depends on sizes is then not reported.
 _ASSUMED_SIZE = 256
@@ -84,11 +87,7 @@ def lint_file(
 
     `values` gives factories' arguments by name. `mode` overrides the file's and the environment's.
     """
-    try:
-        tree = ast.parse(path.read_bytes(), str(path))
-    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        message = f"cannot read it: {getattr(error, 'msg', error)}."
-        raise BadInput(codes.BAD_FILE.at(message, path, getattr(error, "lineno", None))) from None
+    tree = parse(path, codes.BAD_FILE)
     inherited = Mode.current() if MODE_VARIABLE in os.environ else None
     # The file may set the mode's variable, parse its command line and print.
     with (
@@ -104,23 +103,32 @@ def lint_file(
     return list(findings)
 
 
-def declared_mode(tree: ast.Module) -> Mode | None:
-    """The mode that a file sets or marks its tests with, if it names exactly one."""
-    words = set()
-    for node in ast.walk(tree):
-        match node:
-            case ast.Assign([ast.Name("ASCEND_MODE")], ast.Constant(str(word))):
-                words.add(word)
-            case ast.Assign(
-                [ast.Subscript(_, ast.Constant(key))], ast.Constant(str(word))
-            ) | ast.Call(_, [ast.Constant(key), ast.Constant(str(word))]) if key == MODE_VARIABLE:
-                words.add(word)
-            case ast.Call(
-                ast.Attribute(ast.Attribute(_, "mark"), "mode"), [ast.Constant(str(word))]
-            ):
-                words.add(word)
-    modes = set(map(Mode.parse, words))
-    return modes.pop() if len(modes) == 1 else None
+def _definitions(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """Those that bind names. An `if` or a `try` keeps only such statements in its branches."""
+    for node in statements:
+        if isinstance(node, ast.If | ast.Try):
+            yield _pruned(node)
+        elif isinstance(node, _DEFINITIONS):
+            yield node
+
+
+def _pruned(node: Any) -> Any:
+    node = copy.copy(node)
+    for branch in ("body", "orelse", "finalbody"):
+        if statements := getattr(node, branch, None):
+            setattr(node, branch, [*_definitions(statements), ast.copy_location(ast.Pass(), node)])
+    if isinstance(node, ast.Try):
+        node.handlers = [*map(_pruned, node.handlers)]
+    return node
+
+
+def _bound_names(node: ast.stmt) -> Iterator[str]:
+    for part in ast.walk(node):
+        match part:
+            case ast.Name(name, ast.Store()):
+                yield name
+            case ast.alias(name, alias):
+                yield alias or name.partition(".")[0]
 
 
 def _is_kernel(node: ast.AST) -> bool:
@@ -139,11 +147,11 @@ class _File:
     ) -> None:
         self.path, self.tree, self.values, self.target = path, tree, values, target
         self.declared = mode
-        # With no mode to go by, a file is judged in the one whose names it uses.
-        used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-        self.mode = mode or (Mode.EXPERT if used & _EXPERT_NAMES else Mode.DEVELOPER)
+        self.mode = mode or implied_mode(tree)
         self.fork = _Recorder(target)
         self.names = vars(empty_module(path, self.fork))
+        # Why each name that the file failed to bind is missing.
+        self.unbound: dict[str, Diagnostic] = {}
 
     def findings(self) -> Iterator[Diagnostic]:
         holders = [node for node in self.tree.body if any(map(_is_kernel, ast.walk(node)))]
@@ -152,9 +160,8 @@ class _File:
         if self.declared is None and self.mode is Mode.DEVELOPER:
             message = "the file sets no mode, and was judged in Developer mode."
             yield replace(codes.WRONG_MODE.at(message, self.path), severity="note")
-        for node in self.tree.body:
-            if isinstance(node, _DEFINITIONS):
-                yield from self._define(node, matters=node in holders)
+        for node in _definitions(self.tree.body):
+            yield from self._define(node, matters=node in holders)
         for node in holders:
             value = self.names.get(getattr(node, "name", ""))
             if isinstance(value, PrimFunc):
@@ -172,10 +179,12 @@ class _File:
         except DiagnosticError as error:
             yield error.diagnostic
         except (Exception, SystemExit) as error:
+            message = f"{type(error).__name__}: {error}."
+            failure = codes.NOT_TRACED.at(message, self.path, node.lineno)
             if matters:
-                yield codes.NOT_TRACED.at(
-                    f"{type(error).__name__}: {error}.", self.path, node.lineno
-                )
+                yield failure
+            for name in _bound_names(node):
+                self.unbound[name] = replace(failure, remedy=f"A kernel needs `{name}` from here.")
 
     def _lint(self, kernel: ir.Kernel) -> list[Diagnostic]:
         if kernel.dialect != "npuir":
@@ -208,12 +217,8 @@ class _File:
                 if isinstance(built, Factory):
                     built = self._call(built, {}, assumed)
                 kernel = getattr(built, "prim_func", built).kernel
-            except DiagnosticError as error:
-                yield error.diagnostic
-                continue
             except Exception as error:
-                message = f"{node.name}({_listed(assumed)}) raised {error!r}."
-                yield codes.NOT_TRACED.at(message, self.path, node.lineno)
+                yield self._failure(node, assumed, error)
                 continue
             if assumed:
                 message = f"assumed {_listed(assumed)}, so sizes and dtypes were not judged."
@@ -221,6 +226,18 @@ class _File:
             for found in self._lint(kernel):
                 if not assumed or found.code not in _SIZE_DEPENDENT:
                     yield found
+
+    def _failure(
+        self, node: ast.FunctionDef, assumed: Mapping[str, Any], error: Exception
+    ) -> Diagnostic:
+        # Python and the tracer both say so, of a name whose import or assignment failed earlier.
+        undefined = re.search(r"(\w+)['`] is not defined", str(error))
+        if undefined and undefined[1] in self.unbound:
+            return self.unbound[undefined[1]]
+        if isinstance(error, DiagnosticError):
+            return error.diagnostic
+        message = f"{node.name}({_listed(assumed)}) raised {error!r}."
+        return codes.NOT_TRACED.at(message, self.path, node.lineno)
 
     def _call(
         self, factory: Callable[..., Any], arguments: Mapping[str, Any], assumed: dict[str, Any]

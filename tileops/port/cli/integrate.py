@@ -31,7 +31,7 @@ from tileops.port.verify.tier2 import Options
 @click.option(
     "--mode",
     type=click.Choice(Mode, case_sensitive=False),
-    help="Default: the mode that the file declares, or Developer.",
+    help="Default: the mode that the file declares, else the one whose names it uses.",
 )
 @click.option(
     "--target",

@@ -11,7 +11,9 @@ from typing import Any
 
 import click
 
+from tileops.npuir.codes import BAD_FILE
 from tileops.npuir.mode import Mode
+from tileops.npuir.parsing import parse
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.port.cli import options
 from tileops.port.cli.output import show_diagnostics
@@ -55,6 +57,10 @@ def command(
     Each file's imports, definitions and assignments run, so that its kernels can be traced.
     """
     chip, values = TargetSoc.parse(target), dict(map(_setting, settings))
+    trees = [parse(file, BAD_FILE) for file in files]
+    taken = {node.arg for tree in trees for node in ast.walk(tree) if isinstance(node, ast.arg)}
+    if unknown := sorted(values.keys() - taken):
+        raise click.BadParameter(f"no function takes `{unknown[0]}`", param_hint="--set")
     from tileops.npuir.lint import lint_file
 
     sys.path[:0] = [str(file.resolve().parent) for file in files]

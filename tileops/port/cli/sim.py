@@ -6,6 +6,7 @@ import importlib.util
 import os
 import runpy
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import click
@@ -13,6 +14,7 @@ import click
 from tileops.diagnostics import DiagnosticError
 from tileops.npuir.codes import BAD_FILE
 from tileops.npuir.findings import collecting
+from tileops.npuir.parsing import parse
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.port.cli.output import show_diagnostics
 
@@ -33,12 +35,13 @@ def command(
     """
     chip = TargetSoc.parse(target)
     sys.path.insert(0, str(Path.cwd() if as_module else Path(program).resolve().parent))
-    if not (
-        importlib.util.find_spec(program.partition(".")[0])
-        if as_module
-        else Path(program).is_file()
-    ):
-        raise click.UsageError(f"there is no {'module' if as_module else 'file'} {program}")
+    if as_module:
+        if not _is_runnable(program):
+            raise click.UsageError(f"there is no module {program} that can be run")
+    elif Path(program).is_file():
+        parse(Path(program), BAD_FILE)
+    else:
+        raise click.UsageError(f"there is no file {program}")
 
     # A ported project must not take the stand-ins for a device, and record results as its.
     os.environ["TILEOPS_DEVICE"] = "sim"
@@ -63,3 +66,14 @@ def command(
         finally:
             show_diagnostics(findings, err=True)
     sys.exit(status or int(any(found.severity == "error" for found in findings)))
+
+
+def _is_runnable(module: str) -> bool:
+    """Its parents are not imported, since they may need the stand-ins."""
+    top, *parts = module.split(".")
+    spec = importlib.util.find_spec(top)
+    folders = spec and spec.submodule_search_locations
+    for part in parts:
+        spec = PathFinder.find_spec(part, folders or [])
+        folders = spec and spec.submodule_search_locations
+    return bool(PathFinder.find_spec("__main__", folders) if folders else spec)

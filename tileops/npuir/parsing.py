@@ -1,0 +1,46 @@
+"""What a kernel file says, read without running it."""
+
+from __future__ import annotations
+
+import ast
+from pathlib import Path
+
+from tileops.diagnostics import BadInput, Code
+from tileops.npuir.mode import MODE_VARIABLE, Mode
+
+_EXPERT_TILES = {"alloc_ub", "alloc_L1", "alloc_L0C"}
+_DEVELOPER_TILES = {"alloc_shared", "alloc_fragment"}
+
+
+def parse(path: Path, unreadable: Code) -> ast.Module:
+    try:
+        return ast.parse(path.read_bytes(), str(path))
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        message = f"cannot read it: {getattr(error, 'msg', error)}."
+        raise BadInput(unreadable.at(message, path, getattr(error, "lineno", None))) from None
+
+
+def declared_mode(tree: ast.Module) -> Mode | None:
+    """The mode that a file sets or marks its tests with, if it names exactly one."""
+    words = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Assign([ast.Name("ASCEND_MODE")], ast.Constant(str(word))):
+                words.add(word)
+            case ast.Assign(
+                [ast.Subscript(_, ast.Constant(key))], ast.Constant(str(word))
+            ) | ast.Call(_, [ast.Constant(key), ast.Constant(str(word))]) if key == MODE_VARIABLE:
+                words.add(word)
+            case ast.Call(
+                ast.Attribute(ast.Attribute(_, "mark"), "mode"), [ast.Constant(str(word))]
+            ):
+                words.add(word)
+    modes = set(map(Mode.parse, words))
+    return modes.pop() if len(modes) == 1 else None
+
+
+def implied_mode(tree: ast.Module) -> Mode:
+    """The mode whose names a file uses. Developer mode takes Expert tiles too, but no scope."""
+    used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    expert = "Scope" in used or (used & _EXPERT_TILES and not used & _DEVELOPER_TILES)
+    return Mode.EXPERT if expert else Mode.DEVELOPER
