@@ -54,6 +54,43 @@ def main(x: T.Tensor(({m}, {n}), "bfloat16"), y: T.Tensor(({m}, {n}), "bfloat16"
         for j in T.Parallel(values.shape[1]):
             y[row, j] = values[0, j] / row_sum[0]
 """
+# Each warp's own maximum stays in its register, and is merged with all the warps'.
+HELD_ROW = """
+def main(x: T.Tensor((3, 1024), "float32"), y: T.Tensor((3, 1024), "float32")):
+    with T.Kernel(3, threads=128) as row:
+        tx = T.get_thread_binding()
+        held = T.alloc_local((8,), "float32")
+        part = T.alloc_local((1,), "float32")
+        tops = T.alloc_shared((4,), "float32")
+        sums = T.alloc_shared((4,), "float32")
+        for i in T.unroll(8):
+            held[i] = x[row, i // 4 * 512 + tx * 4 + i % 4]
+        part[0] = held[0]
+        for i in T.unroll(1, 8):
+            part[0] = T.max(part[0], held[i])
+        for stage in T.unroll(5):
+            part[0] = T.max(part[0], T.shfl_xor(part[0], T.int32(16) >> stage))
+        if tx % 32 == 0:
+            tops[tx // 32] = part[0]
+        T.sync_threads()
+        for w in T.unroll({warps}):
+            part[0] = T.max(part[0], tops[w])
+        for i in T.unroll(8):
+            held[i] = held[i] - part[0]
+        part[0] = held[0]
+        for i in T.unroll(1, 8):
+            part[0] = part[0] + held[i]
+        for stage in T.unroll(5):
+            part[0] = part[0] + T.shfl_xor(part[0], T.int32(16) >> stage)
+        if tx % 32 == 0:
+            sums[tx // 32] = part[0]
+        T.sync_threads()
+        part[0] = sums[0]
+        for w in T.unroll(1, 4):
+            part[0] = part[0] + sums[w]
+        for i in T.unroll(8):
+            y[row, i // 4 * 512 + tx * 4 + i % 4] = held[i] + part[0]
+"""
 ARGMAX = """
 def main(x: T.Tensor((5, 101), "float32"), out: T.Tensor((5,), "int64")):
     with T.Kernel(5, threads=32) as row:
@@ -342,6 +379,16 @@ def test_refusal_names_the_construct_and_its_line(name, tmp_path):
     diagnostic = refusal.value.diagnostic
     assert (diagnostic.code, diagnostic.line) == (code, line)
     assert words in diagnostic.message
+
+
+@pytest.mark.parametrize("warps", [4, 3])
+def test_a_partial_maximum_goes_only_if_the_whole_covers_it(warps, tmp_path):
+    kernel = trace(HELD_ROW.format(warps=warps), tmp_path)
+    arguments = small_integers(kernel)
+    arguments[0][:, -1] = 9
+    assert_same(run_lowered(kernel, arguments, tmp_path), run_original(kernel, arguments))
+    if warps == 4:
+        assert sim.count(retrace(lower(kernel), tmp_path)).bytes_read == arguments[0].nbytes
 
 
 def test_the_text_is_the_same_in_every_process(tmp_path):

@@ -67,7 +67,7 @@ def _split(nest: Nest) -> Nest:
             or split_digits(nest, nest.terms, _SHORTEST_ROW)
         )
         if simpler is None:
-            return _rejoined(nest)
+            return rejoined(nest)
         nest = simpler
 
 
@@ -75,13 +75,13 @@ def _coordinates(nest: Nest) -> list[Term]:
     return [arg for load in find("load", *nest.terms) for arg in load.args]
 
 
-def _rejoined(nest: Nest) -> Nest:
+def rejoined(nest: Nest) -> Nest:
     """Fuse the axes that nothing tells apart."""
     for upper, lower in _digit_pairs(_coordinates(nest), set(nest.axes) - sequential(nest)):
         fused = _fusing(nest, upper, lower)
         both = set(fused.axes) - set(nest.axes)
         if all(both.isdisjoint(division.free) for division in _divided(fused.terms)):
-            return _rejoined(fused)
+            return rejoined(fused)
     return nest
 
 
@@ -89,7 +89,7 @@ def regrouped(nest: Nest) -> Nest:
     """The nest over as few axes as its loads allow with no division."""
     while simpler := split_digits(nest, _coordinates(nest)):
         nest = simpler
-    return _rejoined(nest)
+    return rejoined(nest)
 
 
 def _replacing(nest: Nest, axis: Term, new: Sequence[Term], value: Term) -> Nest:

@@ -13,20 +13,23 @@ from tileops.ir import NOWHERE
 
 from . import algebra, indices
 from .algebra import rewriter, substitute, substitute_all
-from .axes import merge, part, regrouped, sequential, trim
+from .axes import merge, part, regrouped, rejoined, sequential, trim
 from .program import Nest, Program, Store
 from .terms import FALSE, TRUE, ZERO, Term, derived, find, fold_parts, literal, make, states
 
 _MOST_PIECES = 8
+_IDEMPOTENT = ("max", "min", "and", "or")
 
 
 def remove_masks(program: Program) -> Program:
     pieces = (piece for nest in program.nests for piece in _pieces(nest, _MOST_PIECES))
     program = program.having(merge(pieces))
-    # Fusing leaves conditions on one variable, and cutting there leaves reductions that fuse.
-    for rule in (_fuse, cut) * 2:
+    # A first element must rejoin its reduction while the two still look alike. Fusing leaves
+    # conditions on one variable, and cutting there leaves reductions that fuse.
+    for rule in (_extended, _fuse, cut, _fuse, cut):
         program = program.mapped(rewriter(rule))
-    return program
+    # An axis may have been split only for a partial result that has now gone.
+    return program.having(map(rejoined, program.nests))
 
 
 def _ranges(var: Term, terms: Sequence[Term], peel: bool = False) -> list[tuple[int, int]]:
@@ -66,7 +69,7 @@ def _is_whole(term: Term) -> bool:
 def _fuse(term: Term) -> Term | None:
     """A reduction over tiles or threads of a reduction in each is one, to be tiled afresh."""
     if term.op in algebra.ASSOCIATIVE:
-        return _extended(term)
+        return _absorbed(term) or _extended(term)
     if term.op != "reduce" or not _is_whole(term):
         return None
     op, (outer, _, inner) = term.data, term.args
@@ -96,9 +99,40 @@ def _operands(op: str, term: Term) -> list[Term]:
     return [each for arg in term.args for each in _operands(op, arg)] if term.op == op else [term]
 
 
+def _absorbed(term: Term) -> Term | None:
+    """Drop a partial maximum beside the whole one. It would tie each element to its thread."""
+    if term.op not in _IDEMPOTENT or not any(_reduces(term.op, arg) for arg in term.args):
+        return None
+    parts = _operands(term.op, term)
+    for piece, whole in permutations(parts, 2):
+        if _reduces(term.op, whole) and _covers(whole, piece):
+            parts.remove(piece)
+            rest = algebra.combined(term.op, parts)
+            return _absorbed(rest) or rest
+    return None
+
+
+def _covers(whole: Term, piece: Term) -> bool:
+    """Whether the reduction meets every value that `piece` is made of."""
+    var, _, body = whole.args
+    if piece.op == whole.data:
+        return all(_covers(whole, arg) for arg in piece.args)
+    if _reduces(whole.data, piece):
+        return piece.args[0] not in whole.free and _covers(whole, piece.args[2])
+    # The addresses suggest where in the reduction the piece lies, and substitution proves it.
+    for walked, met in zip(find("load", body), find("load", piece), strict=False):
+        address = indices.address(walked)
+        if (step := indices.stride(address, var) or 0) > 0:
+            offset = indices.plus(indices.address(met), substitute(address, {var: ZERO}), -1)
+            place = indices.quotient(offset, step)
+            return indices.within(place, var.extent) and substitute(body, {var: place}) is piece
+    return False
+
+
 def _extended(term: Term) -> Term | None:
     """Take the first element back into a reduction that began with the second."""
-    if not any(_reduces(term.op, each) for arg in term.args for each in (arg, *arg.args)):
+    near = (each for arg in term.args for each in (arg, *arg.args))
+    if term.op not in algebra.ASSOCIATIVE or not any(_reduces(term.op, each) for each in near):
         return None
     parts = _operands(term.op, term)
     for first, rest in permutations(parts, 2):
