@@ -123,6 +123,7 @@ def test_a_wrong_kernel_is_refused_and_nothing_changes(run, project, old, new, c
         ("def broken(:\n", "my kernel.py:1: error I4"),
         ("def other(): ...\n", FUNCTION),
         ("\0", "I4"),
+        (f"def {FUNCTION}(N, dtype): ...\n", "Leave a dispatcher's file out"),
     ],
 )
 def test_a_file_that_is_no_kernel_is_bad_input(run, project, text, message):

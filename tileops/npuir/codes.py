@@ -333,7 +333,8 @@ UNDEFINED_DATA = Code(
     "Data that was never set, or that an earlier and longer load left in a tile's tail, reaches "
     "global memory, a condition or an address. Computing on such data is otherwise legal.",
     "Fill the tile before a partial load (with the identity, for a reduction), or store only the "
-    "live part.",
+    "live part. "
+    "In Developer mode a load that changes the dtype undoes the fill: load, and then cast.",
 )
 NEVER_WRITTEN = Code(
     "R12",

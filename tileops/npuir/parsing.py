@@ -20,6 +20,11 @@ def parse(path: Path, unreadable: Code) -> ast.Module:
         raise BadInput(unreadable.at(message, path, getattr(error, "lineno", None))) from None
 
 
+def has_kernel(tree: ast.AST) -> bool:
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    return any("prim_func" in ast.unparse(d) for node in functions for d in node.decorator_list)
+
+
 def declared_mode(tree: ast.Module) -> Mode | None:
     """The mode that a file sets or marks its tests with, if it names exactly one."""
     words = set()

@@ -18,7 +18,7 @@ from tileops.lang import codes, signatures
 from tileops.lang.integrated import INDEX, Integration, index_text, kernel_folder, read_index
 from tileops.npuir.codes import NOT_TRACED
 from tileops.npuir.mode import Mode
-from tileops.npuir.parsing import declared_mode, implied_mode, parse
+from tileops.npuir.parsing import declared_mode, has_kernel, implied_mode, parse
 from tileops.npuir.targets import TargetSoc
 from tileops.port.outcome import Outcome
 from tileops.port.project.store import Project
@@ -52,6 +52,10 @@ def candidate(path: Path, meta: Meta, function: str | None, mode: Mode | None) -
         raise BadInput(
             codes.BAD_KERNEL_FILE.at(f"{meta.op_name} has {wanted}, and this file {found}.", path)
         )
+    if not has_kernel(tree):
+        remedy = "Leave a dispatcher's file out: the GPU's own chooses among integrated kernels."
+        bare = codes.BAD_KERNEL_FILE.at("it defines no T.prim_func of its own.", path)
+        raise BadInput(replace(bare, remedy=remedy))
     mode = mode or declared_mode(tree) or implied_mode(tree)
     return Candidate(path, path.read_bytes().decode(errors="surrogateescape"), chosen[0], mode)
 

@@ -26,7 +26,7 @@ from tileops.npuir import codes
 from tileops.npuir.findings import Findings
 from tileops.npuir.lint.kernel import lint
 from tileops.npuir.mode import MODE_VARIABLE, Mode
-from tileops.npuir.parsing import declared_mode, implied_mode, parse
+from tileops.npuir.parsing import declared_mode, has_kernel, implied_mode, parse
 from tileops.npuir.source import empty_module
 from tileops.npuir.standin import Factory, Fork, SimulatedKernel
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
@@ -131,11 +131,6 @@ def _bound_names(node: ast.stmt) -> Iterator[str]:
                 yield alias or name.partition(".")[0]
 
 
-def _is_kernel(node: ast.AST) -> bool:
-    decorators = node.decorator_list if isinstance(node, ast.FunctionDef) else ()
-    return any("prim_func" in ast.unparse(decorator) for decorator in decorators)
-
-
 class _File:
     def __init__(
         self,
@@ -154,7 +149,7 @@ class _File:
         self.unbound: dict[str, Diagnostic] = {}
 
     def findings(self) -> Iterator[Diagnostic]:
-        holders = [node for node in self.tree.body if any(map(_is_kernel, ast.walk(node)))]
+        holders = [node for node in self.tree.body if has_kernel(node)]
         if not holders:
             raise BadInput(codes.BAD_FILE.at("it defines no T.prim_func.", self.path))
         if self.declared is None and self.mode is Mode.DEVELOPER:
