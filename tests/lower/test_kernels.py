@@ -91,6 +91,28 @@ def main(x: T.Tensor((3, 1024), "float32"), y: T.Tensor((3, 1024), "float32")):
         for i in T.unroll(8):
             y[row, i // 4 * 512 + tx * 4 + i % 4] = held[i] + part[0]
 """
+SPLIT_ROW = """
+def main(
+    x: T.Tensor((3, {n}), "float32"),
+    tops: T.Tensor((12,), "float32"),
+    y: T.Tensor((3, {n}), "float32"),
+):
+    with T.Kernel(4, 3, threads=128) as (segment, row):
+        held = T.alloc_fragment((1, 512), "float32")
+        top = T.alloc_fragment((1,), "float32")
+        total = T.alloc_local((1,), "float32")
+        for j in T.Parallel(512):
+            held[0, j] = T.if_then_else(segment * 512 + j < {n}, x[row, segment * 512 + j], -9.0)
+        T.reduce_max(held, top, dim=1)
+        tops[row * 4 + segment] = top[0]
+        T.sync_grid()
+        total[0] = -99.0
+        for other in T.serial(4):
+            total[0] = T.max(total[0], tops[row * 4 + other])
+        for j in T.Parallel(512):
+            if segment * 512 + j < {n}:
+                y[row, segment * 512 + j] = (held[0, j] - top[0]) * total[0]
+"""
 ARGMAX = """
 def main(x: T.Tensor((5, 101), "float32"), out: T.Tensor((5,), "int64")):
     with T.Kernel(5, threads=32) as row:
@@ -389,6 +411,17 @@ def test_a_partial_maximum_goes_only_if_the_whole_covers_it(warps, tmp_path):
     assert_same(run_lowered(kernel, arguments, tmp_path), run_original(kernel, arguments))
     if warps == 4:
         assert sim.count(retrace(lower(kernel), tmp_path)).bytes_read == arguments[0].nbytes
+
+
+@pytest.mark.parametrize("n", [2048, 1801])
+def test_blocks_read_each_others_results_after_a_grid_barrier(n, tmp_path):
+    kernel = trace(SPLIT_ROW.format(n=n), tmp_path)
+    arguments = small_integers(kernel)
+    arguments[0] += torch.arange(3 * n).view(3, n) % 1999 // 100
+    lowered = lower(kernel)
+    assert_same(run_text(lowered, arguments, tmp_path), run_original(kernel, arguments))
+    assert not lowered.scalar_loops
+    assert sim.count(retrace(lowered, tmp_path)).bytes_read <= 3.1 * arguments[0].nbytes
 
 
 def test_the_text_is_the_same_in_every_process(tmp_path):

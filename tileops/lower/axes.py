@@ -17,12 +17,14 @@ from .terms import FALSE, Term, derived, find, walk
 
 # A division that addresses nothing is computed in float32 unless splitting leaves rows this long.
 _SHORTEST_ROW = 16
+_SHORTEST_SEGMENT = 256
 EXACT_IN_FLOAT32 = 2**22
 
 
 def recover_axes(program: Program) -> Program:
     nests = (_fused(nest) for nest in program.nests)
-    return program.having(map(_split, merge(nest for nest in nests if nest.guard is not FALSE)))
+    merged = merge(nest for nest in nests if nest.guard is not FALSE)
+    return program.having(piece for nest in merged for piece in _segmented(_split(nest)))
 
 
 def merge(nests: Iterable[Nest]) -> list[Nest]:
@@ -57,6 +59,20 @@ def _fused(nest: Nest) -> Nest:
     address = indices.address(nest.stores[0].target)
     order = sorted(nest.axes, key=lambda axis: -abs(indices.stride(address, axis) or 0))
     return replace(nest, axes=tuple(order))
+
+
+def _segmented(nest: Nest) -> list[Nest]:
+    """Set apart a last, short segment, so that the others can each be reduced just once."""
+    for reduction in find("reduce", *nest.terms):
+        for division in find("quotient", *find("load", reduction)):
+            axis, length = division.args[0], division.data
+            if axis not in nest.axes or axis in sequential(nest) or length < _SHORTEST_SEGMENT:
+                continue
+            if rest := axis.extent % length:
+                whole = axis.extent - rest
+                ranges = (0, whole), (whole, axis.extent)
+                return [_split(part(nest, axis, *each)) for each in ranges]
+    return [nest]
 
 
 def _split(nest: Nest) -> Nest:

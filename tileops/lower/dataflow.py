@@ -6,7 +6,7 @@ thread and loop indices all become plain axes, so nothing is left of the thread 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tileops import ir
@@ -20,7 +20,7 @@ from .operators import operate
 from .program import Nest, Program
 from .recurrences import Entangled, Loop
 from .selections import keep_best
-from .terms import FALSE, ZERO, Tensor, Term, literal, make
+from .terms import FALSE, TRUE, ZERO, Tensor, Term, literal, make
 
 MOST_UNROLLED = 64
 
@@ -37,6 +37,7 @@ def extract_dataflow(kernel: ir.Kernel, sizes: Mapping[str, int]) -> Program:
 
 class _Statements(Execution):
     nests: tuple[Nest, ...] | None = None
+    blocks: Sequence[Term] = ()
 
     def parameter(self, source: ir.Buffer | ir.Var) -> Tensor | Term:
         if isinstance(source, ir.Buffer):
@@ -71,6 +72,8 @@ class _Statements(Execution):
                 self.loop(var, ZERO, self.index(extent), (inner,) if others else body, True)
             case ir.Launch():
                 self.launch(statement)
+            case ir.TileOp("sync_grid"):
+                self.publish()
             case ir.TileOp(op) if op in COLLECTIVES:
                 COLLECTIVES[op](self, statement)
             case _:
@@ -80,7 +83,7 @@ class _Statements(Execution):
     def launch(self, launch: ir.Launch) -> None:
         if self.nests is not None:
             refuse(CONSTRUCT, "a second `T.Kernel` would have to wait for the first", self.location)
-        blocks = self.axes(launch.block_vars, tuple(map(self.size, launch.grid)))
+        blocks = self.blocks = self.axes(launch.block_vars, tuple(map(self.size, launch.grid)))
         self.threads = self.axes(launch.thread_vars, launch.threads)
         self.run(launch.body if all(axis.extent for axis in blocks) else ())
         self.nests = tuple(
@@ -89,6 +92,21 @@ class _Statements(Execution):
             for nest in memory.log
             if memory.scope == "global" and isinstance(nest, Nest)
         )
+
+    def publish(self) -> None:
+        """Let a block read what every block has stored so far. It will compute that again."""
+        entries = [entry for memory in self.memories.values() for entry in memory.log]
+        if self.path is not TRUE or not all(isinstance(entry, Nest) for entry in entries):
+            refuse(CONSTRUCT, "`sync_grid` is inside a loop or a branch", self.location)
+
+        def by_everyone(nest: Nest) -> Nest:
+            used = [axis for axis in (*self.blocks, *self.threads) if nest.uses(axis)]
+            others = {axis: self.fresh(axis.name, axis.extent) for axis in used}
+            return nest.changed((*others.values(), *nest.axes), others)
+
+        for memory in self.memories.values():
+            if memory.scope == "global":
+                memory.log[:] = [by_everyone(nest) for nest in memory.log if isinstance(nest, Nest)]
 
     def axes(self, variables: tuple[ir.Var, ...], extents: tuple[int, ...]) -> list[Term]:
         """Block or thread indices, the slowest first."""

@@ -23,13 +23,22 @@ _IDEMPOTENT = ("max", "min", "and", "or")
 
 def remove_masks(program: Program) -> Program:
     pieces = (piece for nest in program.nests for piece in _pieces(nest, _MOST_PIECES))
-    program = program.having(merge(pieces))
+    program = before = program.having(merge(pieces))
+    folds = find("fold", *(term for nest in program.nests for term in nest.terms))
+    stepped = {fold.args[0] for fold in folds}
+
+    def fuse(term: Term) -> Term | None:
+        # A reduction that shares its loop with a fold shares its loads too, while it stays there.
+        return None if term.op == "reduce" and term.args[0] in stepped else _fuse(term)
+
     # A first element must rejoin its reduction while the two still look alike. Fusing leaves
     # conditions on one variable, and cutting there leaves reductions that fuse.
-    for rule in (_extended, _fuse, cut, _fuse, cut):
+    for rule in (_extended, fuse, cut, fuse, cut):
         program = program.mapped(rewriter(rule))
     # An axis may have been split only for a partial result that has now gone.
-    return program.having(map(rejoined, program.nests))
+    return program.having(
+        nest if nest in before.nests else rejoined(nest) for nest in program.nests
+    )
 
 
 def _ranges(var: Term, terms: Sequence[Term], peel: bool = False) -> list[tuple[int, int]]:

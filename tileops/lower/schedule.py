@@ -77,6 +77,12 @@ def _task_axes(nest: Nest) -> tuple[Term, ...]:
         if term.op in BINDERS and any(term.args[0] in load.free for load in find("load", term))
     ]
     shared = frozenset().union(*(term.free for term in loops)) if loops else frozenset(nest.axes)
+    # Segments that each need a reduction of their whole row stay together.
+    outermost = [term for term in loops if term.free <= set(nest.axes)]
+    longest = max((term.args[0].extent for term in outermost), default=0)
+    if longest >= _SMALLEST_TILE:
+        spanning = (term.free for term in outermost if term.args[0].extent == longest)
+        shared = frozenset().union(*spanning)
     return tuple(axis for axis in nest.axes if axis in shared - sequential(nest))
 
 
