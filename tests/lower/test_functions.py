@@ -124,12 +124,28 @@ def test_pow(tmp_path):
     a, b = pairs([*SPECIAL, 1e-6, 0.03, 0.999, 7.0, -7.0, 9.25, 1e4])
     expected = a.double().pow(b.double()).float()
     actual = lowered("T.pow(a, b)", a, b, folder=tmp_path)
-    # The error grows with the exponent, by about half a unit in the last place for each.
-    slack = (4 + b.abs().nan_to_num(0, 0)) * ULP * expected.abs().nan_to_num(0, 0) + 1e-37
+    slack = 4 * ULP * expected.abs().nan_to_num(0, 0) + 1e-37
     close = (actual == expected) | ((actual - expected).abs() <= slack)
     assert torch.equal(~close, expected.isnan())
     assert torch.equal(actual.isnan(), expected.isnan())
     assert_same_signs_of_zero(actual, expected)
+
+
+def test_pow_with_a_result_near_the_ends_of_the_range(tmp_path):
+    bases = torch.cat([torch.linspace(0.2, 3, 1000), torch.logspace(-37, 38, 200)])
+    a, b = bases.repeat(2), torch.cat([85 / bases.log(), -85 / bases.log()])
+    actual = lowered("T.pow(a, b)", a, b, folder=tmp_path)
+    torch.testing.assert_close(actual.double(), a.double() ** b.double(), rtol=24 * ULP, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_remainder_in_half_precision_rounds_its_product(dtype, tmp_path):
+    a, b = (each.to(dtype) for each in pairs([-4544.0, 176.0, 53.375, 4.07, 0.37, -0.1337]))
+    whole = 'T.cast(T.floor(T.cast(a, "float32") / T.cast(b, "float32")), "{}")'
+    name = str(dtype).removeprefix("torch.")
+    text = f"a - {whole.format(name)} * b"
+    expected = a - (a.float() / b.float()).floor().to(dtype) * b
+    assert_same(lowered(text, a, b, folder=tmp_path, result=name), expected)
 
 
 @pytest.mark.parametrize("base", [10000.0, 0.75])

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache
 
 from tileops.ir import dtypes
-from tileops.ir.build import MATH
+from tileops.ir.build import MATH, ROUNDING
 
 from . import algebra, indices
 from .algebra import apply, build, cast, constant, labelled, negate
@@ -62,6 +62,12 @@ def _wrapped(value: Term, dtype: str) -> Term:
     if least == 0:
         return apply("bitwise_and", value, mask)
     return apply("add", apply("bitwise_and", apply("sub", value, bias), mask), bias)
+
+
+def _is_multiple(term: Term) -> bool:
+    """Whether it is like floor(a / b) * b, which is meant to cancel: then its rounding shows."""
+    factors = (arg.args[0] if arg.op == "cast" else arg for arg in term.args)
+    return term.op == "mul" and any(factor.op in ROUNDING for factor in factors)
 
 
 def _is_set(number: Term) -> Term:
@@ -139,7 +145,10 @@ class _Types:
                 number = build(term.op, holder, args, _OVER_CONDITIONS.get(term.data, term.data))
             case _:
                 chained = term.op in (_ROUNDED_LATE if dtype == "float32" else _WRAPPED_LATE)
-                operands = [*map(self.unrounded if chained else self.value, term.args)]
+                operands = [
+                    self.unrounded(arg) if chained and not _is_multiple(arg) else self.value(arg)
+                    for arg in term.args
+                ]
                 return build(term.op, dtype, operands, term.data)
         return apply("lt", constant(0.5, holder), number) if dtype == "bool" else number
 

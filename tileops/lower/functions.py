@@ -21,6 +21,8 @@ from .terms import Term, literal, variable
 # 1 / (2 pi) to 192 binary places.
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410
 _PLACES = 192
+# So few bits that its product with an exponent is exact.
+_SHORT_LOG_2 = 45426 / 2**16
 # Significant bits and the largest exponent.
 _FORMATS = {"float16": (11, 16), "bfloat16": (8, 128), "float32": (24, 128)}
 # Abramowitz and Stegun, 7.1.26: erfc to 1.5e-7.
@@ -227,12 +229,24 @@ def _power_of(base: float, y: Number) -> Number:
     return value * _two_to_the(half) * _two_to_the(whole - half)
 
 
+def _log_error(x: Number, log: Number) -> Number:
+    """What `log` lacks of log(x), which is twos * log(2) + 2 atanh(s)."""
+    twos = (log * math.log2(math.e)).call("nearbyint")
+    half = (twos * 0.5).call("floor")
+    excess = x / _two_to_the(half) / _two_to_the(twos - half) - 1
+    s = excess / (excess + 2)
+    rest_of_s = (excess - s * 2 - s * excess) / (excess + 2)
+    tail = s * s * s * _polynomial(s * s, [2 / (2 * power + 3) for power in range(4)])
+    leading = twos * _SHORT_LOG_2 - log + s * 2
+    return leading + tail + twos * (math.log(2) - _SHORT_LOG_2) + rest_of_s * 2
+
+
 def _pow(x: Number, y: Number) -> Number:
     if x.term.op == "const" and 0 < x.term.data < math.inf and x.term.data != 1:
         return _power_of(x.term.data, y)
     log = abs(x).call("log")
     # exp magnifies the rounding of its argument, so both roundings in y * log(x) are made good.
-    error = _product_error(y, log) + y * (abs(x) * (-log).call("exp") - 1)
+    error = _product_error(y, log) + y * _log_error(abs(x), log)
     size = (y * log).call("exp") * (Number(x.of(0)).unless(abs(error) < 2**-10, error) + 1)
     size = size.unless(either(abs(x).equals(1), y.equals(0)), 1)
     whole = y.call("floor").equals(y)
