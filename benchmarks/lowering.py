@@ -1,6 +1,6 @@
 """Time the lowering of a project's kernels at full size, and compare the bytes that they move.
 
-    python benchmarks/lowering.py PROJECT [OP...]
+    python benchmarks/lowering.py PROJECT [OP_OR_FAMILY...]
 
 The times are CPU time with no cache. Bytes are counted, not measured: see docs/compiler.md.
 """
@@ -29,8 +29,8 @@ from tileops.port.lowering.assess import Call
 from tileops.port.lowering.capture import Capture
 from tileops.port.verify.isolation import Pool, Task, available_cores
 
-# Counting a GPU kernel steps through its serial loops, which for a few takes minutes.
-COUNT_LIMIT_SECONDS = 2
+# Counting a GPU kernel steps through its serial loops, which for the longest rows is slow.
+COUNT_LIMIT_SECONDS = 30
 ROOFLINE_MARGIN = 1.1
 
 
@@ -85,7 +85,8 @@ def gpu_total(workload: dict[str, Any]) -> int | None:
 
 
 def main(project: str, *names: str) -> None:
-    metas = [each.meta for op, each in ported(Path(project)).items() if op in names or not names]
+    metas = [each.meta for each in ported(Path(project)).values()]
+    metas = [meta for meta in metas if not names or {meta.op_name, meta.family} & {*names}]
     tasks = [Task("lowering:task", {"meta": asdict(meta)}) for meta in metas]
     seconds: list[float] = []
     lowered = above_gpu = elementwise = above_roofline = uncounted = 0
@@ -101,6 +102,7 @@ def main(project: str, *names: str) -> None:
                 meta, workloads = metas[index], finished.of_kind("workload")
                 kernels = [kernel for each in workloads for kernel in each["kernels"]]
                 if not kernels or None in kernels:
+                    print(f"{meta.op_name}: left out, since not every workload is lowered")
                     continue
                 lowered += 1
                 seconds += {kernel["seconds"] for kernel in kernels}
