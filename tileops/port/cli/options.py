@@ -14,7 +14,7 @@ UNKNOWN_OPERATOR = Code(
     "P1",
     "unknown-operator",
     "Operators are named by their manifest key, such as SoftmaxFwdOp.",
-    "See the names with `tileops-port list`.",
+    "See the names with `tileops-port list`; add --gpu-repo-root for those not yet ported.",
 )
 
 operators = click.argument("names", metavar="[OP]...", nargs=-1)
