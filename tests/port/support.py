@@ -10,7 +10,7 @@ SOFTMAX = "tileops/kernels/reduction/softmax"
 def port(run, library, root, *arguments):
     """Port without verifying, and give each operator's part of the JSON report."""
     result = run(*arguments, "--gpu-repo-root", library, "--project", root, "--no-verify", "--json")
-    assert result.stdout, result.stderr
+    assert result.exit_code != 2, result.stderr
     return {op["op"]: op for op in json.loads(result.stdout)["ops"]}
 
 
