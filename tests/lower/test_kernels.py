@@ -424,6 +424,23 @@ def test_blocks_read_each_others_results_after_a_grid_barrier(n, tmp_path):
     assert sim.count(retrace(lowered, tmp_path)).bytes_read <= 3.1 * arguments[0].nbytes
 
 
+@pytest.mark.parametrize("last", [3, 1])
+def test_interleaved_accumulators_are_one_sum_if_each_counts_once(last, tmp_path):
+    text = f"""
+    def main(x: T.Tensor((3, 512), "float32"), y: T.Tensor((3,), "float32")):
+        with T.Kernel(3, threads=1) as row:
+            sums = T.alloc_local((4,), "float32")
+            for k in T.serial(128):
+                for lane in T.unroll(4):
+                    sums[lane] = sums[lane] + x[row, k * 4 + lane]
+            y[row] = sums[2] + sums[0] + (sums[1] + sums[{last}])
+    """
+    kernel = trace(text, tmp_path)
+    arguments, lowered = small_integers(kernel), lower(kernel)
+    assert_same(run_text(lowered, arguments, tmp_path), run_original(kernel, arguments))
+    assert (lowered.source.count("T.copy(x") == 1) == (last == 3)
+
+
 def test_the_text_is_the_same_in_every_process(tmp_path):
     kernel = trace(ARGMAX.format(better=FIRST_GREATEST), tmp_path)
     script = "import gpu_0, tileops.lower as l; print(l.lower(gpu_0.main.kernel).source, end='')"

@@ -6,6 +6,7 @@ its tile becomes the live columns, read by one exact copy, and a constant for th
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, permutations
 
@@ -78,7 +79,7 @@ def _is_whole(term: Term) -> bool:
 def _fuse(term: Term) -> Term | None:
     """A reduction over tiles or threads of a reduction in each is one, to be tiled afresh."""
     if term.op in algebra.ASSOCIATIVE:
-        return _absorbed(term) or _extended(term)
+        return _absorbed(term) or _extended(term) or _interleaved(term)
     if term.op != "reduce" or not _is_whole(term):
         return None
     op, (outer, _, inner) = term.data, term.args
@@ -102,6 +103,10 @@ def _fuse(term: Term) -> Term | None:
 
 def _reduces(op: str, term: Term) -> bool:
     return term.op == "reduce" and term.data == op and _is_whole(term)
+
+
+def _all_reduce(op: str, term: Term) -> bool:
+    return all(_all_reduce(op, arg) for arg in term.args) if term.op == op else _reduces(op, term)
 
 
 def _operands(op: str, term: Term) -> list[Term]:
@@ -154,6 +159,31 @@ def _extended(term: Term) -> Term | None:
                 whole = algebra.reduce(term.op, longer, body)
                 parts[parts.index(rest)] = _fuse(whole) or whole
                 return algebra.combined(term.op, parts)
+    return None
+
+
+def _interleaved(term: Term) -> Term | None:
+    """Accumulators that each take every n-th element are one reduction."""
+    if not _all_reduce(term.op, term):
+        return None
+    parts = _operands(term.op, term)
+    for first in parts:
+        var, _, body = first.args
+        loads = [load for load in find("load", body) if var in load.free]
+        if {indices.stride(indices.address(load), var) for load in loads} != {len(parts)}:
+            continue
+        lane = derived(var, len(parts), "lane")
+        moved = {
+            load: algebra.build(
+                "load", load.dtype, [*load.args[:-1], indices.plus(load.args[-1], lane)], load.data
+            )
+            for load in loads
+        }
+        body = rewriter(lambda _: None, moved)(body)
+        bodies = (substitute(body, {lane: literal(at)}) for at in range(lane.extent))
+        if Counter(algebra.reduce(term.op, var, each) for each in bodies) == Counter(parts):
+            whole = algebra.reduce(term.op, var, algebra.reduce(term.op, lane, body))
+            return _fuse(whole) or whole
     return None
 
 
