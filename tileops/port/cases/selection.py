@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from tileops.diagnostics import Code, Diagnostic
+from tileops.diagnostics import Diagnostic
 from tileops.port.cases.mentions import Subject
 from tileops.port.cases.ownership import Case, Ownership
 from tileops.port.cases.pruning import Pruner
@@ -17,16 +17,9 @@ from tileops.port.cases.suite import Suite, Table, Test, is_test, tests_in
 from tileops.port.link.graph import Graph
 from tileops.port.link.linker import Linker
 from tileops.port.link.section import Section
+from tileops.port.rules.cases import T5
 from tileops.port.source.module import Module, Statement
 from tileops.port.walk import reachable
-
-NOT_CARRIED = Code(
-    "T5",
-    "test-of-code-not-ported",
-    "A test case is left out when it is about a kernel that the port replaces with a portable "
-    "one, or about code that no operator of its file uses.",
-    severity="note",
-)
 
 # Folding one choice can uncover another inside it. Real files need two rounds.
 _MAX_ROUNDS = 5
@@ -99,7 +92,7 @@ class Selector:
             about = ", ".join(sorted(s.name for s in subjects if isinstance(s, Statement)))
             message = f"{test.name} is not ported where it tests {about}."
             source = test.section.source
-            selection.notes.append(NOT_CARRIED.at(message, source.module.path, source.node.lineno))
+            selection.notes.append(T5.at(message, source.module.path, source.node.lineno))
         return any(self._is_own(case, linker) for case in cases)
 
     def _is_own(self, case: Case, linker: Linker) -> bool:

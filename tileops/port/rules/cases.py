@@ -20,6 +20,13 @@ from tileops.port.rules.threads import K9, K11
 from tileops.port.rules.tuning import T3
 from tileops.port.source.module import Statement
 
+T5 = Code(
+    "T5",
+    "test-of-code-not-ported",
+    "A test case is left out when it is about a kernel that the port replaces with a portable "
+    "one, or about code that no operator of its file uses.",
+    severity="note",
+)
 C9 = Code(
     "C9",
     "nvidia-only-test",
