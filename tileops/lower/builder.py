@@ -105,8 +105,12 @@ class Builder:
 
     def lanes(self, variables: Iterable[Term]) -> dict[int, Term]:
         """Those of the variables that run along a tile's axes, by slot."""
-        slots = ((self.windows[var].slot, var) for var in variables)
-        return dict(sorted((slot, var) for slot, var in slots if slot is not None))
+        lanes: dict[int, Term] = {}
+        for var in variables:
+            slot = self.windows[var].slot
+            if slot is not None and lanes.setdefault(slot, var) is not var:
+                raise Unsuitable("two loops would run along one axis of a tile")
+        return dict(sorted(lanes.items()))
 
     def shape(self, variables: Iterable[Term]) -> tuple[int, ...]:
         lanes = self.lanes(variables)
