@@ -441,6 +441,25 @@ def test_interleaved_accumulators_are_one_sum_if_each_counts_once(last, tmp_path
     assert (lowered.source.count("T.copy(x") == 1) == (last == 3)
 
 
+@pytest.mark.parametrize("sign", [1.0, -1.0])
+def test_a_condition_that_serves_as_an_index_is_zero_or_one(sign, tmp_path):
+    text = """
+    def main(
+        flag: T.Tensor((1,), "float32"),
+        x: T.Tensor((2, 64), "float32"),
+        y: T.Tensor((64,), "float32"),
+    ):
+        with T.Kernel(1, threads=64) as _:
+            row = T.cast(flag[0] > 0.5, "int32")
+            for i in T.Parallel(64):
+                y[i] = x[row, i]
+    """
+    kernel = trace(text, tmp_path)
+    arguments = small_integers(kernel)
+    arguments[0].fill_(sign)
+    assert_same(run_text(lower(kernel), arguments, tmp_path), run_original(kernel, arguments))
+
+
 def test_the_text_is_the_same_in_every_process(tmp_path):
     kernel = trace(ARGMAX.format(better=FIRST_GREATEST), tmp_path)
     script = "import gpu_0, tileops.lower as l; print(l.lower(gpu_0.main.kernel).source, end='')"

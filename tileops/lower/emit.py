@@ -185,7 +185,13 @@ class Emitter:
                 dtype = "int32" if term.dtype == INDEX else term.dtype
                 if term.args[0].dtype == dtype:
                     return self.expression(term.args[0])
-                return f'T.cast({self.scalar(term.args[0])}, "{dtype}")', _ATOM
+                value = self.scalar(term.args[0])
+                if term.args[0].dtype == "bool":
+                    # The device widens a true bool to -1.
+                    value = f"T.Select({value}, 1, 0)"
+                    if dtype == "int32":
+                        return value, _ATOM
+                return f'T.cast({value}, "{dtype}")', _ATOM
             case "element":
                 return f"{self.tile(term.data)}[{self.listed(term.args)}]", _ATOM
             case "load":
