@@ -112,12 +112,6 @@ def reading(file: Path) -> Iterator[dict[str, Any]]:
         raise BadInput(UNREADABLE_STATE.at(f"is damaged: {error}.", file)) from error
 
 
-def find_root(path: Path) -> Path | None:
-    """The project that holds a file or folder."""
-    path = path.resolve()
-    return next((folder for folder in (path, *path.parents) if (folder / STATE).is_dir()), None)
-
-
 def ported(root: Path) -> dict[str, Ported]:
     """The project's operators, in order of name."""
     if not (root / STATE).is_dir():

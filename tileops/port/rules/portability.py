@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from tileops.port.rules import classes
 from tileops.port.rules.engine import Adapter
 from tileops.port.source.module import Module, Statement, dotted_name
+from tileops.port.walk import reachable
 
 # The architecture that tileops.device reports off CUDA.
 PORTABLE_ARCH = 80
@@ -192,12 +193,7 @@ class Kernels:
     def _rank(self, kernel: Statement) -> int:
         """0 for tile-level code, up to the number of blockers for the hardest."""
         if kernel not in self._ranks:
-            reached, pending = {kernel}, [kernel]
-            while pending:
-                new = [used for used in self._uses(pending.pop()) if used not in reached]
-                reached.update(new)
-                pending += new
-            text = "".join(statement.text for statement in reached)
+            text = "".join(statement.text for statement in reachable([kernel], self._uses))
             found = (n for n, (_, pattern) in enumerate(_BLOCKERS) if pattern.search(text))
             self._ranks[kernel] = len(_BLOCKERS) - next(found, len(_BLOCKERS))
         return self._ranks[kernel]
