@@ -130,6 +130,24 @@ def ported(root: Path) -> dict[str, Ported]:
     return operators
 
 
+def as_ported(root: Path, path: str) -> str | None:
+    """The text last generated for a file of the project, or None if it is not a generated file."""
+    file = root / base_file(path)
+    return file.read_text("utf-8-sig") if file.is_file() else None
+
+
+def edited(root: Path) -> dict[str, str]:
+    """The generated files that the user has changed or deleted, each with its text as ported."""
+    paths = {path for op in ported(root).values() for path in (*op.files, *op.shared)}
+    return {
+        path: text
+        for path in sorted(paths)
+        if (text := as_ported(root, path)) is not None
+        if not (root / path).is_file()
+        or (root / path).read_text("utf-8-sig", "surrogateescape") != text
+    }
+
+
 def _created_at(file: Path) -> str:
     """The project's only timestamp. It is in a file that the user may change or delete."""
     try:
