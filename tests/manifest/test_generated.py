@@ -15,6 +15,7 @@ from tileops.device import reset_device_backend
 from tileops.diagnostics import Refused
 from tileops.lang.routes import selected_kernels, using
 from tileops.port import generate
+from tileops.port.generate.reference import torch_reference
 from tileops.port.generate.selection import full_cases, smoke_cases
 from tileops.spec import testing
 
@@ -89,6 +90,20 @@ def test_text_from_the_manifest_stays_text(tmp_path):
 def test_inputs_lie_in_the_functions_domain(workload_of):
     workload = workload_of(TYPED, "LogFwdOp")
     assert workload.ref_program(*workload.gen_inputs()).isfinite().all()
+
+
+def test_a_reference_evaluates_without_the_generated_class(workload_of, tmp_path):
+    workload = workload_of(TYPED, "LogFwdOp")
+    reference = torch_reference(read(tmp_path, a=TYPED).entries["LogFwdOp"])
+    (result,) = reference.evaluate(workload, [torch.tensor([1.0, 0.0]).half()])
+    assert result.dtype == torch.float32 and result.tolist() == [0, -torch.inf]
+
+
+def test_the_mask_of_agreement_has_the_checks_tolerances():
+    expected = torch.tensor([1.0, 1.0, torch.nan, torch.inf])
+    actual = torch.tensor([1.001, 1.01, torch.nan, -torch.inf]).half()
+    assert testing.agrees(actual, expected).tolist() == [True, False, True, False]
+    assert not testing.agrees(torch.tensor(2**40), torch.tensor(2**40 + 1))
 
 
 def test_a_row_that_gives_no_shape_is_refused(workload_of):

@@ -30,8 +30,7 @@ TOLERANCES = {
 def check_against_torch(op_class: OpClass, workload: ManifestWorkload, widen: bool = True) -> None:
     """Compare with `ref_program` on the CPU, in at least float32 unless `widen` is false."""
     op, inputs = _prepared(op_class, workload)
-    copies = [None if tensor is None else _on_host(tensor, widen) for tensor in inputs]
-    expected = _listed(workload.ref_program(*copies))
+    expected, copies = run_reference(workload.ref_program, inputs, widen)
     _compare(workload, _outputs(op, workload, inputs), expected, inputs, copies)
 
 
@@ -61,8 +60,39 @@ def check_dropout(op_class: OpClass, workload: ManifestWorkload) -> None:
     assert_close("output", output, torch.where(kept, source / (1 - rate), 0))
 
 
+def agrees(actual: torch.Tensor, expected: torch.Tensor, least: float = 0.0) -> torch.Tensor:
+    """Which elements `assert_close` accepts, as a mask on the CPU."""
+    actual, expected, relative, absolute = _comparable(actual, expected, least)
+    if not relative:  # `isclose` would round large integers to floats
+        return actual == expected
+    return torch.isclose(actual, expected, relative, absolute, equal_nan=True)
+
+
 def assert_close(name: str, actual: torch.Tensor, expected: torch.Tensor, least: float = 0) -> None:
     """Integers must be equal. Floats get their dtype's tolerance, or `least` if that is more."""
+    actual, expected, relative, absolute = _comparable(actual, expected, least)
+    torch.testing.assert_close(
+        actual,
+        expected,
+        rtol=relative,
+        atol=absolute,
+        equal_nan=True,
+        msg=lambda text: f"{name}: {text}",
+    )
+
+
+def run_reference(
+    program: Callable[..., Any], inputs: Sequence[Input], widen: bool = True
+) -> tuple[list[Input], list[Input]]:
+    """A reference's outputs on CPU copies of the inputs, and the copies as it left them."""
+    copies = [None if tensor is None else _on_host(tensor, widen) for tensor in inputs]
+    return _listed(program(*copies)), copies
+
+
+def _comparable(
+    actual: torch.Tensor, expected: torch.Tensor, least: float
+) -> tuple[torch.Tensor, torch.Tensor, float, float]:
+    """Both tensors on the CPU in one dtype, then the relative and the absolute tolerance."""
     dtype = actual.dtype
     relative = absolute = 0.0
     actual, expected = _on_host(actual, widen=True), _on_host(expected.to(dtype), widen=True)
@@ -75,14 +105,7 @@ def assert_close(name: str, actual: torch.Tensor, expected: torch.Tensor, least:
         typical = min(typical, 8 * nonzero.median().item()) if nonzero.numel() else 0
         limits = torch.finfo(dtype)
         absolute = relative * typical + limits.tiny * limits.eps
-    torch.testing.assert_close(
-        actual,
-        expected,
-        rtol=relative,
-        atol=absolute,
-        equal_nan=True,
-        msg=lambda text: f"{name}: {text}",
-    )
+    return actual, expected, relative, absolute
 
 
 def _prepared(op_class: OpClass, workload: ManifestWorkload) -> tuple[Any, Sequence[Input]]:

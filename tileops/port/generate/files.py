@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-import keyword
 import math
 from typing import Any
 
 from tileops.diagnostics import Code, Refused
 from tileops.port.generate.domains import draws
-from tileops.port.generate.reference import Reference, torch_reference
+from tileops.port.generate.reference import Reference, torch_reference, unusable_name
 from tileops.port.generate.selection import full_cases, smoke_cases
 from tileops.port.manifest import Entry
 from tileops.port.plan import Meta, Share
@@ -85,10 +84,9 @@ def test_{meta.op_slug}_bench(case: Case) -> None:
 
 def workload_share(entry: Entry) -> Share:
     """`{op}Workload`, as the operator's part of `tileops/workloads/{family}.py`."""
-    for name in (*entry.signature.inputs, *entry.signature.params):
-        if not str(name).isidentifier() or keyword.iskeyword(name) or name in ("self", "torch"):
-            problem = f"{entry.name} has an input or parameter named {name!r}."
-            raise Refused(BAD_NAME.at(problem, entry.file, entry.line))
+    if (name := unusable_name(entry)) is not None:
+        problem = f"{entry.name} has an input or parameter named {name!r}."
+        raise Refused(BAD_NAME.at(problem, entry.file, entry.line))
     reference = torch_reference(entry)
     lines = [
         f"self.{method}({', '.join(map(_literal, [name, *arguments]))}),"

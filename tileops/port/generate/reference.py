@@ -6,11 +6,19 @@ The tables here hold facts about torch's functions. They know nothing of any ope
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from keyword import iskeyword
+from typing import TYPE_CHECKING, Any
 
 from tileops.port.manifest import Entry
 
+if TYPE_CHECKING:
+    from tileops.spec.workload import Input, ManifestWorkload
+
 _TORCH_NAME = re.compile(r"torch(\.[A-Za-z_]\w*)+", re.ASCII)
+# Names that a generated `ref_program` uses itself.
+_TAKEN = ("self", "torch", "references")
 
 # Libraries that reimplement torch's functions under torch's names, and where torch has them.
 _MIRRORS = ("flag_gems.ops", "quack")
@@ -58,13 +66,31 @@ class Reference:
     def may_widen(self) -> bool:
         return self.name not in _RANGE_BOUND
 
+    def evaluate(self, workload: ManifestWorkload, inputs: Sequence[Input]) -> list[Input]:
+        """What a generated `ref_program` returns for CPU copies of the inputs."""
+        import torch  # porting alone does not load it
+
+        from tileops.spec.testing import run_reference
+
+        def program(*copies: Input) -> Any:
+            names = dict(zip(workload.signature.inputs, copies, strict=True))
+            return eval(self.call, {"torch": torch, "self": workload, **names})
+
+        return run_reference(program, inputs, self.may_widen)[0]
+
+
+def unusable_name(entry: Entry) -> str | None:
+    """The first input or parameter whose name cannot stand in generated code."""
+    names = map(str, (*entry.signature.inputs, *entry.signature.params))
+    return next((n for n in names if not n.isidentifier() or iskeyword(n) or n in _TAKEN), None)
+
 
 def torch_reference(entry: Entry) -> Reference | None:
     """Required inputs go by position; optional ones and parameters by name."""
     library, _, name = (function := entry.ref_api or "").rpartition(".")
     if library in _MIRRORS and name in _NAMESAKES:
         function = f"{_NAMESAKES[name]}.{name}"
-    if not _TORCH_NAME.fullmatch(function):
+    if not _TORCH_NAME.fullmatch(function) or unusable_name(entry) is not None:
         return None
     signature, bare = entry.signature, Reference(function, "")
     required = [
