@@ -24,7 +24,7 @@ def listed(run, project):
     return listed
 
 
-def test_no_stage_implies_another(run, project, listed):
+def test_no_stage_implies_another_and_a_failure_holds_it_back(run, project, listed):
     results = Results(project)
     results.record("ReluFwdOp", "compiler-checked", True)
     results.record("ReluFwdOp", "lowered", False, failure("wrong numbers"))
@@ -33,13 +33,36 @@ def test_no_stage_implies_another(run, project, listed):
     results.record("MulFwdOp", "cuda", True)
     operators = listed()
     assert [operators[f"{op}FwdOp"]["stage"] for op in ("Relu", "Add", "Mul")] == [
-        "compiler-checked",
+        "ported",
         "simulated",
         "ported",
     ]
     rows = [line.split() for line in run("list", "--project", project).stdout.splitlines()]
     assert ["AddFwdOp", "elementwise", "simulated", "-", "smoke", "-", "not-run", "-"] in rows
     assert operators["ReluFwdOp"]["stages"]["lowered"] == "failed"
+
+
+@pytest.mark.parametrize(
+    "runs, state",
+    [
+        ([{"smoke": True, "full": False}, {"smoke": True}], "failed"),
+        ([{"smoke": True, "full": False}, {"smoke": False}, {"smoke": True}], "failed"),
+        ([{"smoke": True, "full": False}, {"smoke": True, "full": True}], "passed"),
+        ([{"smoke": False}, {"smoke": True}], "passed"),
+        ([{"smoke": True, "full": True}, {"smoke": False}], "failed"),
+        ([{"910B2": False}, {"910B4": True}], "failed"),
+    ],
+)
+def test_a_failure_stands_until_its_part_passes(project, listed, runs, state):
+    for parts in runs:
+        Results(project).record("ReluFwdOp", "lowered", all(parts.values()), parts=parts)
+    assert listed()["ReluFwdOp"]["stages"]["lowered"] == state
+
+
+def test_a_check_that_could_not_run_erases_no_failure(project, listed):
+    Results(project).record("ReluFwdOp", "compiler-checked", False, failure("overflow"))
+    Results(project).record("ReluFwdOp", "compiler-checked", None)
+    assert listed()["ReluFwdOp"]["stages"]["compiler-checked"] == "failed"
 
 
 @pytest.mark.parametrize(

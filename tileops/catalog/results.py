@@ -7,10 +7,11 @@ import functools
 import hashlib
 import json
 import os
+import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,22 @@ class Result:
     stale: bool
     diagnostics: list[Diagnostic]
     details: dict[str, Any]
+    # Whether each part of the check that ran has passed: smoke tests, say, or one chip.
+    parts: Mapping[str, bool] = field(default_factory=dict)
+    # The project's files that the run imported, beyond the operator's own.
+    imported: Set[str] = frozenset()
+
+    def after(self, earlier: Result) -> Result:
+        """This result, with what an earlier one of the same files showed and it did not check."""
+        unchecked = {part: held for part, held in earlier.parts.items() if part not in self.parts}
+        both = replace(
+            self, parts={**unchecked, **self.parts}, imported=self.imported | earlier.imported
+        )
+        if not all(unchecked.values()):
+            found = list(dict.fromkeys([*earlier.diagnostics, *self.diagnostics]))
+            return replace(both, passed=False, diagnostics=found, details=earlier.details)
+        is_narrower = self.parts.keys() < earlier.parts.keys()
+        return earlier if is_narrower and self.passed and earlier.passed else both
 
     @property
     def state(self) -> str:
@@ -75,6 +92,7 @@ class Results:
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
         self.operators = ported(self.root)
+        self._began = time.time()
         # The simulator, the lowering and the checks are part of what a result depends on.
         self._version = version("tileops-port")
         self.fingerprint = functools.cache(self._fingerprint)
@@ -87,16 +105,40 @@ class Results:
         stage: str,
         passed: bool | None,
         diagnostics: Iterable[Diagnostic] = (),
+        *,
+        imported: Iterable[str] = (),
+        parts: Mapping[str, bool] | None = None,
         **details: Any,
-    ) -> None:
-        """Keep a result. It is tied to the files as they were at the first `fingerprint(op)`."""
-        fields = {
-            "passed": passed,
-            "fingerprint": self.fingerprint(op),
-            "version": self._version,
-            "diagnostics": [asdict(diagnostic) for diagnostic in diagnostics],
-            "details": details,
-        }
+    ) -> Result:
+        """Keep a result, and return what now stands for the stage.
+
+        It is tied to the files as they were at the first `fingerprint(op)`.
+        """
+        found = list(diagnostics)
+        # A module that raises is not among the imported ones, but the diagnostic names it.
+        named = {d.file for d in found if d.file and d.file.startswith(_CODE_FOLDERS)}
+        operator = self.operators[op]
+        others = {*imported, *named} - {*operator.files, *operator.shared}
+        result = Result(passed, False, found, details, parts or _whole(passed, details), others)
+        if (earlier := self.of(op).get(stage)) and not earlier.stale:
+            result = result.after(earlier)
+        is_settled = not any(self._changed_meanwhile(path) for path in result.imported)
+        self._write(
+            op,
+            stage,
+            {
+                "passed": result.passed,
+                "fingerprint": self._with(op, result.imported) if is_settled else "",
+                "version": self._version,
+                "diagnostics": [asdict(diagnostic) for diagnostic in result.diagnostics],
+                "details": result.details,
+                "parts": result.parts,
+                "imported": sorted(result.imported),
+            },
+        )
+        return result
+
+    def _write(self, op: str, stage: str, fields: Mapping[str, Any]) -> None:
         file = contained(self.root, f"{results_folder(op)}/{stage}.json")
         draft = file.with_name(f"{uuid.uuid4().hex}.tmp")
         try:
@@ -114,14 +156,27 @@ class Results:
         results = {}
         for file in sorted((self.root / results_folder(op)).glob("*.json")):
             with reading(file) as fields:
+                imported = set(fields.get("imported", ()))
                 results[file.stem] = Result(
                     fields["passed"],
-                    fields["fingerprint"] != self.fingerprint(op)
+                    fields["fingerprint"] != self._with(op, imported)
                     or fields.get("version", self._version) != self._version,
                     [Diagnostic(**diagnostic) for diagnostic in fields["diagnostics"]],
                     fields["details"],
+                    fields.get("parts") or _whole(fields["passed"], fields["details"]),
+                    imported,
                 )
         return results
+
+    def _with(self, op: str, imported: Set[str]) -> str:
+        """The operator's fingerprint, extended to these other files."""
+        others = "".join(map(self._digest, sorted(imported)))
+        return _digest(self.fingerprint(op) + others) if others else self.fingerprint(op)
+
+    def _changed_meanwhile(self, path: str) -> bool:
+        """What a run imports is known only after it, too late to take a digest first."""
+        file = self.root / path
+        return file.exists() and self._began < file.stat().st_mtime <= time.time()
 
     def _fingerprint(self, op: str) -> str:
         """A digest of everything in the project that the operator's behaviour depends on."""
@@ -158,6 +213,12 @@ class Results:
     def _read(self, path: str) -> str:
         file = self.root / path
         return file.read_text("utf-8-sig", "surrogateescape") if file.is_file() else "\0"
+
+
+def _whole(passed: bool | None, details: Mapping[str, Any]) -> dict[str, bool]:
+    """The parts of a check that has only one, which is named for its scope or its chip."""
+    name = details.get("scope") or details.get("target") or "all"
+    return {} if passed is None else {name: passed}
 
 
 def files_under(root: Path, top: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from tileops.catalog.results import STAGES, Result, Results
 from tileops.diagnostics import Diagnostic
@@ -51,8 +52,9 @@ class Standing:
 
     @property
     def stage(self) -> str:
-        """The last stage that has passed. It says nothing of the earlier ones."""
-        passed = [stage for stage in STAGES if self.state(stage) == "passed"]
+        """The last stage that has passed, short of any that has failed."""
+        open_to_it = takewhile(lambda stage: self.state(stage) != "failed", STAGES)
+        passed = [stage for stage in open_to_it if self.state(stage) == "passed"]
         return passed[-1] if passed else "ported" if self.is_ported else NOT_PORTED
 
 

@@ -18,6 +18,8 @@ class Outcome:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     # The command's own fields in the JSON report.
     details: dict[str, Any] = field(default_factory=dict)
+    # The project's files that a check imported, on which its result depends.
+    imported: set[str] = field(default_factory=set)
 
     def to_json(self) -> dict[str, Any]:
         diagnostics = [asdict(diagnostic) for diagnostic in self.diagnostics]

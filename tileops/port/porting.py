@@ -45,7 +45,7 @@ def verify_and_prompt(
     checks = tier1(root, [metas[outcome.op] for outcome in written])
     for outcome, check in zip(written, checks, strict=True):
         passed = check.status == "ok"
-        results.record(outcome.op, "ported", passed, check.diagnostics)
+        results.record(outcome.op, "ported", passed, check.diagnostics, imported=check.imported)
         outcome.status = check.status
         outcome.summary += f"; {check.summary}"
         outcome.diagnostics += check.diagnostics

@@ -72,8 +72,9 @@ def command(
         from tileops.port.verify.tier1 import tier1  # It loads the rules, which Tier 2 spares.
 
         outcomes = tier1(root, metas, chosen.jobs, chosen.timeout)
-        for outcome in outcomes:
-            results.record(outcome.op, "ported", outcome.status == "ok", outcome.diagnostics)
+        for each in outcomes:
+            is_ok = each.status == "ok"
+            results.record(each.op, "ported", is_ok, each.diagnostics, imported=each.imported)
     else:
         outcomes = tier2(root, metas, chosen)
     passed = sum(outcome.status == "ok" for outcome in outcomes)

@@ -54,6 +54,7 @@ def lower_operators(
             "compiler-checked",
             passed,
             outcome.diagnostics,
+            imported=finished.imported,
             target=target.name,
             kernels=kernels,
         )

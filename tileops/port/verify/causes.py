@@ -6,10 +6,10 @@ import re
 import traceback
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from tileops.diagnostics import Code, Diagnostic, DiagnosticError
 from tileops.port.verify.codes import SELECT_SHAPES, SEVERAL_INPUTS, TOLERANCE
+from tileops.port.verify.imports import in_project
 
 _COMMON_FAILURES = (
     (re.compile(r"workloads_to_params\(.*one .*input"), SEVERAL_INPUTS),
@@ -42,7 +42,7 @@ def explain(error: BaseException, default: Code) -> Diagnostic:
 
 
 def relative(diagnostic: Diagnostic) -> Diagnostic:
-    return replace(diagnostic, file=_in_project(diagnostic.file) or diagnostic.file)
+    return replace(diagnostic, file=in_project(diagnostic.file) or diagnostic.file)
 
 
 def _place(error: BaseException) -> tuple[str | None, int | None]:
@@ -51,15 +51,7 @@ def _place(error: BaseException) -> tuple[str | None, int | None]:
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
     for file, line in reversed(places):
-        path = _in_project(file)
+        path = in_project(file)
         if path and not path.startswith("tileops/testing/"):
             return path, line
     return None, None
-
-
-def _in_project(file: str | None) -> str | None:
-    if not file or not Path(file).is_relative_to(Path.cwd()):
-        return None
-    path = Path(file).relative_to(Path.cwd())
-    # A virtual environment often lives inside the project.
-    return path.as_posix() if path.parts[0] in ("tileops", "tests", "benchmarks") else None

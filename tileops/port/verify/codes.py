@@ -135,3 +135,10 @@ NOTHING_TO_PROFILE = Code(
     "msprof times the kernels of benchmarks that run on an NPU.",
     "Leave out --msprof, or run the benchmarks with --device npu.",
 )
+STILL_FAILING = Code(
+    "V22",
+    "earlier-failure-stands",
+    "A recorded failure stands until its files change, or until the stage that failed passes.",
+    "Run `verify` again with that stage.",
+    severity="warning",
+)

@@ -23,6 +23,7 @@ from tileops.lower.codes import DTYPE
 from tileops.npuir.findings import Findings, collecting
 from tileops.port.verify.causes import explain, relative
 from tileops.port.verify.codes import CASE_FAILS
+from tileops.port.verify.imports import newly_imported
 from tileops.port.verify.server import SLOT
 
 _SEEN = pytest.StashKey[tuple[list[Launch], Findings]]()
@@ -138,6 +139,7 @@ def pytest_runtest_makereport(
             evidence |= {"outcome": "refused"}
         evidence["failure"] = asdict(failure)
     report.evidence = evidence  # type: ignore[attr-defined]
+    report.imported = newly_imported() if call.when == "call" else []  # type: ignore[attr-defined]
     return report
 
 

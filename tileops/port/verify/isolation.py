@@ -40,6 +40,11 @@ class Finished:
     def of_kind(self, kind: str) -> list[Any]:
         return [event[kind] for event in self.events if kind in event]
 
+    @property
+    def imported(self) -> set[str]:
+        """The project's files that the task imported."""
+        return {path for paths in self.of_kind("imported") for path in paths}
+
     def diagnostics(self) -> list[Diagnostic]:
         """Those that the task emitted, and one for an abnormal end."""
         found = [Diagnostic(**fields) for fields in self.of_kind("diagnostic")]

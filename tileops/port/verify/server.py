@@ -19,6 +19,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
+from tileops.port.verify.imports import newly_imported
 from tileops.port.verify.isolation import Finished, Task, last_line
 
 # Which of the concurrent jobs a child is. Tier 2 spreads jobs over devices by it.
@@ -49,9 +50,11 @@ class _Child:
         with self._events.open("a") as events:
 
             def emit(**event: Any) -> None:
+                event["imported"] = [*event.get("imported", ()), *newly_imported()]
                 print(json.dumps(event, default=str), file=events, flush=True)
 
             pkgutil.resolve_name(task.function)(emit, **task.arguments)
+            emit()
 
     def silent_for(self) -> float:
         return time.time() - self._events.stat().st_mtime
@@ -100,10 +103,12 @@ def main(scratch: str, *preload: str) -> None:
     sys.dont_write_bytecode = True  # From here on it would be written in the project.
     with contextlib.suppress(Exception):  # Each task meets the same error, and reports it.
         importlib.import_module("tileops.manifest").load_manifest()
+    inherited = newly_imported()
     gc.freeze()  # Otherwise every child's collections would walk, and so copy, all of torch.
     for line in sys.stdin:
         with contextlib.closing(_run(**json.loads(line), scratch=scratch)) as results:
             for index, finished in results:
+                finished.events.append({"imported": inherited})
                 print(json.dumps([index, asdict(finished)]), file=replies, flush=True)
 
 

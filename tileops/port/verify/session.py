@@ -79,7 +79,8 @@ class _Reporter:
         if report.passed and report.when != "call":
             return
         case = {"id": report.nodeid, "outcome": report.outcome, "reason": _reason(report)}
-        self._emit(case={**case, **getattr(report, "evidence", {})})
+        case |= getattr(report, "evidence", {})
+        self._emit(case=case, imported=getattr(report, "imported", ()))
 
 
 def _reason(report: pytest.CollectReport | pytest.TestReport) -> str:

@@ -7,11 +7,11 @@ import json
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from tileops.catalog.ported import Meta, ported
+from tileops.catalog.ported import Meta, Ported, ported
 from tileops.diagnostics import Diagnostic
 from tileops.port.cli.output import progress
 from tileops.port.outcome import Outcome
@@ -35,13 +35,19 @@ def tier1(
     if hidden := hiding_packages(root):
         return [_outcome(meta, hidden) for meta in metas]
     tasks = [Task("tileops.port.verify.structure:check", asdict(meta)) for meta in metas]
+    operators = ported(root)
+    # A family imports all of its operators. To count those would tie the bytes that a port writes
+    # to the order of porting.
+    generated = {path for each in operators.values() for path in (*each.files, *each.shared)}
+    outcomes = {}
     # The server imports torch while the files are read here.
     with Pool(root, device_environment("sim"), _PRELOAD) as pool:
-        found = _read_files(root, [meta.op_name for meta in metas])
+        found = _read_files(root, operators, [meta.op_name for meta in metas])
         results = pool.run(tasks, jobs or available_cores(), timeout or _TIMEOUT)
         for index, finished in progress(results, len(tasks), "Tier 1"):
-            found[index] += finished.diagnostics()
-    return [_outcome(meta, diagnostics) for meta, diagnostics in zip(metas, found, strict=True)]
+            outcomes[index] = _outcome(metas[index], found[index] + finished.diagnostics())
+            outcomes[index].imported = finished.imported - generated
+    return [outcomes[index] for index in range(len(metas))]
 
 
 def _outcome(meta: Meta, diagnostics: list[Diagnostic]) -> Outcome:
@@ -51,9 +57,10 @@ def _outcome(meta: Meta, diagnostics: list[Diagnostic]) -> Outcome:
     return Outcome(meta.op_name, "failed" if failed else "ok", summary, unique, {"tier": 1})
 
 
-def _read_files(root: Path, names: Sequence[str]) -> list[list[Diagnostic]]:
+def _read_files(
+    root: Path, operators: Mapping[str, Ported], names: Sequence[str]
+) -> list[list[Diagnostic]]:
     """The checks that run no code. A file is checked once, however many operators use it."""
-    operators = ported(root)
     files = [
         sorted(path for path in (*operator.files, *operator.shared) if path.endswith(".py"))
         for operator in (operators[name] for name in names)

@@ -13,7 +13,7 @@ from tileops.catalog.results import Results
 from tileops.diagnostics import BadInput
 from tileops.port.cli.output import progress
 from tileops.port.outcome import Outcome
-from tileops.port.verify.codes import NOTHING_TO_PROFILE
+from tileops.port.verify.codes import NOTHING_TO_PROFILE, STILL_FAILING
 from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment
 from tileops.port.verify.machine import hiding_packages
 from tileops.port.verify.verdict import Setup, Verdict
@@ -79,7 +79,12 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
 def _record(results: Results, verdict: Verdict, options: Options) -> None:
     outcome, details = verdict.outcome(), verdict.record(options.smoke)
     passed = outcome.status == "ok"
-    results.record(outcome.op, verdict.setup.stage, passed, outcome.diagnostics, **details)
+    details |= {"imported": verdict.imported, "parts": verdict.parts(passed)}
+    kept = results.record(outcome.op, verdict.setup.stage, passed, outcome.diagnostics, **details)
+    if passed and not kept.passed:
+        failing = " and ".join(part for part, held in kept.parts.items() if not held)
+        message = f"these files failed the `{failing}` stage before, and this run left it out."
+        verdict.diagnostics.append(STILL_FAILING.at(message))
 
 
 def _environment(options: Options) -> dict[str, str]:

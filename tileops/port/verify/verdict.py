@@ -42,9 +42,11 @@ class Verdict:
     status: Status = "ok"
     stages: dict[str, list[Case]] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    imported: set[str] = field(default_factory=set)
 
     def add(self, stage: str, finished: Finished) -> None:
         cases = self.stages[stage] = finished.of_kind("case")
+        self.imported |= finished.imported
         failed = [case for case in cases if case["outcome"] in ("failed", "refused")]
         found = [*_failures(failed), *finished.diagnostics()]
         warnings = [Diagnostic(**fields) for case in cases for fields in case.get("warnings", ())]
@@ -82,6 +84,13 @@ class Verdict:
             "benchmarks": self._rows,
         }
         return Outcome(self.meta.op_name, status, self._summary, diagnostics, details)
+
+    def parts(self, passed: bool) -> dict[str, bool]:
+        """Whether each stage passed. A run stops at the first that does not."""
+        *earlier, last = self.stages
+        # Where no case failed and none showed anything, the first case that does settles it.
+        failing = None if passed else "smoke" if self.status == "ok" else last
+        return {stage: stage != failing for stage in (*earlier, last)}
 
     def record(self, smoke: bool) -> dict[str, Any]:
         """The details that the catalog keeps."""
