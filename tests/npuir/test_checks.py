@@ -39,6 +39,7 @@ class Twins:
     def text(self):
         options = {"tensors": TENSORS, "tiles": TILES, **self.options}
         expert = options.pop("expert", False)
+        options.pop("at", None)
         lines = [line[8:] for line in self.body.strip("\n").splitlines()]
         body = "\n".join(lines) if "\n" in self.body else self.body + "  #!"
         if options.pop("wrapped", True):
@@ -84,7 +85,23 @@ CASES = {
         T.copy(a, b)
         T.copy(x[0:4, 0:8], b[0:4, 3:11])  #!
     """, "3:11", "0:8"),
+    "loads-at-odd-steps": error("N4", """
+        T.copy(a, b)
+        for k in T.serial(2):
+            start = k * 3
+            T.copy(x[0:4, 0:8], b[0:4, start : start + 8])  #!
+    """, "k * 3", "k * 8"),
+    "load-at-a-named-offset": warning("N4", """
+        T.copy(a, b)
+        start = cid * 8
+        T.copy(x[0:4, 0:8], b[0:4, start : start + 8])  #!
+    """, "start : start + 8", "0:8"),
     "column-as-row": error("N5", """
+        T.copy(a, b)
+        T.reduce_max(a, column)
+        T.copy(column, y[0, 0], size=[1, 4])  #!
+    """, "[1, 4]", "[4, 1]", expert=True),
+    "unpadded-column-as-row": warning("N5", """
         T.copy(a, b)
         T.reduce_max(a, column)
         T.copy(column, y[0, 0], size=[1, 4])  #!
@@ -183,6 +200,15 @@ CASES = {
             T.copy(a, y[k, :])
     """, "32768", "16384", tensors="x:float32[2,32768] y:float32[2,32768]",
         tiles="a:float32[32768]", wrapped=False),
+    "argmax-of-narrow-rows": warning("N27", """
+        T.copy(x, a)
+        T.reduce_max(a, column)
+        T.vcmp(a, column, mask, "eq")
+        T.vselect(mask, a, a, a)
+        T.reduce_min(a, column)  #!
+        T.copy(column, y)
+    """, "255", "256", tensors="x:float32[2,255] y:float32[2,1]",
+        tiles="a:float32[2,255] mask:bool[2,255] column:float32[2,1]", wrapped=False),
     "arange-race": error("N28", """
         T.arange(a, [0, 1], 0)  #!
         T.vbrc(a, b)
@@ -205,12 +231,25 @@ CASES = {
             for i, j in T.Parallel(4, 16):
                 b[i, j] = T.if_then_else(j < k, a[i, j], b[i, j] * 2)  #!
     """, "j < k", "j < 3"),
-    "branch-in-pipeline": error("N30", """
+    "select-on-a-loop-s-element": warning("N30", """
+        T.copy(a, b)
+        for k in T.serial(2):
+            for i, j in T.Parallel(4, 16):
+                b[i, j] = T.if_then_else(a[k, j] > 0, a[i, j], b[i, j] * 2)  #!
+    """, "a[k, j]", "a[i, j]"),
+    "branch-in-pipeline": warning("N30", """
         for k in T.Pipelined(2):
             if k == 0:  #!
                 T.copy(a, b)
     """, "Pipelined", "serial"),
-    "guarded-write": error("N31", """
+    "guarded-write-to-gemm-input": error("N31", """
+        T.copy(x[0:16, :], a)
+        for i, j in T.Parallel(16, 16):
+            if j >= 9:  #!
+                a[i, j] = 0
+        T.gemm(a, a, total, initC=True)
+    """, "T.Parallel", "T.grid", **MATRICES),
+    "guarded-write": warning("N31", """
         T.copy(a, b)
         for i, j in T.Parallel(4, 16):
             if j >= 9:  #!
@@ -223,13 +262,13 @@ CASES = {
             b[i, j] = T.if_then_else(a[i, j] > one[0, 0], a[i, j], 0)  #!
     """, "> one[0, 0]", "> 0", tiles=f"{TILES} one:float32[1,1]"),
     "run-time-extent": error("N33", "T.vadd(a[0 : cid + 4, :], a, b)", "cid + 4", "4"),
-    "offset-in-inner-loop": error("N34", """
+    "offset-in-inner-loop": warning("N34", """
         for k in T.serial(2):
             for j in T.serial(2):
                 T.copy(a[:, j * 8 : j * 8 + 8], c[:, 0:8])  #!
         T.copy(a, b)
     """, "copy(a[:", "copy(x[:"),
-    "persistent-gemm": error("N35", """
+    "persistent-gemm": warning("N35", """
         for k in T.serial(2):  #!
             T.copy(x[0:16, :], a)
             T.gemm(a, a, total, initC=True)
@@ -294,6 +333,20 @@ CASES = {
         T.copy(a, y)
     """, "49160", "49152", tensors="x:float32[49160] y:float32[49160]",
         tiles="a:float32[49160]", wrapped=False),
+    "overflow-only-with-copies": warning("N46", """
+        T.copy(x, a)
+        T.copy(a, b)  #!
+        T.vadd(a, b, b)
+        T.copy(b, y)
+    """, "32768", "16384", tensors="x:float32[32768] y:float32[32768]",
+        tiles="a:float32[32768] b:float32[32768]", wrapped=False),
+    "run-time-assertion": error("N47", "assert cid < 1; T.copy(a, b)", "cid < 1", "0 < 1"),
+    "discarded-bitcast": warning("N54", 'T.copy(a, b); T.vbitcast(b, "int32")',
+        '; T.vbitcast(b, "int32")', ""),
+    "discarded-value": warning("N54", "T.copy(a, b); T.exp(b[0, 0])", "T.exp", "b[0, 0] = T.exp"),
+    "floor-of-another-chip": error("N54", "T.copy(a, b); T.vfloor(a, b)", "vfloor", "vabs"),
+    "too-many-blocks": error("N55", "pass", "65536", "65535", grid="65536", at="T.Kernel",
+        tiles="", wrapped=False),
     "python-number-fill": error("N47", "T.fill(b, 0)", "b, 0", 'b, T.cast(0, "float32")'),
     "global-to-global": error("N47", "T.copy(x, y); T.copy(a, b)", "T.copy(x, y); ", ""),
     "flag-with-no-setter": error("N48", """
@@ -332,6 +385,20 @@ CASES = {
         T.copy(total, y)  #!
     """, "pass", "T.clear(a)", tensors="x:float32[1,27] y:float32[1,1]",
         tiles="a:float32[1,16] total:float32[1,1]", found_by="run", wrapped=False),
+    "stale-tail-under-a-penalty": warning("R11", """
+        T.copy(x[0:1, :], a)
+        T.copy(x[1:2, 0:8], a[0:1, 0:8])
+        T.vadd(a[0:1, 8:16], T.float32(-1e30), a[0:1, 8:16])
+        T.reduce_max(a, total)
+        T.copy(total, y)  #!
+    """, "T.copy(x[1:2, 0:8], a[0:1, 0:8])", "", tensors="x:float32[2,16] y:float32[1,1]",
+        tiles="a:float32[1,16] total:float32[1,1]", found_by="run", wrapped=False),
+    "unset-lanes-in-scratch": warning("R11", """
+        T.copy(x[0:2, :], a[0:2, :])
+        T.copy(a, spare)  #!
+        T.copy(spare[0:2, :], b[0:2, :])
+        T.copy(b[0:2, :], y[0:2, :])
+    """, "0:2", "0:4", tensors=f"{TENSORS} spare:float32[4,16]", found_by="run", wrapped=False),
     "branch-on-garbage": error("R11", """
         T.copy(a, b)
         if c[0, 0] > 0:  #!
@@ -367,8 +434,8 @@ def test_the_fault_is_found_at_its_line(case, tmp_path):
     text = case.text()
     linted, ran = case.findings(tmp_path, text)
     lines = text.splitlines()
-    marked = [n for n, line in enumerate(lines, 1) if "#!" in line]
-    expected = marked or [n for n, line in enumerate(lines, 1) if "def main" in line]
+    place = case.options.get("at", "#!" if "#!" in text else "def main")
+    expected = [n for n, line in enumerate(lines, 1) if place in line]
     for findings in (linted, ran) if case.found_by == "lint" else (ran,):
         assert [found.line for found in matching(findings, case)] == expected
         assert all(found.remedy for found in findings)

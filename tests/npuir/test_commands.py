@@ -1,8 +1,10 @@
 """`tileops-port lint` and `tileops-port sim`."""
 
 import json
+import re
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -64,7 +66,8 @@ def test_tensors_keep_their_device():
 
 
 def test_reference():
-    torch.nn.functional.gelu(torch.ones(2).npu())
+    gelu, x = torch.nn.functional.gelu, torch.ones(2)
+    assert torch.equal(gelu(x.npu()).cpu(), gelu(x, approximate="tanh"))
 """
 
 
@@ -100,8 +103,77 @@ def test_sim_runs_a_pytest_suite(script):
     done = sim(script, "-m", "pytest", "-q", "--tb=line", "-p", "no:cacheprovider")
     assert done.returncode == 1
     assert "FAILED test_suite.py::test_double[40]" in done.stdout
-    assert "2 failed, 2 passed" in done.stdout, done.stdout
-    assert "test_suite.py:21: error N42" in done.stderr
+    assert "1 failed, 3 passed" in done.stdout, done.stdout
+    assert "test_suite.py:22: warning N42" in done.stderr
+
+
+CATCHER = """\
+import contextlib
+import multiprocessing
+import os
+import threading
+import time
+
+import tilelang
+import tilelang.language as T
+import torch
+from script import double
+
+
+def caught(call, *arguments):
+    with contextlib.suppress(Exception):
+        call(*arguments)
+
+
+def trace():
+    @T.prim_func
+    def main(x: T.Tensor((8,), "float32")):
+        with T.Kernel(1, is_npu=True) as (cid, _):
+            T.vabsent(x)
+
+
+def overrun():
+    time.sleep(0.2)
+    caught(double(40), torch.ones(40).npu())
+
+"""
+
+
+def test_sim_fails_on_every_error_that_a_script_catches(script):
+    script.with_name("catcher.py").write_text(
+        CATCHER
+        + "caught(trace)\n"
+        + "caught(double(32), torch.ones(8).npu())\n"
+        + "caught(double, 1, 2, 3)\n"
+        + "caught(lambda: tilelang.compile(double.get_tir(32), target='cuda'))\n"
+        + "child = multiprocessing.get_context('fork').Process(target=overrun)\n"
+        + "child.start()\nchild.join()\nos._exit(0)\n"
+    )
+    done = sim(script, "catcher.py")
+    assert done.returncode == 1
+    assert re.findall(r"error (\w+):", done.stderr) == ["F1", "R1", "F4", "N47", "R10"]
+
+
+def test_sim_waits_for_threads_and_leaves_a_script_s_own_errors_to_it(script):
+    script.write_text(SCRIPT.replace("    @T.prim_func", "    assert n > 0\n    @T.prim_func"))
+    script.with_name("catcher.py").write_text(
+        CATCHER + "caught(double, -1)\nthreading.Thread(target=overrun).start()\nexit(0)\n"
+    )
+    done = sim(script, "catcher.py")
+    assert (done.returncode, re.findall(r"error (\w+):", done.stderr)) == (1, ["R10"])
+
+
+def test_sim_tells_host_tensors_from_the_npu_s(script):
+    script.write_text(SCRIPT.replace('"float32")):', '"float32"), y: T.Tensor((1,), "int8")):'))
+    script.with_name("catcher.py").write_text(
+        CATCHER
+        + "kernel, flag = double(32), torch.ones(1, dtype=torch.bool)\n"
+        + "with torch.device('npu'):\n    kernel(torch.ones(32), flag.npu())\n"
+        + "print('launched')\nkernel(torch.ones(32).npu(), flag)\n"
+    )
+    done = sim(script, "catcher.py")
+    assert (done.returncode, done.stdout) == (1, "launched\n"), done.stderr
+    assert "error N49: y is in the host's memory" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -172,6 +244,26 @@ def test_lint_says_what_it_assumed(run, script):
     assert findings(run, script) == (0, [("N51", "note", 14), ("N6", "warning", 20)])
 
 
+def test_lint_keeps_what_no_assumed_value_could_change(run, script):
+    script.write_text(SCRIPT.replace("vmul(values, 2.0,", "vcast(values,"))
+    assert findings(run, script) == (1, [("N51", "note", 14), ("N12", "error", 20)])
+    script.write_text(
+        script.read_text().replace('"float32"', "dtype").replace("e(n,", "e(n, dtype,")
+    )
+    assert findings(run, script) == (0, [("N51", "note", 14)])
+
+
+def test_lint_follows_wrappers_and_relative_imports(run, script):
+    kernel = SCRIPT[SCRIPT.index("@tilelang.jit") : SCRIPT.index("def check")]
+    script.with_name("sizes.py").write_text("import tilelang\nSIZE = tilelang.cdiv(80, 2)\n")
+    script.write_text(
+        "import functools, tilelang, tilelang.language as T\nfrom .sizes import SIZE\n"
+        + f"@functools.cache\ndef outer():\n{textwrap.indent(kernel, '    ')}"
+        + "    return lambda tile=16: (lambda x, run=double(SIZE, tile): run(x))\nouter()()\n"
+    )
+    assert [code for code, level, _ in findings(run, script)[1] if level != "note"] == ["R10"] * 2
+
+
 def test_lint_judges_in_the_declared_mode(run, script):
     script.write_text(SCRIPT.replace("Developer", "Expert"))
     assert findings(run, script, "--set", "n=32") == (1, [("N38", "error", 20)])
@@ -191,7 +283,9 @@ def test_lint_reads_windows_files(run, script):
     assert findings(run, script, "--set", "n=40")[1][0] == ("R10", "error", 20)
 
 
-@pytest.mark.parametrize(("argument", "expected"), [("x", [("N42", "error", 37)]), ("x.cpu()", [])])
+@pytest.mark.parametrize(
+    ("argument", "expected"), [("x", [("N42", "warning", 37)]), ("x.cpu()", [])]
+)
 def test_lint_finds_a_gelu_reference_on_the_device(run, script, argument, expected):
     script.write_text(f"{SCRIPT}x = torch.ones(2).npu()\ntorch.nn.functional.gelu({argument})\n")
     assert findings(run, script, "--set", "n=32")[1] == expected

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tileops import ir
+from tileops.diagnostics import Diagnostic
 
 from .values import plain
 
@@ -26,6 +27,12 @@ class Dialect:
 
     def statement(self, node: ast.stmt) -> None:
         """Called before each statement is traced, to refuse it."""
+
+    def discarded(self, value: Any) -> None:
+        """Called with the value of an expression that is a statement of its own."""
+
+    def refused(self, diagnostic: Diagnostic) -> None:
+        """Called when a trace fails, before the error is raised."""
 
     def bound(self, value: Any) -> Any:
         """What `name = value` binds."""

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from tileops import ir
+from tileops.diagnostics import DiagnosticError
 
 from .dialect import Dialect
 from .tracer import macro, trace
@@ -53,7 +54,11 @@ class Language(ModuleType):
         # A name that only a postponed annotation uses is in no closure.
         postponed = any(type(hint) is str for hint in function.__annotations__.values())
         outer = sys._getframe(1).f_locals if postponed else {}
-        return PrimFunc(trace(function, self._dialect, outer))
+        try:
+            return PrimFunc(trace(function, self._dialect, outer))
+        except DiagnosticError as error:
+            self._dialect.refused(error.diagnostic)
+            raise
 
     def macro(self, function: Any = None, **_options: object) -> Any:
         decorate = functools.partial(macro, dialect=self._dialect)

@@ -144,7 +144,7 @@ class Tracer(Evaluator):
     def statement(self, node: ast.stmt) -> None:
         match node:
             case ast.Expr(value):
-                self.evaluate(value)
+                self.dialect.discarded(self.evaluate(value))
             case ast.Assign(targets, value):
                 result = self.evaluate(value)
                 for target in targets:

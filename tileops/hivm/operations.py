@@ -10,7 +10,7 @@ from tileops.hivm.builder import Value, listed, typed
 from tileops.hivm.copies import copy
 from tileops.hivm.tiles import Tiles
 from tileops.npuir.schema import Form, Role
-from tileops.npuir.table import OPERATIONS
+from tileops.npuir.table import DROPPED, OPERATIONS
 
 Renderer = Callable[[Tiles, ir.TileOp], None]
 
@@ -152,9 +152,14 @@ def _reshape(tiles: Tiles, operation: ir.TileOp) -> None:
     tiles.values[destination] = tiles.reshape(tiles.values[source], tiles.values[destination])
 
 
-@_renders("vbitcast")
+@_renders("vbitcast", DROPPED)
 def _discarded(tiles: Tiles, operation: ir.TileOp) -> None:
-    """Nothing uses the result, so the fork's own canonicalisation removes the operation."""
+    """Nothing is left of these in the fork's own MLIR."""
+
+
+@_renders("assert")
+def _assertion(tiles: Tiles, operation: ir.TileOp) -> None:
+    tiles.builder.refuse("the fork's code generator aborts on a run-time `assert`.")
 
 
 @_renders("gather")

@@ -1,7 +1,8 @@
 """What the npuir front end, linter and simulator can report.
 
-A form that failed on a device is an error. One known only from the compiler's source, one that
-only costs speed, and one whose loss of accuracy the simulator reproduces are warnings.
+An error needs proof: a run or an address that shows the fault, a refusal in the fork or the
+compiler, or the very form that failed on a device. What only resembles such a form, costs speed,
+or loses accuracy in a way that the simulator reproduces is a warning.
 """
 
 from __future__ import annotations
@@ -28,14 +29,15 @@ MISPLACED_SIZE = Code(
 UNALIGNED_DESTINATION = Code(
     "N4",
     "offset-destination",
-    "A load into the middle of a UB row has raised alignment faults. An offset that is a multiple "
-    "of 32 bytes is only a warning.",
+    "A load into the middle of a UB row has raised alignment faults. It is an error where the "
+    "offset is certain to miss a multiple of 32 bytes, and otherwise a warning.",
     "Load to column 0 of a tile of its own.",
 )
 COLUMN_AS_ROW = Code(
     "N5",
     "column-as-row",
-    "An (N, 1) tile has padded rows, so copying it as a 1 x N row reads out of range.",
+    "An (N, 1) tile has padded rows, so in Expert mode `size=[1, N]` reads out of range. Other "
+    "copies of a column as a row have worked, and are warnings.",
     "Give the global tensor a trailing axis of length 1.",
 )
 INEXACT_RSQRT = _warning(
@@ -48,7 +50,7 @@ INEXACT_ERF = Code(
     "N7",
     "inexact-erf",
     "`T.verf` is four terms of a series: off by 4e-3 at 1 and by 1.6 at 2. The call is a warning; "
-    "an argument beyond 1.25 is an error.",
+    "an argument beyond 1.25 is an error if the result depends on it.",
     "Clamp the argument and evaluate a polynomial that is fitted to the range.",
 )
 INEXACT_SINE = _warning(
@@ -61,7 +63,7 @@ INEXACT_TANH = Code(
     "N9",
     "inexact-tanh",
     "`T.vtanh` is NaN once exp(2x) overflows, and a short series in Expert mode. The call is a "
-    "warning; a NaN from a number is an error.",
+    "warning; a NaN from a number is an error if the result depends on it.",
     "Clamp the argument first, or use `T.vexp` and `T.vdiv`.",
 )
 SELF_COMPARISON = Code(
@@ -169,6 +171,13 @@ NO_ROOM_TO_BUFFER = _warning(
     "older compiler fails and a newer one gives up the overlap.",
     "Use smaller tiles.",
 )
+NARROW_ARGMAX = _warning(
+    "N27",
+    "narrow-index-reduction",
+    "A compare, select and reduce chain over several rows that are narrower than 256 has given "
+    "some rows wrongly on a 910B.",
+    "Handle one row at a time.",
+)
 ARANGE_RACE = Code(
     "N28",
     "arange-race",
@@ -186,15 +195,16 @@ TILED_ARGMAX = Code(
 LOOP_CONDITION = Code(
     "N30",
     "condition-in-loop",
-    "A vectorised select whose condition uses a serial loop's variable, or an `if`, `&` or select "
-    "under `T.Pipelined`, has crashed the compiler.",
+    "A vectorised select whose condition computes with a serial loop's variable crashes the "
+    "compiler. An `if`, `&` or select under `T.Pipelined` has crashed it in some kernels and "
+    "works in others, so that is a warning.",
     "Use `T.serial`, and compute conditions from tiles.",
 )
 GUARDED_WRITE = Code(
     "N31",
     "guarded-parallel-write",
-    "In a `T.Parallel`, a guarded write to one cell fails to compile, and a conditional read of a "
-    "gemm accumulator faults the core.",
+    "In a `T.Parallel`, a guarded write to a gemm input fails to compile, and a conditional read "
+    "of a gemm accumulator faults the core. A guarded write to another tile is a warning.",
     "Multiply by a mask instead.",
 )
 EMPTY_BROADCAST = Code(
@@ -211,18 +221,18 @@ DYNAMIC_SLICE = Code(
     "other operand lacks, fails to compile in Developer mode.",
     "Copy the slice into a static tile first.",
 )
-NESTED_OFFSET = Code(
+NESTED_OFFSET = _warning(
     "N34",
     "offset-in-nested-loop",
-    "In Developer mode, a column slice of a tile at an inner loop's offset has failed to compile, "
-    "with a dominance error.",
+    "A column slice of a loaded tile at an inner loop's offset has failed to compile in one "
+    "kernel, with a dominance error.",
     "Load the slice from global memory again.",
 )
-PERSISTENT_MIX = Code(
+PERSISTENT_MIX = _warning(
     "N35",
     "persistent-mixed-loop",
-    "In Developer mode, a loop over output tiles that mixes gemm and vector operations raises a "
-    "core exception.",
+    "In Developer mode, a loop over output tiles that mixes gemm and vector operations has "
+    "raised a core exception in one kernel, and works in others.",
     "Compute one output tile per block, or use Expert mode.",
 )
 GEMM_FORM = Code(
@@ -243,7 +253,7 @@ BROKEN_LAYOUT = Code(
     "N39",
     "broken-layout-operation",
     "A transpose of slices fails to compile, and so do concat, pad and interleave of slices in "
-    "Developer mode. On whole buffers they need a recent fork, which is a warning.",
+    "Developer mode. Other layout operations need a recent fork there, which is a warning.",
     "Rearrange the data with `T.copy`.",
 )
 SCALAR_SPEED = _warning(
@@ -252,10 +262,10 @@ SCALAR_SPEED = _warning(
     "The operation or loop is correct, but runs one element at a time.",
     "Use whole-tile `T.v*` calls in float32, and a 1-D `T.arange`.",
 )
-DEVICE_REFERENCE = Code(
+DEVICE_REFERENCE = _warning(
     "N42",
     "gelu-reference-on-device",
-    "torch_npu computes the exact GELU by the tanh form, which is off by 1.2e-3.",
+    "torch_npu computes the exact GELU by the tanh form, which is off by 1.2e-3. So does `sim`.",
     "Compute references on the CPU.",
 )
 ILLEGAL_DTYPE = Code(
@@ -281,7 +291,8 @@ ILLEGAL_SHAPE = Code(
 MEMORY_OVERFLOW = Code(
     "N46",
     "on-chip-overflow",
-    "The tiles that are live together exceed UB, L1 or L0C.",
+    "The values that are needed together exceed UB, L1 or L0C. Where the tiles do so only if the "
+    "compiler keeps every copy and fill, it is a warning.",
     "Use smaller tiles.",
 )
 NOT_IN_DIALECT = Code(
@@ -299,8 +310,8 @@ NEVER_SIGNALLED = Code(
 BAD_ARGUMENT = Code(
     "N49",
     "bad-argument",
-    "The launcher passes raw pointers. It checks no dtype, shape or stride.",
-    "Pass contiguous tensors of the declared dtype and size.",
+    "The launcher passes raw pointers. It checks no device, dtype, shape or stride.",
+    "Pass contiguous tensors on the NPU, of the declared dtype and size.",
 )
 NOT_TRACED = Code(
     "N51",
@@ -320,6 +331,22 @@ GPU_LAUNCH = _warning(
     "With no `is_npu=True`, `T.Kernel` is a GPU launch whose threads the fork ignores.",
     "Write `with T.Kernel(blocks, is_npu=True) as (cid, _)`.",
 )
+DROPPED_STATEMENT = Code(
+    "N54",
+    "dropped-statement",
+    "The fork takes this statement and generates nothing for it on a 910B. It is an error where "
+    "the statement should have written a buffer, and otherwise a warning.",
+    'Remove it. To round down, use `T.vcast` with `round_mode="floor"`; to reinterpret bits, view '
+    "the tensor on the host.",
+)
+BAD_LAUNCH = Code(
+    "N55",
+    "cannot-launch",
+    "The runtime takes 1 to 65,535 blocks. The launcher computes their number in Python, from the "
+    "inputs' sizes alone, and passes no scalar narrower than 32 bits.",
+    "Launch a block for each core and loop over the rest. Keep the grid to `+ - * // %` of input "
+    "sizes, and declare scalars as int32 or float32.",
+)
 OUT_OF_BOUNDS = Code(
     "R10",
     "out-of-bounds",
@@ -331,7 +358,8 @@ UNDEFINED_DATA = Code(
     "R11",
     "undefined-data",
     "Data that was never set, or that an earlier and longer load left in a tile's tail, reaches "
-    "global memory, a condition or an address. Computing on such data is otherwise legal.",
+    "global memory, a condition or an address. It is only a warning in a scratch tensor, or if "
+    "other data in its place gives the same result.",
     "Fill the tile before a partial load (with the identity, for a reduction), or store only the "
     "live part. "
     "In Developer mode a load that changes the dtype undoes the fill: load, and then cast.",

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tileops import frontend, ir
+from tileops.diagnostics import Diagnostic
 from tileops.frontend import Frame, builder, common
-from tileops.npuir import calls, codes
+from tileops.frontend.gpu import tir
+from tileops.npuir import calls, codes, findings
 from tileops.npuir.casts import DTYPES, SIGNED
-from tileops.npuir.table import OPERATIONS
+from tileops.npuir.table import DROPPED, OPERATIONS
 
 # The fork borrows CUDA's scope names. Expert mode reads them as the memories named here.
 ALLOCATORS = {
@@ -28,6 +30,12 @@ CORES = ("Cube", "Vector")
 
 # Names of mainline TileLang that the fork lacks.
 _ABSENT = {"bfloat16", "fma", "neg", *ir.dtypes.ALIASES}
+# Statements that the fork exports, and that its code generators for the 910B pass over.
+_DROPPED_WRITES = ("vfloor", "npuir_floor", "vfloordiv", "npuir_floordiv", "dp4a", "call_extern")
+_DROPPED_HINTS = (
+    *("annotate_padding", "import_source", "sync_threads", "sync_thread_partial"),
+    *("fence_proxy_async", "set_max_nreg", "inc_max_nreg", "dec_max_nreg", "no_set_max_nreg"),
+)
 _REFUSED_STATEMENTS = {ast.While: "while", ast.Break: "break", ast.Continue: "continue"}
 
 
@@ -38,6 +46,13 @@ class _Npuir(frontend.Dialect):
     def statement(self, node: ast.stmt) -> None:
         if word := _REFUSED_STATEMENTS.get(type(node)):
             frontend.refuse(codes.NOT_IN_DIALECT, f"npuir has no `{word}`; use T.serial and `if`.")
+
+    def discarded(self, value: Any) -> None:
+        if isinstance(value, frontend.Value):
+            _drop(f"`{value}`, whose value is not used,")
+
+    def refused(self, diagnostic: Diagnostic) -> None:
+        findings.record(diagnostic)
 
     def bound(self, value: Any) -> Any:
         # TVMScript turns a number into a traced value when a name is bound to it.
@@ -55,6 +70,14 @@ class _Npuir(frontend.Dialect):
         return kernel
 
 
+def _drop(what: str, writes: bool = False) -> None:
+    frontend.emit(ir.TileOp(DROPPED, attributes={"what": what, "writes": writes}))
+
+
+def _dropped(name: str) -> Callable[..., None]:
+    return lambda *_arguments, **_keywords: _drop(f"T.{name}", name in _DROPPED_WRITES)
+
+
 def _require_in_range(literal: ir.Const) -> None:
     """TVM compares a literal with the dtype's maximum before it rounds it."""
     if common.FLOAT_MAX[literal.dtype] < abs(literal.value) < math.inf:
@@ -65,12 +88,17 @@ def _require_in_range(literal: ir.Const) -> None:
 def _kernel(*blocks: Any, is_npu: bool = False, **_ignored: Any) -> Frame:
     if len(blocks) not in (1, 2):
         frontend.refuse(codes.NOT_IN_DIALECT, "T.Kernel takes a 1-D or a 2-D grid.")
-    grid = builder.current().notes["launch"] = frontend.to_shape(blocks)
+    grid = frontend.to_shape(blocks)
     indices, core = tuple(ir.Var(frontend.UNNAMED) for _ in grid), (ir.Var(frontend.UNNAMED),)
+    builder.current().notes["launch"] = indices
     return Frame(
         indices + core if is_npu else indices,
         lambda body: ir.Launch(indices, grid, body, core, attributes={"is_npu": is_npu}),
     )
+
+
+def _block_bindings() -> list[frontend.Value]:
+    return [*map(frontend.wrap, builder.current().notes["launch"])]
 
 
 def _allocator(default_scope: str) -> Callable[..., frontend.BufferRef]:
@@ -110,7 +138,17 @@ def _names() -> dict[str, Any]:
     names |= {name: _allocator(scope) for name, scope in ALLOCATORS.items()}
     for row in OPERATIONS.values():
         names |= dict.fromkeys((row.name, *row.aliases), calls.traced(row))
+    names |= {name: _dropped(name) for name in (*_DROPPED_WRITES, *_DROPPED_HINTS)}
+    names |= {op.upper(): common.function(op) for op in ir.build.COMPARISONS}
+    names |= dict.fromkeys(("FragmentBuffer", "SharedBuffer", "LocalBuffer"), names["Tensor"])
+    names |= {name: tir.NAMES[name] for name in ("IntImm", "FloatImm")}
     return names | {
+        "Mod": names["truncmod"],
+        "fabs": names["abs"],
+        "likely": lambda condition: condition,
+        "parallel": names["serial"],
+        "get_block_bindings": _block_bindings,
+        "get_block_binding": lambda dim=0: _block_bindings()[dim],
         "Kernel": _kernel,
         "alloc_var": lambda dtype, scope="local.var": _allocator(scope)(1, dtype),
         "Scope": _scope,

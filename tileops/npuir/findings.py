@@ -35,6 +35,11 @@ class Findings:
 _collectors: list[Findings] = []
 
 
+def collect_for_good(findings: Findings) -> None:
+    """Gather findings until the process ends, in its other threads and exit handlers too."""
+    _collectors.append(findings)
+
+
 @contextlib.contextmanager
 def collecting(keep_going: bool = False) -> Iterator[Findings]:
     """Gather the findings of every kernel that runs inside, in place of Python warnings."""
@@ -52,10 +57,15 @@ def finding(
     return replace(found, severity=severity or found.severity)
 
 
-def fail(found: Diagnostic) -> NoReturn:
-    """Raise an error that nothing can go on after."""
+def record(found: Diagnostic) -> None:
+    """Keep an error that is being raised, since the program may catch it."""
     if _collectors:
         _collectors[-1].add(found)
+
+
+def fail(found: Diagnostic) -> NoReturn:
+    """Raise an error that nothing can go on after."""
+    record(found)
     raise Refused(found)
 
 

@@ -9,17 +9,20 @@ from __future__ import annotations
 import importlib.abc
 import importlib.util
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils._device import DeviceContext, _device_constructors
 
 from tileops import ir
+from tileops.diagnostics import Severity
 from tileops.npuir import codes
 from tileops.npuir.findings import finding, report
 from tileops.npuir.standin import PACKAGES, Fork
@@ -92,6 +95,11 @@ def _caller() -> ir.Location:
     return ir.Location(frame.filename, frame.lineno or 0)
 
 
+def _default_device() -> torch.device | None:
+    modes = reversed(_get_current_function_mode_stack())
+    return next((mode.device for mode in modes if isinstance(mode, DeviceContext)), None)
+
+
 class _NpuTensors(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -101,6 +109,8 @@ class _NpuTensors(TorchFunctionMode):
             return _moved(*args, **kwargs)
         if func is torch.Tensor.cpu:
             return _moved(args[0], "cpu")
+        if func in _device_constructors() and kwargs.get("device") is None:
+            kwargs["device"] = _default_device()
         device = kwargs.get("device")
         on_npu = _is_marked([args, *kwargs.values()]) if device is None else _is_npu(device)
         if not on_npu:
@@ -109,6 +119,7 @@ class _NpuTensors(TorchFunctionMode):
             return torch.device("npu", 0)
         if func is torch.nn.functional.gelu and kwargs.get("approximate", "none") == "none":
             report(finding(codes.DEVICE_REFERENCE, "this GELU runs on the NPU.", _caller()))
+            kwargs["approximate"] = "tanh"
         if device is not None:
             kwargs["device"] = "cpu"
         result = func(*args, **kwargs)
@@ -116,9 +127,30 @@ class _NpuTensors(TorchFunctionMode):
         return result if args and result is args[0] and device is None else _marked(result)
 
 
+class _Host(Fork):
+    def check_devices(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
+        # Inside a custom operator or a backward pass, new tensors go unmarked.
+        watching = any(isinstance(mode, _NpuTensors) for mode in _get_current_function_mode_stack())
+        if not watching or torch._C._current_graph_task_id() != -1:
+            return
+        tensors = {p: t for p, t in given.items() if isinstance(p, ir.Buffer) and [*_tensors(t)]}
+        on_host = [param.name for param, tensor in tensors.items() if not _is_marked(tensor)]
+        if on_host:
+            # With none on the NPU, the script may be meant for the simulator alone.
+            severity: Severity = "error" if len(on_host) < len(tensors) else "warning"
+            message = f"{on_host[0]} is in the host's memory, which the NPU cannot address."
+            report(finding(codes.BAD_ARGUMENT, message, kernel.location, severity))
+
+
+def _watch_this_thread(*_event: Any) -> None:
+    """A torch function mode belongs to one thread. As a profiler, this starts each new one."""
+    sys.setprofile(None)
+    _NpuTensors().__enter__()
+
+
 def install(target: TargetSoc) -> None:
     """Take over `tilelang`, `torch_npu` and the device "npu" for the rest of the process."""
-    fork = Fork(target=target)
+    fork = _Host(target=target)
     sys.meta_path.insert(0, _Importer(fork))
     torch.utils.rename_privateuse1_backend("npu")
     torch._register_device_module("npu", fork.npu)
@@ -126,3 +158,4 @@ def install(target: TargetSoc) -> None:
     torch.nn.Module.npu = lambda self, *_device: self.to("npu")  # type: ignore[attr-defined]
     torch.Tensor.is_npu = property(lambda self: self.device.type == "npu")  # type: ignore[attr-defined]
     _NpuTensors().__enter__()
+    threading.setprofile(_watch_this_thread)

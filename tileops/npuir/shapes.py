@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tileops import ir
 from tileops.npuir.mode import Mode
@@ -36,12 +37,12 @@ def aligned_shape(shape: Shape, against: Shape) -> Shape | None:
     return aligned if fits and math.prod(aligned) == math.prod(shape) else None
 
 
+def is_corner(region: ir.Region) -> bool:
+    return all(ir.as_int(start) == 0 for start in region.starts)
+
+
 def is_whole(region: ir.Region) -> bool:
-    return region.extents == region.buffer.shape and not any(map(_is_offset, region.starts))
-
-
-def _is_offset(start: ir.Expr) -> bool:
-    return ir.as_int(start) != 0
+    return region.extents == region.buffer.shape and is_corner(region)
 
 
 def ignored_slices(op: ir.TileOp, mode: Mode) -> dict[int, ir.Region]:
@@ -54,8 +55,18 @@ def ignored_slices(op: ir.TileOp, mode: Mode) -> dict[int, ir.Region]:
     }
 
 
+def _upright(source: ir.Region) -> ir.Region:
+    """A row that runs off an (N, 1) tensor reads down the column, as its rows are not padded."""
+    tile, one = source.buffer, ir.const(1)
+    if tile.scope == "global" or tile.shape[1:] != (one,) or source.extents[0] != one:
+        return source
+    return source if source.form == "slice" else replace(source, extents=source.extents[::-1])
+
+
 def effective_operands(op: ir.TileOp, mode: Mode) -> tuple[ir.Region | ir.Expr, ...]:
     """The operands as the device takes them."""
+    if op.op == "copy" and mode is Mode.DEVELOPER:
+        return _upright(op.operands[0]), op.operands[1]  # type: ignore[arg-type]
     ignored = ignored_slices(op, mode)
     return tuple(
         ir.whole(ignored[position].buffer) if position in ignored else operand

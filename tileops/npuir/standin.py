@@ -4,56 +4,82 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import math
-from collections.abc import Callable
-from types import ModuleType, SimpleNamespace
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from tileops import ir
-from tileops.diagnostics import Refused
+from tileops import frontend, ir
+from tileops.diagnostics import DiagnosticError
 from tileops.frontend import PrimFunc, common
+from tileops.frontend.builder import is_tracing
+from tileops.frontend.codes import INVALID_KERNEL
+from tileops.frontend.gpu import tir
 from tileops.lang import facades, jit
 from tileops.lang.facades import Facade
-from tileops.npuir import codes, machine
-from tileops.npuir.dialect import T
-from tileops.npuir.findings import finding
+from tileops.npuir import chip, codes, machine, testing
+from tileops.npuir.arguments import as_declared
+from tileops.npuir.dialect import DIALECT
+from tileops.npuir.findings import fail, finding, record
 from tileops.npuir.mode import Mode
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 
 PACKAGES = ("tilelang", "tvm", "torch_npu")
 
+_SHARED = ("autotune", "autotuner", "math", "cdiv", "next_power_of_2", "PassConfigKey", "transform")
+_MULTI_BUFFER_KEYS = ("NPUIR_ENABLE_AUTO_MULTI_BUFFER", "npuir.enable_auto_multi_buffer")
+_STAND_INS = [Path(package).parent for package in (__file__, frontend.__file__, ir.__file__)]
+
+
+@contextlib.contextmanager
+def _recorded(location: ir.Location, runs_the_program: bool = False) -> Iterator[None]:
+    """Keep what the stand-in raises. The program's own exceptions are its own to handle."""
+    try:
+        yield
+    except DiagnosticError as error:
+        record(error.diagnostic)
+        raise
+    except Exception as error:
+        origin = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+        if not runs_the_program or any(map(origin.is_relative_to, _STAND_INS)):
+            record(finding(INVALID_KERNEL, f"{type(error).__name__}: {error}", location))
+        raise
+
 
 class SimulatedKernel(jit.Compiled):
     """What the fork's `tilelang.compile` returns."""
 
-    def __init__(self, program: jit.Program, mode: Mode, target: TargetSoc) -> None:
+    def __init__(self, program: jit.Program, mode: Mode, fork: Fork) -> None:
         super().__init__(program)
         self.kernel, self.outputs = program.kernel, program.outputs
-        self.mode, self.target = mode, target
+        self.mode, self.target, self.fork = mode, fork.target, fork
 
     def _launch(self, arguments: list[Any]) -> None:  # type: ignore[override]
         # Under `sim`, tensors pose as being on an NPU. The simulator needs them as they are.
         with torch._C.DisableTorchFunction():
             self.counts = machine.run(self.kernel, arguments, self.outputs, self.mode, self.target)
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Any, **keywords: Any) -> Any:
         taken = [param for at, param in enumerate(self.kernel.params) if at not in self.outputs]
-        results = super().__call__(*map(_as_declared, inputs, taken), *inputs[len(taken) :])
+        with _recorded(self.kernel.location):
+            self.fork.check_devices(self.kernel, dict(zip(taken, inputs, strict=False)))
+            results = super().__call__(*as_declared(self.kernel, taken, inputs), **keywords)
         return results if self.outputs else None
 
     def get_kernel_source(self) -> str:
         return ir.show(self.kernel)
 
+    def benchmark(self, *_counts: Any, **_options: Any) -> float:
+        return math.nan
 
-def _as_declared(argument: Any, param: ir.Buffer | ir.Var) -> Any:
-    """The launcher passes a pointer, so a kernel may declare another shape for its elements."""
-    shape = ir.static_shape(param.shape) if isinstance(param, ir.Buffer) else None
-    if shape is None or not isinstance(argument, torch.Tensor):
-        return argument
-    fits = argument.is_contiguous() and argument.numel() == math.prod(shape)
-    return argument.view(shape) if fits else argument
+    def get_profiler(self, *_supply: Any, **_options: Any) -> SimpleNamespace:
+        return SimpleNamespace(do_bench=self.benchmark)
 
 
 class Factory(jit.JitFunction):
@@ -62,31 +88,40 @@ class Factory(jit.JitFunction):
     def __init__(self, factory: Callable[..., Any], build: Callable[..., SimulatedKernel]) -> None:
         super().__init__(factory, {})
         self.build = build
+        code = inspect.unwrap(factory).__code__
+        self.location = ir.Location(code.co_filename, code.co_firstlineno)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> SimulatedKernel:
-        return self.build(self.get_tir(*arguments, **keywords))
+        with _recorded(self.location):
+            self.signature.bind(*arguments, **keywords)
+        with _recorded(self.location, runs_the_program=True):
+            return self.build(self.get_tir(*arguments, **keywords))
 
 
-def _npu_module(target: TargetSoc) -> ModuleType:
-    module = ModuleType("torch.npu")
-    stream = SimpleNamespace(npu_stream=0, synchronize=common.ignore)
-    properties = SimpleNamespace(
-        name=target.name, cube_core_num=target.cube_cores, vector_core_num=target.vector_cores
-    )
-    no_effect = ("set_device", "synchronize", "empty_cache", "manual_seed", "manual_seed_all")
-    vars(module).update(
-        dict.fromkeys(no_effect, common.ignore),
-        is_available=lambda: True,
-        is_initialized=lambda: True,
-        _is_in_bad_fork=lambda: False,
-        device_count=lambda: 1,
-        current_device=lambda: 0,
-        current_stream=lambda device=None: stream,
-        device=contextlib.nullcontext,
-        get_device_name=lambda device=None: target.name,
-        get_device_properties=lambda device=None: properties,
-    )
-    return module
+def _variable(name: str, dtype: str) -> Any:
+    """`tir.Var`, which outside a kernel is a dynamic size."""
+    return tir.Var(name, dtype) if is_tracing() else common.dynamic(name, dtype)
+
+
+def _tvm() -> Facade:
+    scalar = {name: value for name, value in DIALECT.names.items() if name in ir.build.OPERATORS}
+    named = {name: DIALECT.names[name] for name in ("Select", "ceildiv", "min_value", "max_value")}
+    names = scalar | tir.NAMES | named | {"Var": _variable, "infinity": DIALECT.names["infinity"]}
+    shared = facades.tvm
+    return Facade("tvm", tir=Facade("tvm.tir", **names), ir=shared.ir, DataType=shared.DataType)
+
+
+def _configured(func: PrimFunc, pass_configs: Mapping[str, Any] | None) -> PrimFunc:
+    """The kernel, marked if the compiler is told not to double its buffers."""
+    if all((pass_configs or {}).get(key, True) for key in _MULTI_BUFFER_KEYS):
+        return func
+
+    def mark(node: ir.Node) -> ir.Launch | None:
+        if isinstance(node, ir.Launch):
+            return replace(node, attributes={**node.attributes, "multi_buffer": False})
+        return None
+
+    return PrimFunc(ir.rewrite(func.kernel, mark))
 
 
 class Fork:
@@ -94,31 +129,41 @@ class Fork:
 
     def __init__(self, mode: Mode | None = None, target: TargetSoc = DEFAULT_TARGET) -> None:
         self.mode, self.target = mode, target
-        chip = Facade(
-            "NPUUtils",
-            get_arch=lambda: target.name,
-            get_aicore_num=lambda: target.cube_cores,
-            get_aicube_core_num=lambda: target.cube_cores,
-            get_aivector_core_num=lambda: target.vector_cores,
-            get_device_num=lambda: 1,
-        )
-        vars(chip)["get"] = lambda: chip
-        npu_utils = Facade("tilelang.utils.npu_utils", NPUUtils=chip)
-        shared = {name: getattr(facades.tilelang, name) for name in _SHARED}
+        self.npu, tvm = chip.torch_npu(target), _tvm()
+        utilities = {
+            "npu_utils": chip.npu_utils(target),
+            "npu_arch": chip.npu_arch(target),
+            "tensor": {"torch_assert_close": testing.torch_assert_close},
+        }
+        utils = Facade("tilelang.utils")
+        for name, members in utilities.items():
+            vars(utils).update(members, **{name: Facade(f"tilelang.utils.{name}", **members)})
+        bench = Facade("tilelang.profiler.bench", do_bench=testing.do_bench)
         tilelang = Facade(
             "tilelang",
-            language=T,
+            # Its own, since a script may assign to `T`.
+            language=frontend.Language(DIALECT),
             jit=self.jit,
             compile=self.compile,
+            tvm=tvm,
+            DataType=tvm.DataType,
+            utils=utils,
             cache=Facade("tilelang.cache", clear_cache=common.ignore),
-            utils=Facade("tilelang.utils", npu_utils=npu_utils, NPUUtils=chip),
+            profiler=Facade("tilelang.profiler", bench=bench, do_bench=testing.do_bench),
+            testing=Facade(
+                "tilelang.testing",
+                main=testing.main,
+                set_random_seed=testing.set_random_seed,
+                **utilities["tensor"],
+            ),
+            __version__="0.1.2",
+            is_cache_enabled=lambda: False,
             **dict.fromkeys(("enable_cache", "disable_cache", "set_log_level"), common.ignore),
-            **shared,
+            **{name: getattr(facades.tilelang, name) for name in _SHARED},
         )
-        self.npu = _npu_module(target)
         self.packages = {
             "tilelang": tilelang,
-            "tvm": Facade("tvm"),
+            "tvm": tvm,
             "torch_npu": Facade("torch_npu", npu=self.npu),
         }
 
@@ -127,19 +172,23 @@ class Fork:
         package, *path = name.split(".")
         return functools.reduce(getattr, path, self.packages[package])
 
+    def check_devices(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
+        """Called with a launch's inputs by parameter, for a host that tells devices apart."""
+
     def compile(
         self, func: PrimFunc, out_idx: Any = None, *, target: str = "npuir", **options: Any
     ) -> SimulatedKernel:
-        if target != "npuir":
-            message = f'the target is "{target}", and the simulator stands in for "npuir" only.'
-            raise Refused(finding(codes.NOT_IN_DIALECT, message, func.kernel.location))
-        program = jit.compile_kernel(func, out_idx, **options).program
-        return SimulatedKernel(program, self.mode or Mode.current(), self.target)
+        if not isinstance(func, PrimFunc):
+            fail(INVALID_KERNEL.at(f"tilelang.compile takes a T.prim_func, not {func!r}."))
+        with _recorded(func.kernel.location):
+            if target != "npuir":
+                message = f'the target is "{target}", and the simulator stands in for "npuir" only.'
+                fail(finding(codes.NOT_IN_DIALECT, message, func.kernel.location))
+            configured = _configured(func, options.get("pass_configs"))
+            program = jit.compile_kernel(configured, out_idx, **options).program
+        return SimulatedKernel(program, self.mode or Mode.current(), self)
 
     def jit(self, func: Callable[..., Any] | None = None, **options: Any) -> Any:
         if func is None:
             return functools.partial(self.jit, **options)
         return Factory(func, functools.partial(self.compile, **options))
-
-
-_SHARED = ("autotune", "autotuner", "math", "cdiv", "next_power_of_2", "PassConfigKey", "transform")

@@ -241,5 +241,8 @@ _ROWS = (
 
 OPERATIONS = {row.name: row for row in _ROWS}
 
+# The operation that stands in a trace for a statement that the fork generates nothing for.
+DROPPED = "dropped"
+
 # The operations whose second operand may be a tile or a scalar.
 BINARY = tuple(row.name for row in _ROWS if row.operands[:2] == (_A, _B))

@@ -46,6 +46,7 @@ class TargetSoc:
     l0b_bytes: int = 64 * KIB
     l0c_bytes: int = 128 * KIB
     row_alignment_bytes: int = 32
+    max_blocks: int = 65535
 
     @property
     def vector_cores(self) -> int:

@@ -59,7 +59,7 @@ def _self_comparisons(subject: Subject) -> Iterator[Diagnostic]:
         if isinstance(statement, ir.TileOp) and statement.attributes.get("cmp_mod") == "ne":
             pairs.append(statement.operands[:2])  # type: ignore[arg-type]
         for left, right in pairs:
-            if left == right:
+            if left == right and ir.dtypes.is_float(getattr(left, "buffer", left).dtype):
                 yield at(
                     codes.SELF_COMPARISON,
                     statement,

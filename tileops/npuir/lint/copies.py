@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tileops import ir
 from tileops.diagnostics import Diagnostic
 from tileops.npuir import codes
-from tileops.npuir.lint.subject import Subject, at, is_global, regions
+from tileops.npuir.lint.subject import Subject, at, is_global, passes, regions
 from tileops.npuir.shapes import squeezed
 
 _MOVES = ("copy", "load_nd2nz", "store_nz2nd", "store_fixpipe", "atomic_add")
@@ -48,28 +48,32 @@ def _columns(subject: Subject) -> Iterator[Diagnostic]:
         overreads = ir.as_int(source.extents[-1]) != 1
         column = columns == 1 and rows != 1 and not is_global(source)
         if column and (overreads or as_row and is_global(destination) and not subject.is_developer):
-            yield at(
-                codes.COLUMN_AS_ROW, op, f"the column {source.buffer.name} is copied as a row."
-            )
+            faults = overreads and not subject.is_developer
+            message = f"the column {source.buffer.name} is copied as a row."
+            yield at(codes.COLUMN_AS_ROW, op, message, "error" if faults else "warning")
 
 
 def _offsets(subject: Subject) -> Iterator[Diagnostic]:
-    for op, _ in subject.operations("copy"):
+    for op, site in subject.operations("copy"):
         source, destination = regions(op)
         tile, start = destination.buffer, destination.starts[-1]
         if not is_global(source) or tile in subject.gemm_operands(0, 1) or ir.as_int(start) == 0:
             continue
-        width, alignment = ir.dtypes.item_bytes(tile.dtype), subject.target.row_alignment_bytes
-        aligned = all(n * width % alignment == 0 for n in ir.build.linear_terms(start).values())
+        lanes = subject.target.row_alignment_bytes // ir.dtypes.item_bytes(tile.dtype)
+        terms = ir.build.linear_terms(subject.resolved(start))
+        uneven = {term for term, factor in terms.items() if factor % lanes}
+        counters = {loop.var for loop in site.loops if (passes(loop) or 0) > 1}
+        guarded = any(isinstance(outer, ir.If) for outer in site.around)
+        misses = uneven == {None} or bool(uneven & counters) and not guarded
         message = f"the load starts at column {ir.show(start)} of {tile.name}."
-        yield at(codes.UNALIGNED_DESTINATION, op, message, "warning" if aligned else "error")
+        yield at(codes.UNALIGNED_DESTINATION, op, message, "error" if misses else "warning")
 
 
 def _nested_offsets(subject: Subject) -> Iterator[Diagnostic]:
     copies = (regions(op) for op, _ in subject.operations("copy"))
     loaded = {tile.buffer for source, tile in copies if is_global(source)}
     loaded -= subject.gemm_operands(0, 1)
-    for op, site in subject.operations() if subject.is_developer else ():
+    for op, site in subject.operations():
         inner = {loop.var for loop in site.loops[1:]}
         for position, region in enumerate(op.operands):
             if position in op.written or not isinstance(region, ir.Region):

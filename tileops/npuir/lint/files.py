@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import copy
+import functools
 import inspect
 import io
 import os
@@ -22,13 +23,14 @@ from unittest import mock
 from tileops import ir
 from tileops.diagnostics import BadInput, Diagnostic, DiagnosticError
 from tileops.frontend import PrimFunc
+from tileops.frontend.codes import INVALID_KERNEL, UNSUPPORTED_SYNTAX
 from tileops.npuir import codes
-from tileops.npuir.findings import Findings
+from tileops.npuir.findings import Findings, finding
 from tileops.npuir.lint.kernel import lint
 from tileops.npuir.mode import MODE_VARIABLE, Mode
 from tileops.npuir.parsing import declared_mode, has_kernel, implied_mode, parse
 from tileops.npuir.source import empty_module
-from tileops.npuir.standin import Factory, Fork, SimulatedKernel
+from tileops.npuir.standin import Fork, SimulatedKernel
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 
 _DEFINITIONS = (
@@ -41,27 +43,28 @@ _DEFINITIONS = (
     ast.AugAssign,
 )
 
-# Stand-ins for arguments that nothing gives. What depends on sizes is then not reported.
-_ASSUMED_SIZE = 256
-_SIZE_DEPENDENT = {
+# Stand-ins for arguments that nothing gives: a size, a dtype and an accumulator's dtype.
+_Guess = tuple[int, str, str]
+_GUESS, _SECOND_GUESS = (256, "float16", "float32"), (1, "float32", "float32")
+# Findings of these kinds are reported only if both guesses give them.
+_GUESS_DEPENDENT = {
     code.code
     for code in (
-        codes.OUT_OF_BOUNDS,
-        codes.UNEQUAL_COPY,
-        codes.MISPLACED_SIZE,
-        codes.ILLEGAL_SHAPE,
-        codes.ILLEGAL_DTYPE,
-        codes.IDENTITY_CAST,
-        codes.GEMM_FORM,
-        codes.UNALIGNED_DESTINATION,
-        codes.EMPTY_BROADCAST,
-        codes.MEMORY_OVERFLOW,
-        codes.NO_ROOM_TO_BUFFER,
+        *(codes.OUT_OF_BOUNDS, codes.UNEQUAL_COPY, codes.MISPLACED_SIZE, codes.ILLEGAL_SHAPE),
+        *(codes.UNALIGNED_DESTINATION, codes.COLUMN_AS_ROW, codes.EMPTY_BROADCAST),
+        *(codes.MEMORY_OVERFLOW, codes.NO_ROOM_TO_BUFFER, codes.BAD_LAUNCH),
+        *(codes.TILED_ARGMAX, codes.NARROW_ARGMAX, codes.ARANGE_RACE, codes.HALF_CHAIN),
+        *(codes.ILLEGAL_DTYPE, codes.IDENTITY_CAST, codes.REDUCE_DTYPE, codes.GEMM_FORM),
     )
 }
+# How a trace fails where a guess is not a value that the factory takes.
+_PYTHON_FAILURES = (INVALID_KERNEL.code, UNSUPPORTED_SYNTAX.code)
+_CACHED = type(functools.cache(len))
+# A factory may return a function of tile sizes, which returns a function that launches.
+_MAX_WRAPPERS = 3
 
 
-class _Launched(Exception):
+class _Launched(BaseException):
     """The file has tried to run a kernel."""
 
 
@@ -70,11 +73,14 @@ class _Recorder(Fork):
 
     def __init__(self, target: TargetSoc) -> None:
         super().__init__(target=target)
-        self.outputs: dict[ir.Kernel, tuple[int, ...]] = {}
+        self.compiled: list[SimulatedKernel] = []
 
-    def compile(self, func: PrimFunc, *args: Any, **options: Any) -> SimulatedKernel:  # type: ignore[override]
-        self.outputs[func.kernel] = super().compile(func, *args, **options).outputs
-        return mock.Mock(side_effect=_Launched, prim_func=func)
+    def compile(self, *args: Any, **options: Any) -> SimulatedKernel:
+        self.compiled.append(super().compile(*args, **options))
+        return self.compiled[-1]
+
+    def check_devices(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
+        raise _Launched
 
 
 def lint_file(
@@ -160,7 +166,7 @@ class _File:
         for node in holders:
             value = self.names.get(getattr(node, "name", ""))
             if isinstance(value, PrimFunc):
-                yield from self._lint(value.kernel)
+                yield from self._lint(value.kernel, self._outputs(value.kernel))
             elif isinstance(node, ast.FunctionDef) and callable(value):
                 yield from self._trace(node, value)
             elif not isinstance(node, ast.FunctionDef):
@@ -173,7 +179,7 @@ class _File:
             exec(compile(ast.Module([node], []), self.path, "exec", dont_inherit=True), self.names)
         except DiagnosticError as error:
             yield error.diagnostic
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, _Launched) as error:
             message = f"{type(error).__name__}: {error}."
             failure = codes.NOT_TRACED.at(message, self.path, node.lineno)
             if matters:
@@ -181,11 +187,23 @@ class _File:
             for name in _bound_names(node):
                 self.unbound[name] = replace(failure, remedy=f"A kernel needs `{name}` from here.")
 
-    def _lint(self, kernel: ir.Kernel) -> list[Diagnostic]:
+    def _outputs(self, kernel: ir.Kernel) -> tuple[int, ...]:
+        same = (each for each in self.fork.compiled if each.kernel.params == kernel.params)
+        return next((each.outputs for each in same), ())
+
+    def _lint(self, kernel: ir.Kernel, outputs: tuple[int, ...]) -> list[Diagnostic]:
         if kernel.dialect != "npuir":
             message = f"{kernel.name} is a GPU kernel; `tileops-port lower` writes its npuir form."
             return [codes.BAD_FILE.at(message, self.path, kernel.location.line)]
-        return lint(kernel, self.mode, self.target, self.fork.outputs.get(kernel, ()))
+        found = lint(kernel, self.mode, self.target, outputs)
+        if self.declared is None and any(each.code == codes.WRONG_MODE.code for each in found):
+            # The file's kernels need not share a mode, and nothing says that this one is wrong.
+            other = next(mode for mode in Mode if mode is not self.mode)
+            retried = lint(kernel, other, self.target, outputs)
+            if all(each.code != codes.WRONG_MODE.code for each in retried):
+                message = f"the file sets no mode, and {kernel.name} needs {other.value} mode."
+                return [finding(codes.WRONG_MODE, message, kernel.location, "warning"), *retried]
+        return found
 
     def _calls(self, name: str, signature: inspect.Signature) -> Iterator[dict[str, Any]]:
         """The arguments of each call to `name`, as far as they are literals or known globals."""
@@ -207,35 +225,65 @@ class _File:
         for arguments in calls.values() or [{}]:
             assumed: dict[str, Any] = {}
             try:
-                built = self._call(factory, arguments, assumed)
-                # A factory may return a jit function, whose own arguments are tile sizes.
-                if isinstance(built, Factory):
-                    built = self._call(built, {}, assumed)
-                kernel = getattr(built, "prim_func", built).kernel
-            except Exception as error:
+                found = self._judged(factory, arguments, assumed, _GUESS)
+            except (Exception, _Launched) as error:
                 yield self._failure(node, assumed, error)
                 continue
             if assumed:
                 message = f"assumed {_listed(assumed)}, so sizes and dtypes were not judged."
                 yield replace(codes.NOT_TRACED.at(message, self.path, node.lineno), severity="note")
-            for found in self._lint(kernel):
-                if not assumed or found.code not in _SIZE_DEPENDENT:
-                    yield found
+                confirmed: list[Diagnostic] = []
+                with contextlib.suppress(Exception, _Launched):
+                    confirmed = self._judged(factory, arguments, {}, _SECOND_GUESS)
+                found = [f for f in found if f.code not in _GUESS_DEPENDENT or f in confirmed]
+            yield from found
+
+    def _judged(
+        self, built: Any, arguments: Mapping[str, Any], assumed: dict[str, Any], guess: _Guess
+    ) -> list[Diagnostic]:
+        """Call the factory, and then what it returns, until kernels have been built."""
+        for value in self.names.values():
+            if isinstance(value, _CACHED):
+                value.cache_clear()
+        earlier = len(self.fork.compiled)
+        for _ in range(_MAX_WRAPPERS):
+            try:
+                built = self._call(built, arguments, assumed, guess)
+            except (Exception, _Launched) as error:
+                # What fails after the kernel is built, such as making its inputs, is no matter.
+                if isinstance(error, DiagnosticError) or not self.fork.compiled[earlier:]:
+                    raise
+            if isinstance(built, PrimFunc):
+                return self._lint(built.kernel, ())
+            if compiled := self.fork.compiled[earlier:]:
+                return [f for each in compiled for f in self._lint(each.kernel, each.outputs)]
+            if isinstance(built, SimulatedKernel):
+                return self._lint(built.kernel, built.outputs)
+            if not callable(built):
+                break
+            arguments = {}
+        raise TypeError(f"it gives {built!r}, and builds no kernel")
 
     def _failure(
-        self, node: ast.FunctionDef, assumed: Mapping[str, Any], error: Exception
+        self, node: ast.FunctionDef, assumed: Mapping[str, Any], error: BaseException
     ) -> Diagnostic:
         # Python and the tracer both say so, of a name whose import or assignment failed earlier.
         undefined = re.search(r"(\w+)['`] is not defined", str(error))
         if undefined and undefined[1] in self.unbound:
             return self.unbound[undefined[1]]
-        if isinstance(error, DiagnosticError):
-            return error.diagnostic
         message = f"{node.name}({_listed(assumed)}) raised {error!r}."
+        if isinstance(error, DiagnosticError):
+            if not assumed or error.diagnostic.code not in _PYTHON_FAILURES:
+                return error.diagnostic
+            message = f"{node.name}({_listed(assumed)}) fails at {error.diagnostic}"
         return codes.NOT_TRACED.at(message, self.path, node.lineno)
 
     def _call(
-        self, factory: Callable[..., Any], arguments: Mapping[str, Any], assumed: dict[str, Any]
+        self,
+        factory: Callable[..., Any],
+        arguments: Mapping[str, Any],
+        assumed: dict[str, Any],
+        guess: _Guess,
     ) -> Any:
         """Call with the user's values, then `arguments`. What is still missing joins `assumed`."""
         keywords, known = {}, {**arguments, **self.values}
@@ -244,8 +292,9 @@ class _File:
             if name in known:
                 keywords[name] = known[name]
             elif parameter.default is parameter.empty and not variadic:
-                dtype = "float32" if "acc" in name else "float16"
-                keywords[name] = assumed[name] = dtype if "dtype" in name else _ASSUMED_SIZE
+                size, dtype, accumulator = guess
+                chosen = accumulator if "acc" in name else dtype
+                keywords[name] = assumed[name] = chosen if "dtype" in name else size
         return factory(**keywords)
 
 

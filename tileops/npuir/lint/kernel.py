@@ -7,7 +7,16 @@ from collections.abc import Iterable, Sequence
 from tileops import ir
 from tileops.diagnostics import Diagnostic
 from tileops.npuir.findings import Findings
-from tileops.npuir.lint import accuracy, capacity, copies, operands, parallel, reach, structure
+from tileops.npuir.lint import (
+    accuracy,
+    capacity,
+    copies,
+    launcher,
+    operands,
+    parallel,
+    reach,
+    structure,
+)
 from tileops.npuir.lint.subject import Check, Subject
 from tileops.npuir.mode import Mode
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
@@ -15,7 +24,7 @@ from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 # What only a look at the whole kernel finds. A run starts with these.
 FORM_CHECKS: tuple[Check, ...] = tuple(
     check
-    for module in (structure, operands, copies, parallel, accuracy, capacity)
+    for module in (launcher, structure, operands, copies, parallel, accuracy, capacity)
     for check in module.CHECKS
 )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tileops import ir
 from tileops.npuir.loops import Nest
 from tileops.npuir.mode import Mode
-from tileops.npuir.shapes import effective_operands, is_whole
+from tileops.npuir.shapes import effective_operands, is_corner, is_whole
 
 Tiles = frozenset[ir.Buffer]
 
@@ -15,8 +15,11 @@ def tiles_read(tree: object) -> Tiles:
     return frozenset(node.buffer for node in accesses if node.buffer.scope != "global")
 
 
-def live_after(kernel: ir.Kernel, mode: Mode) -> dict[ir.Stmt, Tiles]:
-    """For each statement, the tiles whose contents may be read before they are replaced."""
+def live_after(kernel: ir.Kernel, mode: Mode, surely: bool = False) -> dict[ir.Stmt, Tiles]:
+    """For each statement, the tiles whose contents may be read before they are replaced.
+
+    With `surely`, a write to the corner of a tile replaces it too, since the rest may go unread.
+    """
     result: dict[ir.Stmt, Tiles] = {}
 
     def before(body: ir.Body, live: Tiles) -> Tiles:
@@ -30,7 +33,7 @@ def live_after(kernel: ir.Kernel, mode: Mode) -> dict[ir.Stmt, Tiles]:
             case ir.Allocate(buffer):
                 return live - {buffer}
             case ir.TileOp():
-                replaced, read = _effects(statement, mode)
+                replaced, read = _effects(statement, mode, surely)
                 return live - replaced | read
             case ir.If(condition, then, otherwise):
                 return before(then, live) | before(otherwise, live) | tiles_read(condition)
@@ -38,8 +41,9 @@ def live_after(kernel: ir.Kernel, mode: Mode) -> dict[ir.Stmt, Tiles]:
                 # What one more iteration would read is live at the end of the body too.
                 return live | before(body, live | before(body, live))
             case ir.Parallel(body=body):
-                before(body, live | tiles_read(body))
-                return live - _covered(statement) | tiles_read(body)
+                read = tiles_read(body)
+                before(body, live if surely else live | read)
+                return live - _covered(statement) | read
             case ir.Block(body=body) | ir.Launch(body=body):
                 return before(body, live)
         return live | tiles_read(statement)
@@ -48,7 +52,7 @@ def live_after(kernel: ir.Kernel, mode: Mode) -> dict[ir.Stmt, Tiles]:
     return result
 
 
-def _effects(op: ir.TileOp, mode: Mode) -> tuple[Tiles, Tiles]:
+def _effects(op: ir.TileOp, mode: Mode, surely: bool) -> tuple[Tiles, Tiles]:
     """The tiles that `op` replaces, and those that it reads."""
     operands = effective_operands(op, mode)
     targets = [target for at in op.written if isinstance(target := operands[at], ir.Region)]
@@ -56,7 +60,8 @@ def _effects(op: ir.TileOp, mode: Mode) -> tuple[Tiles, Tiles]:
     read = tiles_read((sources, op.attributes, [(t.starts, t.extents) for t in targets]))
     if op.op == "gemm" and op.attributes["initC"] != ir.const(True):
         read |= tiles_read(targets)
-    return frozenset(target.buffer for target in targets if is_whole(target)), read
+    replaces = is_corner if surely else is_whole
+    return frozenset(target.buffer for target in targets if replaces(target)), read
 
 
 def _covered(loop: ir.Parallel) -> Tiles:

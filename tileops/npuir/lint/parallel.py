@@ -8,7 +8,7 @@ from tileops import ir
 from tileops.diagnostics import Diagnostic
 from tileops.npuir import codes
 from tileops.npuir.lint.liveness import tiles_read
-from tileops.npuir.lint.subject import Site, Subject, at
+from tileops.npuir.lint.subject import Site, Subject, at, passes
 from tileops.npuir.loops import Nest, loads, uses
 
 # Operators that are nodes of TVM's IR, and the four calls that the scalar path lowers.
@@ -73,20 +73,25 @@ def _mixed_expressions(subject: Subject) -> Iterator[Diagnostic]:
                     )
 
 
+def _as_variable(node: ir.Node) -> ir.Var | None:
+    return ir.Var("element", node.dtype) if isinstance(node, ir.Load) else None
+
+
 def _selects(subject: Subject) -> Iterator[Diagnostic]:
     for nest, store, site in _vectorised(subject):
-        serial = {loop.var for loop in site.loops}
+        serial = {loop.var for loop in site.loops if passes(loop) != 1}
         for select in _calls(store.value, "select"):
             condition = select.args[0]
             if select is not store.value and uses(select, nest.variables):
                 yield at(
                     codes.NESTED_SELECT, store, "T.if_then_else is inside a larger expression."
                 )
+            # A variable that only picks the element to test is not part of the test.
+            tested = ir.rewrite(subject.resolved(condition), _as_variable)
             if used := serial & subject.sources(condition):
-                name = min(var.name for var in used)
-                yield at(
-                    codes.LOOP_CONDITION, store, f"the condition uses the loop variable {name}."
-                )
+                message = f"the condition uses the loop variable {min(v.name for v in used)}."
+                certain = uses(tested, serial) and uses(select, nest.variables)
+                yield at(codes.LOOP_CONDITION, store, message, "error" if certain else "warning")
             for load in loads(condition):
                 if len(nest.variables) > 1 and ir.static_shape(load.buffer.shape) == (1, 1):
                     message = f"the condition broadcasts the (1, 1) tile {load.buffer.name}."
@@ -117,13 +122,16 @@ def _guards(subject: Subject) -> Iterator[Diagnostic]:
     accumulators = subject.gemm_operands(2)
     for nest, _ in subject.nests if subject.is_developer else ():
         for branch in (node for node in ir.walk(nest.body) if isinstance(node, ir.If)):
-            tiles = (tile for tile in ir.written_buffers(branch) if tile.scope.startswith("shared"))
-            written = sorted(tile.name for tile in tiles)
+            written = {
+                tile for tile in ir.written_buffers(branch) if tile.scope.startswith("shared")
+            }
             if read := accumulators & tiles_read(branch.condition):
                 message = f"the condition reads the accumulator {min(tile.name for tile in read)}."
                 yield at(codes.GUARDED_WRITE, branch, message)
             elif written and not branch.otherwise:
-                yield at(codes.GUARDED_WRITE, branch, f"the write to {written[0]} is guarded.")
+                inputs = written & subject.gemm_operands(0, 1)
+                message = f"the write to {min(tile.name for tile in inputs or written)} is guarded."
+                yield at(codes.GUARDED_WRITE, branch, message, "error" if inputs else "warning")
 
 
 def _pipelined_conditions(subject: Subject) -> Iterator[Diagnostic]:
@@ -134,9 +142,11 @@ def _pipelined_conditions(subject: Subject) -> Iterator[Diagnostic]:
         if any(isinstance(outer, ir.Parallel) for outer in site.around):
             own = [getattr(statement, part, None) for part in ("value", "condition")]
             if _calls(own, "select", "bitwise_and"):
-                yield at(codes.LOOP_CONDITION, statement, "a select or `&` is under T.Pipelined.")
+                message = "a select or `&` is under T.Pipelined."
+                yield at(codes.LOOP_CONDITION, statement, message, "warning")
         elif isinstance(statement, ir.If):
-            yield at(codes.LOOP_CONDITION, statement, "a run-time `if` is under T.Pipelined.")
+            message = "a run-time `if` is under T.Pipelined."
+            yield at(codes.LOOP_CONDITION, statement, message, "warning")
 
 
 CHECKS = (

@@ -1,44 +1,28 @@
-"""Traps in a kernel's signature, mode and control flow."""
+"""Traps in a kernel's mode and control flow."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from tileops import ir
-from tileops.diagnostics import Diagnostic
+from tileops.diagnostics import Diagnostic, Severity
 from tileops.npuir import codes
-from tileops.npuir.casts import SIGNED
 from tileops.npuir.lint.liveness import tiles_read
-from tileops.npuir.lint.subject import Subject, at, is_global, is_vector_code, regions
+from tileops.npuir.lint.subject import Site, Subject, at, is_global, is_vector_code, passes, regions
 from tileops.npuir.shapes import is_whole
+from tileops.npuir.table import DROPPED
 
 # The operations whose tiles Developer mode does not carry out of a loop or a branch.
 _UNCARRIED = frozenset(
     {"vselect", "vbrc", "vcast", "vsigmoid", "cumsum", "arange", "reshape"}
     | {"vtanh", "verf", "vsin", "vcos"}
 )
-_LAYOUTS = ("concat", "pad", "flip", "gather", "interleave", "deinterleave", "transpose")
+_UNSLICEABLE = ("concat", "pad", "interleave", "transpose")
+_LAYOUTS = (*_UNSLICEABLE, "flip", "gather", "deinterleave")
 _NEED_PIPE = {"set_flag", "wait_flag", "sync_block_set", "sync_block_wait"}
 _NEED_PIPE |= {"block_barrier", "subblock_barrier"}
 _RACING_WIDTHS = range(9, 13)
-
-
-def _signature(subject: Subject) -> Iterator[Diagnostic]:
-    kernel = subject.kernel
-    outputs = [kernel.params[position] for position in subject.outputs]
-    inputs = [p for p in kernel.params if isinstance(p, ir.Buffer) and p not in outputs]
-    if outputs and not inputs:
-        yield at(codes.NO_INPUT, kernel, f"{kernel.name} has no input tensor.")
-    for site in subject.sites:
-        if isinstance(launch := site.statement, ir.Launch) and not launch.attributes.get("is_npu"):
-            yield at(codes.GPU_LAUNCH, launch, "T.Kernel lacks is_npu=True.")
-    for output in outputs:
-        if output.dtype in SIGNED:
-            yield at(codes.UNSIGNED_OUTPUT, kernel, f"the output {output.name} is {output.dtype}.")
-        shape = output.shape if isinstance(output, ir.Buffer) else ()
-        if not shape or not all(isinstance(size, ir.Const | ir.Var) for size in shape):
-            message = f"the output {output.name} needs one or more constant or bare symbolic sizes."
-            yield at(codes.NOT_IN_DIALECT, kernel, message)
+_NARROW_ROW = 256
 
 
 def _mode(subject: Subject) -> Iterator[Diagnostic]:
@@ -84,6 +68,8 @@ def _lost_writes(subject: Subject) -> Iterator[Diagnostic]:
         for outer in site.around:
             if not isinstance(outer, ir.For | ir.If) or tile in carried[outer]:
                 continue
+            if isinstance(outer, ir.For) and passes(outer) == 1:
+                continue
             ends = (outer.body if isinstance(outer, ir.For) else (outer,))[-1]
             if tile in subject.live_after[ends]:
                 body = "loop" if isinstance(outer, ir.For) else "`if`"
@@ -111,7 +97,7 @@ def _carries(statement: ir.Stmt) -> set[ir.Buffer]:
 def _layouts(subject: Subject) -> Iterator[Diagnostic]:
     for op, _ in subject.operations(*_LAYOUTS):
         sliced = any(region.form == "slice" for region in regions(op))
-        if sliced and (subject.is_developer or op.op == "transpose"):
+        if sliced and op.op in (_UNSLICEABLE if subject.is_developer else ("transpose",)):
             yield at(codes.BROKEN_LAYOUT, op, f"T.{op.op} of slices does not compile.")
         elif subject.is_developer:
             yield at(codes.BROKEN_LAYOUT, op, f"T.{op.op} needs a recent fork.", "warning")
@@ -127,22 +113,51 @@ def _arange_races(subject: Subject) -> Iterator[Diagnostic]:
             yield at(codes.ARANGE_RACE, op, f"{tile.name} is {width} wide, and is broadcast.")
 
 
-def _tiled_index_reductions(subject: Subject) -> Iterator[Diagnostic]:
-    for op, site in subject.operations("reduce"):
-        source = regions(op)[0]
-        rows = len(source.extents) == 2 and ir.as_int(source.extents[0]) != 1
-        if not (site.loops and rows and op.attributes == {"dims": (1,), "reduce_mode": "min"}):
-            continue
-        loop = site.loops[-1]
-        nodes = list(ir.walk(loop.body))
-        ops = [node for node in nodes if isinstance(node, ir.TileOp)]
-        finds = any(other.attributes.get("cmp_mod") == "eq" for other in ops) or any(
-            isinstance(node, ir.Call) and node.op == "eq" and tiles_read(node) for node in nodes
-        )
-        loads = [regions(load)[0] for load in ops if load.op == "copy"]
-        columns = subject.sources([load.starts[-1] for load in loads if is_global(load)])
-        if finds and loop.var in columns:
-            yield at(codes.TILED_ARGMAX, loop, "this loop finds indices in several rows at once.")
+def _searches(subject: Subject) -> Iterator[tuple[ir.TileOp, Site]]:
+    """Each minimum or maximum, over several rows, of what a test for equality has picked."""
+    picked: set[ir.Buffer] = set()
+    for site in subject.sites:
+        match site.statement:
+            case ir.TileOp("reduce", (ir.Region() as source, _), attributes) as op:
+                *rows, _ = map(ir.as_int, source.extents)
+                extreme = attributes["reduce_mode"] in ("min", "max")
+                along = attributes["dims"] == (len(rows),) and any(n != 1 for n in rows)
+                if source.buffer in picked and extreme and along:
+                    yield op, site
+                derived = False
+            case ir.TileOp(_, operands, attributes, written):
+                inputs = [each for at, each in enumerate(operands) if at not in written]
+                derived = attributes.get("cmp_mod") == "eq" or bool(picked & tiles_read(inputs))
+            case ir.Store(value=value):
+                tests = [n for n in ir.walk(value) if isinstance(n, ir.Call) and n.op == "eq"]
+                derived = bool(tiles_read(tests) or picked & tiles_read(value))
+            case _:
+                continue
+        written_tiles = ir.written_buffers(site.statement)
+        picked = picked | written_tiles if derived else picked - written_tiles
+
+
+def _index_reductions(subject: Subject) -> Iterator[Diagnostic]:
+    for op, site in _searches(subject):
+        width = ir.as_int(regions(op)[0].extents[-1])
+        if width is not None and width < _NARROW_ROW:
+            yield at(codes.NARROW_ARGMAX, op, f"this finds indices in several rows of {width}.")
+        for loop in site.loops[-1:] if op.attributes["reduce_mode"] == "min" else ():
+            copies = (n for n in ir.walk(loop.body) if isinstance(n, ir.TileOp) and n.op == "copy")
+            loads = filter(is_global, (regions(copy)[0] for copy in copies))
+            if passes(loop) != 1 and loop.var in subject.sources([r.starts[-1] for r in loads]):
+                message = "this loop finds indices in several rows at once."
+                severity: Severity = "error" if subject.is_developer else "warning"
+                yield at(codes.TILED_ARGMAX, loop, message, severity)
+
+
+def _dropped(subject: Subject) -> Iterator[Diagnostic]:
+    for op, _ in subject.operations("vbitcast", DROPPED):
+        message = f"{op.attributes.get('what', 'T.vbitcast')} has no effect."
+        severity: Severity = "error" if op.attributes.get("writes") else "warning"
+        yield at(codes.DROPPED_STATEMENT, op, message, severity)
+    for op, _ in subject.operations("assert"):
+        yield at(codes.NOT_IN_DIALECT, op, "the code generator aborts on a run-time `assert`.")
 
 
 def _gemms(subject: Subject) -> Iterator[Diagnostic]:
@@ -169,9 +184,7 @@ def _fills(node: ir.Node, tile: ir.Buffer) -> bool:
 
 def _is_persistent_mix(subject: Subject, loop: ir.For) -> bool:
     """Whether the loop deals tiles out to blocks: one address moves with both it and the block."""
-    blocks = next(
-        node for node in ir.walk(subject.kernel) if isinstance(node, ir.Launch)
-    ).block_vars
+    blocks = subject.launch.block_vars
     nodes = list(ir.walk(loop.body))
     stores = [regions(op)[1] for op in nodes if isinstance(op, ir.TileOp) and op.op == "copy"]
     starts = [
@@ -182,12 +195,12 @@ def _is_persistent_mix(subject: Subject, loop: ir.For) -> bool:
 
 
 CHECKS = (
-    _signature,
     _mode,
     _flags,
     _lost_writes,
     _layouts,
     _arange_races,
-    _tiled_index_reductions,
+    _index_reductions,
+    _dropped,
     _gemms,
 )

@@ -10,7 +10,7 @@ from tileops import ir
 from tileops.diagnostics import Code, Diagnostic, Severity
 from tileops.npuir.findings import finding
 from tileops.npuir.lint.liveness import live_after
-from tileops.npuir.loops import Nest
+from tileops.npuir.loops import Nest, uses
 from tileops.npuir.mode import Mode
 from tileops.npuir.schema import Form
 from tileops.npuir.table import OPERATIONS
@@ -41,6 +41,10 @@ class Subject:
     @property
     def is_developer(self) -> bool:
         return self.mode is Mode.DEVELOPER
+
+    @cached_property
+    def launch(self) -> ir.Launch:
+        return next(s.statement for s in self.sites if isinstance(s.statement, ir.Launch))
 
     @cached_property
     def sites(self) -> list[Site]:
@@ -88,6 +92,11 @@ class Subject:
             pending += [self._lets[var] for var in fresh if var in self._lets]
         return found
 
+    def resolved(self, expr: ir.Expr) -> ir.Expr:
+        """`expr` with each named value replaced by what it stands for."""
+        named = uses(expr, self._lets)
+        return ir.substitute(expr, {var: self.resolved(self._lets[var]) for var in named})
+
     def gemm_operands(self, *positions: int) -> set[ir.Buffer]:
         return {regions(op)[at].buffer for op, _ in self.operations("gemm") for at in positions}
 
@@ -97,6 +106,11 @@ Check = Callable[[Subject], Iterable[Diagnostic]]
 
 def at(code: Code, where: ir.Stmt, message: str, severity: Severity | None = None) -> Diagnostic:
     return finding(code, message, where.location, severity)
+
+
+def passes(loop: ir.For) -> int | None:
+    """How often a loop's body runs, if that is a constant."""
+    return ir.as_int(ir.build.difference(loop.stop, loop.start))
 
 
 def regions(op: ir.TileOp) -> list[ir.Region]:

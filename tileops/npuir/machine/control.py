@@ -22,7 +22,6 @@ from tileops.npuir.machine.memory import Data, Tile
 from tileops.npuir.machine.operations import HANDLERS, Step
 from tileops.npuir.mode import Mode
 from tileops.npuir.shapes import effective_operands
-from tileops.sim.codes import FAILED_ASSERTION
 from tileops.sim.numeric import NUMPY
 
 # The most loop iterations, over all blocks, that are evaluated at once.
@@ -41,7 +40,7 @@ def execute(frame: Frame, body: ir.Body) -> Iterator[signals.Wait]:
                 frame.store(statement)
             case ir.Allocate(buffer):
                 if buffer not in frame.core.tiles:
-                    frame.core.tiles[buffer] = Tile(buffer, frame.core.blocks)
+                    frame.core.tiles[buffer] = Tile(buffer, frame.core.blocks, frame.device.trial)
                 frame.core.tiles[buffer].reset(frame.group)
             case ir.If(condition, then, otherwise):
                 for part, (taken,) in frame.agreeing([condition]):
@@ -55,9 +54,6 @@ def execute(frame: Frame, body: ir.Body) -> Iterator[signals.Wait]:
             case ir.Block("core", inner, attributes):
                 if frame.core.kind in (None, attributes["name"]):
                     yield from execute(frame, inner)
-            case ir.TileOp("assert", (ir.Expr() as condition,), attributes):
-                if not frame.control(condition).all():
-                    frame.device.fail(FAILED_ASSERTION, attributes["message"])
             case ir.TileOp():
                 yield from signals.synchronise(frame, statement)
             case _:

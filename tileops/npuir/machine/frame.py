@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tileops import ir
-from tileops.diagnostics import Code, Severity
+from tileops.diagnostics import Code, Diagnostic, Severity
 from tileops.npuir import codes
 from tileops.npuir.findings import fail, finding, report
 from tileops.npuir.machine.memory import (
@@ -27,6 +27,7 @@ from tileops.npuir.machine.memory import (
     row_strides,
 )
 from tileops.npuir.machine.scalars import Scalars
+from tileops.npuir.machine.trials import Trial
 from tileops.npuir.mode import Mode
 from tileops.npuir.shapes import Shape
 from tileops.sim.numeric import NUMPY, Array
@@ -42,9 +43,13 @@ class Device:
     signals: Counter[Any] = field(default_factory=Counter)
     blocks: int = 0
     operations: int = 0
+    # Wrong values that were computed, and that may never be used.
+    doubts: dict[Diagnostic, None] = field(default_factory=dict)
+    trial: Trial | None = None
 
     def report(self, code: Code, message: str, severity: Severity | None = None) -> None:
-        report(finding(code, message, self.location, severity))
+        if not self.trial:
+            report(finding(code, message, self.location, severity))
 
     def fail(self, code: Code, message: str) -> NoReturn:
         fail(finding(code, message, self.location))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,13 @@ from tileops import ir
 from tileops.diagnostics import Diagnostic
 from tileops.npuir import codes
 from tileops.npuir.findings import fail, report
-from tileops.npuir.machine import signals
+from tileops.npuir.grids import grid_finding
+from tileops.npuir.machine import proof, signals
 from tileops.npuir.machine.control import execute
 from tileops.npuir.machine.frame import Core, Device, Frame
 from tileops.npuir.machine.memory import Data, Group, Tensor
 from tileops.npuir.machine.numerics import storage
+from tileops.npuir.machine.trials import Trial
 from tileops.npuir.mode import Mode
 from tileops.npuir.targets import DEFAULT_TARGET, VECTOR_CORES_PER_CUBE, TargetSoc
 from tileops.sim.arguments import bind
@@ -43,23 +45,29 @@ def run(
 ) -> Counts:
     """Run on one tensor or number for each parameter, writing the tensors in place.
 
-    The kernel must write all of `outputs`, which the fork's launcher allocates if `out_idx`, and
-    otherwise the caller does. An error raises `Refused` and a warning is a `KernelWarning`, unless
-    `findings.collecting` takes them.
+    The kernel must write all of `outputs`, which the fork's launcher allocates if `out_idx`.
+    Otherwise it is a lowered kernel, which is passed them and may store no undefined data at all.
+    An error raises `Refused` and a warning is a `KernelWarning`, unless `findings.collecting`
+    takes them.
     """
     for found in _form_findings(kernel, mode, target, tuple(outputs) if out_idx else ()):
-        (fail if found.code in _FATAL else report)(found)
+        (fail if found.code in _FATAL and found.severity == "error" else report)(found)
     device = Device(mode, kernel.location)
-    host = Frame(device, Core(None, 0, 1), Group(0, 1, 0), {})
-    with np.errstate(all="ignore"):
-        _bind(host, kernel, arguments)
-        for statement in kernel.body:
-            if isinstance(statement, ir.Launch):
-                _launch(host, statement)
-            else:
-                signals.interleave([execute(host, (statement,))])
-    for tensor in device.tensors.values():
-        tensor.require_defined()
+    bound = _bound(device, kernel, arguments)
+    layout = _Layout(next(node for node in ir.walk(kernel) if isinstance(node, ir.Launch)))
+    # Another run must start from the same values, which matters only where this one reads them.
+    before = {tensor: bound[tensor].copy() for tensor in layout.updated & bound.keys() if out_idx}
+
+    def replay(trial: Trial) -> Mapping[ir.Buffer, Tensor]:
+        again = Device(mode, kernel.location, trial=trial)
+        copies = {t: before.get(t, bound[t]).copy() for t in layout.written if t in bound}
+        _execute(again, kernel, bound | copies, target)
+        return again.tensors
+
+    _execute(device, kernel, bound, target)
+    named = {kernel.params[position] for position in outputs}
+    for found in proof.findings(device, named, replay if out_idx else None):
+        report(found)
     device.location = kernel.location
     for param in (kernel.params[position] for position in outputs):
         if isinstance(param, ir.Buffer):
@@ -79,15 +87,28 @@ def _form_findings(
     return apply(FORM_CHECKS, Subject(kernel, mode, target, outputs))
 
 
-def _bind(host: Frame, kernel: ir.Kernel, arguments: Sequence[Any]) -> None:
-    for param, value in bind(kernel, arguments).items():
-        if isinstance(param, ir.Var):
-            host.variables[param] = Data(NUMPY[param.dtype].type(value))
-            continue
-        if not value.flags.c_contiguous:
-            host.device.fail(codes.BAD_ARGUMENT, f"the argument {param.name} is not contiguous.")
-        flat = value.reshape(-1).view(storage(param.dtype))
-        host.device.tensors[param] = Tensor(param, value.shape, flat, host.device)
+def _bound(device: Device, kernel: ir.Kernel, arguments: Sequence[Any]) -> dict[Any, Any]:
+    bound = bind(kernel, arguments)
+    for param, value in bound.items():
+        if isinstance(param, ir.Buffer) and not value.flags.c_contiguous:
+            device.fail(codes.BAD_ARGUMENT, f"the argument {param.name} is not contiguous.")
+    return bound
+
+
+def _execute(device: Device, kernel: ir.Kernel, bound: dict[Any, Any], target: TargetSoc) -> None:
+    host = Frame(device, Core(None, 0, 1), Group(0, 1, 0), {})
+    with np.errstate(all="ignore"):
+        for param, value in bound.items():
+            if isinstance(param, ir.Var):
+                host.variables[param] = Data(NUMPY[param.dtype].type(value))
+            else:
+                flat = value.reshape(-1).view(storage(param.dtype))
+                device.tensors[param] = Tensor(param, value.shape, flat, device)
+        for statement in kernel.body:
+            if isinstance(statement, ir.Launch):
+                _launch(host, statement, target)
+            else:
+                signals.interleave([execute(host, (statement,))])
 
 
 @functools.lru_cache(maxsize=256)
@@ -103,6 +124,8 @@ class _Layout:
         ]
         self.read = {node.buffer for node in (*sources, *nodes) if isinstance(node, ir.Load)}
         self.read |= {source.buffer for source in sources if isinstance(source, ir.Region)}
+        added = ir.written_buffers([op for op in ops if op.op == "atomic_add"])
+        self.updated = self.written & self.read | added
         names = {op.op for op in ops}
         self.waits, self.whole_grid = bool(names & signals.BETWEEN_CORES), "block_barrier" in names
         tiles = [node.buffer for node in nodes if isinstance(node, ir.Allocate)]
@@ -121,9 +144,11 @@ class _Layout:
             self.cores = [(None, index) for index in vectors]
 
 
-def _launch(host: Frame, launch: ir.Launch) -> None:
+def _launch(host: Frame, launch: ir.Launch, target: TargetSoc) -> None:
     device, layout = host.device, _Layout(launch)
     device.blocks = int(host.control(launch.grid[0]))
+    if found := grid_finding(launch, device.blocks, target):
+        report(found)
     for buffer, tensor in device.tensors.items():
         if buffer in layout.written:
             tensor.watch(device.blocks, reads=buffer in layout.read)

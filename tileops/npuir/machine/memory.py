@@ -7,7 +7,7 @@ the part of a memory that one statement reads or writes, for a group of consecut
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -18,6 +18,7 @@ from tileops import ir
 from tileops.diagnostics import Code
 from tileops.npuir import codes
 from tileops.npuir.machine.numerics import storage
+from tileops.npuir.machine.trials import Trial
 from tileops.npuir.shapes import Shape
 from tileops.sim.numeric import Array
 
@@ -85,8 +86,8 @@ class Tile:
     `mask` is kept up to date only for the blocks that are in neither.
     """
 
-    def __init__(self, buffer: ir.Buffer, blocks: int) -> None:
-        self.buffer = buffer
+    def __init__(self, buffer: ir.Buffer, blocks: int, trial: Trial | None) -> None:
+        self.buffer, self.trial = buffer, trial
         self.shape: Shape = ir.static_shape(buffer.shape) or ()
         self.size = math.prod(self.shape)
         self.data = np.zeros((blocks, *self.shape), storage(buffer.dtype))
@@ -102,6 +103,8 @@ class Tile:
         self.defined &= ~group.bits
         self.undefined |= group.bits
         self.forget_loads(group)
+        if self.trial:
+            self.trial.fill_unset(self.data[group.slice])
 
     def forget_loads(self, group: Group) -> None:
         for extents in self.loaded.values():
@@ -133,7 +136,10 @@ class Tile:
         earlier = self.loaded[source][group.slice]
         if extents != self.shape:
             for at in np.flatnonzero((earlier > extents).any(axis=1)):
-                self.current_mask(group)[(group.start + at, *map(slice, earlier[at]))] = True
+                left_over: Any = (group.start + at, *map(slice, earlier[at]))
+                self.current_mask(group)[left_over] = True
+                if self.trial:
+                    self.trial.fill_stale(self.data[left_over])
         np.maximum(earlier, extents, out=earlier)
 
     def box(self, group: Group, starts: Sequence[Any], extents: Shape) -> TileWindow:
@@ -194,6 +200,8 @@ class Tensor:
         self.writers: Array | None = None
         self.readers: Array | None = None
         self.bytes_read = self.bytes_written = 0
+        # Whether the launch read it before it had written any of it.
+        self.is_input = False
         # For each element, 0 or the number of the store that left undefined data in it.
         self.undefined: Array | None = None
         self.stores: dict[ir.Location, int] = {}
@@ -214,13 +222,11 @@ class Tensor:
     def element(self, offset: int) -> str:
         return f"{self.buffer.name}{[int(at) for at in np.unravel_index(offset, self.shape)]}"
 
-    def require_defined(self) -> None:
-        """Undefined data may pass through a tensor, if the kernel overwrites it in the end."""
+    def undefined_stores(self) -> Iterator[tuple[ir.Location, Array]]:
+        """Each store whose undefined data is still in the tensor, and the offsets of that data."""
         for location, number in self.stores.items():
-            for offset in np.flatnonzero(self.undefined == number)[:1]:
-                self.device.location = location
-                message = f"uninitialised or stale data reaches {self.element(offset)}."
-                self.device.report(codes.UNDEFINED_DATA, message)
+            if (offsets := np.flatnonzero(self.undefined == number)).size:
+                yield location, offsets
 
     def require_written(self) -> None:
         missing = self.size - (0 if self.writers is None else np.count_nonzero(self.writers))
@@ -280,6 +286,7 @@ class TensorWindow:
     def read(self) -> Data:
         tensor = self.tensor
         tensor.bytes_read += self.bytes
+        tensor.is_input |= not tensor.bytes_written
         if tensor.writers is not None and tensor.readers is not None:
             writers = self._boxes(tensor.writers)[self.key]
             if (

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from tileops import ir
+from tileops.diagnostics import Code
 from tileops.npuir import codes
+from tileops.npuir.findings import finding
 from tileops.npuir.machine import numerics, scalars
 from tileops.npuir.machine.frame import Frame
 from tileops.npuir.machine.memory import (
@@ -23,6 +25,8 @@ from tileops.npuir.machine.memory import (
 )
 from tileops.npuir.mode import Mode
 from tileops.npuir.shapes import Shape, aligned_shape, squeezed
+from tileops.npuir.table import DROPPED
+from tileops.sim.functions import FUNCTIONS
 from tileops.sim.numeric import Array, convert, matmul, widen
 
 # Where the series of `T.verf` is off by 0.03, and worsening fast.
@@ -132,12 +136,29 @@ def _shift_right(step: Step) -> None:
     step.apply(numerics.rounding_shift if rounds else np.right_shift, *step.inputs())
 
 
+def _approximate(
+    step: Step, source: Data, result: Array, wrong: Array, code: Code, message: str
+) -> None:
+    """Write a result that is `wrong` in places, which is a fault only if they are used."""
+    device = step.frame.device
+    if _live(source, wrong):
+        doubt = finding(code, message, device.location)
+        device.doubts.setdefault(doubt)
+        if device.trial and device.trial.mended == doubt:
+            exact = numerics.rounded(FUNCTIONS[step.op.op.removeprefix("v")])(source.values)
+            result = np.where(wrong, exact, result)
+    step.write(Data(result, source.stale))
+
+
 @_handles("verf")
 def _erf(step: Step) -> None:
     (source,) = step.inputs()
-    if _live(source, np.abs(widen(source.values)) > ERF_LIMIT):
-        step.frame.report(codes.INEXACT_ERF, f"T.verf is given an argument beyond {ERF_LIMIT}.")
-    step.apply(numerics.ELEMENTWISE["verf"], source)
+    result, wrong = (
+        numerics.ELEMENTWISE["verf"](source.values),
+        abs(widen(source.values)) > ERF_LIMIT,
+    )
+    message = f"T.verf is given an argument beyond {ERF_LIMIT}."
+    _approximate(step, source, result, wrong, codes.INEXACT_ERF, message)
 
 
 @_handles("vtanh")
@@ -145,9 +166,9 @@ def _tanh(step: Step) -> None:
     (source,) = step.inputs()
     expert = step.frame.device.mode is Mode.EXPERT
     result = (numerics.expert_tanh if expert else numerics.ELEMENTWISE["vtanh"])(source.values)
-    if _live(source, np.isnan(result) & ~np.isnan(source.values)):
-        step.frame.report(codes.INEXACT_TANH, "T.vtanh overflows, and gives NaN for a number.")
-    step.write(Data(result, source.stale))
+    wrong = np.isnan(result) & ~np.isnan(source.values)
+    message = "T.vtanh overflows, and gives NaN for a number."
+    _approximate(step, source, result, wrong, codes.INEXACT_TANH, message)
 
 
 @_handles("vcmp")
@@ -339,13 +360,15 @@ def _pad(step: Step) -> None:
     _rearrange(step, padded, step.read(0), value)
 
 
-@_handles("vbitcast")
-def _bitcast(step: Step) -> None:
-    """The fork never uses the reinterpreted value."""
+@_handles("vbitcast", DROPPED)
+def _dropped(step: Step) -> None:
+    """The fork generates nothing that has an effect."""
 
 
 @_handles("print")
 def _print(step: Step) -> None:
+    if step.frame.device.trial:
+        return
     values = step.read(0).values
     for block in np.broadcast_to(values, (len(step.frame.group), *values.shape[1:])):
         shown = (

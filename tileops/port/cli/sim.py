@@ -13,7 +13,8 @@ import click
 
 from tileops.diagnostics import DiagnosticError
 from tileops.npuir.codes import BAD_FILE
-from tileops.npuir.findings import collecting
+from tileops.npuir.findings import collect_for_good
+from tileops.npuir.journal import Journal
 from tileops.npuir.parsing import parse
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.port.cli.output import show_diagnostics
@@ -46,26 +47,28 @@ def command(
     # A ported project must not take the stand-ins for a device, and record results as its.
     os.environ["TILEOPS_DEVICE"] = "sim"
     os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+    journal = Journal(keep_going, lambda found: show_diagnostics(found, err=True))
+    journal.close_at_exit()
+    collect_for_good(journal)
     from tileops.npuir import host
 
     host.install(chip)
     sys.argv = [program, *arguments]
-    status: str | int | None = 0
-    with collecting(keep_going) as findings:
-        try:
-            if as_module:
-                runpy.run_module(program, run_name="__main__", alter_sys=True)
-            else:
-                runpy.run_path(program, run_name="__main__")
-        except DiagnosticError as error:
-            findings.add(error.diagnostic)
-        except SyntaxError as error:
-            findings.add(BAD_FILE.at(f"cannot read it: {error.msg}.", error.filename, error.lineno))
-        except SystemExit as exit_:
-            status = exit_.code
-        finally:
-            show_diagnostics(findings, err=True)
-    sys.exit(status or int(any(found.severity == "error" for found in findings)))
+    status: str | int | None = 1
+    try:
+        if as_module:
+            runpy.run_module(program, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(program, run_name="__main__")
+        status = 0
+    except DiagnosticError as error:
+        journal.add(error.diagnostic)
+    except SyntaxError as error:
+        journal.add(BAD_FILE.at(f"cannot read it: {error.msg}.", error.filename, error.lineno))
+    except SystemExit as exit_:
+        status = exit_.code
+    journal.status = status if isinstance(status, int) else int(status is not None)
+    sys.exit(status)
 
 
 def _is_runnable(module: str) -> bool:

@@ -1,0 +1,46 @@
+"""The fork's launcher passes raw pointers, so it takes arguments that differ from the declared."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tileops import ir
+from tileops.npuir import codes
+from tileops.npuir.findings import finding, report
+from tileops.sim.arguments import sized
+from tileops.sim.numeric import TORCH
+
+
+def as_declared(
+    kernel: ir.Kernel, params: Sequence[ir.Buffer | ir.Var], arguments: Sequence[Any]
+) -> list[Any]:
+    """Views that have their parameters' shapes and dtypes, wherever the same bytes can."""
+    sizes: dict[ir.Var, Any] = {}
+    for param, argument in zip(params, arguments, strict=False):
+        if isinstance(param, ir.Buffer) and isinstance(argument, torch.Tensor):
+            axes = zip(param.shape, argument.shape, strict=False)
+            sizes = {size: n for size, n in axes if isinstance(size, ir.Var)} | sizes
+
+    def viewed(param: ir.Buffer | ir.Var, argument: Any) -> Any:
+        shape = sized(param.shape, sizes) if isinstance(param, ir.Buffer) else None
+        if shape is None:
+            return argument
+        dtype, count = TORCH[param.dtype], math.prod(shape)
+        if argument is None and param not in ir.walk(kernel.body):
+            return torch.empty(shape, dtype=dtype)
+        if not isinstance(argument, torch.Tensor) or not argument.is_contiguous():
+            return argument
+        integral = not (dtype.is_floating_point or argument.is_floating_point())
+        if integral and argument.itemsize == dtype.itemsize:
+            argument = argument.view(dtype)
+        if argument.numel() > count and argument.shape[1:] == shape[1:]:
+            message = f"{param.name} has {argument.numel()} elements, and the kernel sees {count}."
+            report(finding(codes.BAD_ARGUMENT, message, kernel.location, "warning"))
+            argument = argument.view(-1)[:count]
+        return argument.view(shape) if argument.numel() == count else argument
+
+    return [*map(viewed, params, arguments), *arguments[len(params) :]]
