@@ -15,6 +15,7 @@ from tileops.npuir.lint import (
     operands,
     parallel,
     reach,
+    searches,
     structure,
 )
 from tileops.npuir.lint.subject import Check, Subject
@@ -24,7 +25,7 @@ from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 # What only a look at the whole kernel finds. A run starts with these.
 FORM_CHECKS: tuple[Check, ...] = tuple(
     check
-    for module in (launcher, structure, operands, copies, parallel, accuracy, capacity)
+    for module in (launcher, structure, searches, operands, copies, parallel, accuracy, capacity)
     for check in module.CHECKS
 )
 

@@ -8,7 +8,7 @@ from tileops import ir
 from tileops.diagnostics import Diagnostic, Severity
 from tileops.npuir import codes
 from tileops.npuir.lint.liveness import tiles_read
-from tileops.npuir.lint.subject import Site, Subject, at, is_global, is_vector_code, passes, regions
+from tileops.npuir.lint.subject import Subject, at, is_global, is_vector_code, passes, regions
 from tileops.npuir.shapes import is_whole
 from tileops.npuir.table import DROPPED
 
@@ -22,7 +22,6 @@ _LAYOUTS = (*_UNSLICEABLE, "flip", "gather", "deinterleave")
 _NEED_PIPE = {"set_flag", "wait_flag", "sync_block_set", "sync_block_wait"}
 _NEED_PIPE |= {"block_barrier", "subblock_barrier"}
 _RACING_WIDTHS = range(9, 13)
-_NARROW_ROW = 256
 
 
 def _mode(subject: Subject) -> Iterator[Diagnostic]:
@@ -113,44 +112,6 @@ def _arange_races(subject: Subject) -> Iterator[Diagnostic]:
             yield at(codes.ARANGE_RACE, op, f"{tile.name} is {width} wide, and is broadcast.")
 
 
-def _searches(subject: Subject) -> Iterator[tuple[ir.TileOp, Site]]:
-    """Each minimum or maximum, over several rows, of what a test for equality has picked."""
-    picked: set[ir.Buffer] = set()
-    for site in subject.sites:
-        match site.statement:
-            case ir.TileOp("reduce", (ir.Region() as source, _), attributes) as op:
-                *rows, _ = map(ir.as_int, source.extents)
-                extreme = attributes["reduce_mode"] in ("min", "max")
-                along = attributes["dims"] == (len(rows),) and any(n != 1 for n in rows)
-                if source.buffer in picked and extreme and along:
-                    yield op, site
-                derived = False
-            case ir.TileOp(_, operands, attributes, written):
-                inputs = [each for at, each in enumerate(operands) if at not in written]
-                derived = attributes.get("cmp_mod") == "eq" or bool(picked & tiles_read(inputs))
-            case ir.Store(value=value):
-                tests = [n for n in ir.walk(value) if isinstance(n, ir.Call) and n.op == "eq"]
-                derived = bool(tiles_read(tests) or picked & tiles_read(value))
-            case _:
-                continue
-        written_tiles = ir.written_buffers(site.statement)
-        picked = picked | written_tiles if derived else picked - written_tiles
-
-
-def _index_reductions(subject: Subject) -> Iterator[Diagnostic]:
-    for op, site in _searches(subject):
-        width = ir.as_int(regions(op)[0].extents[-1])
-        if width is not None and width < _NARROW_ROW:
-            yield at(codes.NARROW_ARGMAX, op, f"this finds indices in several rows of {width}.")
-        for loop in site.loops[-1:] if op.attributes["reduce_mode"] == "min" else ():
-            copies = (n for n in ir.walk(loop.body) if isinstance(n, ir.TileOp) and n.op == "copy")
-            loads = filter(is_global, (regions(copy)[0] for copy in copies))
-            if passes(loop) != 1 and loop.var in subject.sources([r.starts[-1] for r in loads]):
-                message = "this loop finds indices in several rows at once."
-                severity: Severity = "error" if subject.is_developer else "warning"
-                yield at(codes.TILED_ARGMAX, loop, message, severity)
-
-
 def _dropped(subject: Subject) -> Iterator[Diagnostic]:
     for op, _ in subject.operations("vbitcast", DROPPED):
         message = f"{op.attributes.get('what', 'T.vbitcast')} has no effect."
@@ -200,7 +161,6 @@ CHECKS = (
     _lost_writes,
     _layouts,
     _arange_races,
-    _index_reductions,
     _dropped,
     _gemms,
 )
