@@ -8,11 +8,14 @@ import numpy as np
 import torch
 
 from tileops import ir, sim
+from tileops.diagnostics import Refused
 from tileops.lower import lower
 from tileops.lower.algebra import identity
 from tileops.lower.terms import INDEX, Tensor, fold_parts
 from tileops.npuir import machine, source
+from tileops.npuir.lint import lint
 from tileops.npuir.mode import Mode
+from tileops.npuir.targets import DEFAULT_TARGET
 from tileops.sim import functions
 from tileops.sim.numeric import NUMPY, as_array, convert
 
@@ -38,7 +41,7 @@ def small_integers(kernel, seed=0):
     generator = torch.Generator().manual_seed(seed)
     tensors = []
     for buffer in kernel.params:
-        least = 0 if buffer.dtype in ("bool", "uint8") else -4
+        least = 0 if buffer.dtype == "bool" else -4
         values = torch.randint(least, 5, ir.static_shape(buffer.shape), generator=generator)
         tensors.append(values.to(getattr(torch, buffer.dtype)))
     return tensors
@@ -161,6 +164,8 @@ class _Evaluator:
                 return args[0] < 0
             case "result" | "best":
                 return args[0][term.data]
+            case "rounded":
+                return args[0]
             case "pair":
                 return tuple(args)
             case "select":
@@ -191,7 +196,26 @@ def _apply(op, args, dtype):
         (held, held_index), (offered, offered_index) = args
         tie = (offered == held) & (offered_index < held_index)
         return _chosen((sign * offered > sign * held) | tie, args[1], args[0])
+    if op.startswith("bitwise") and dtype == "float32":
+        return _apply(op, [np.asarray(arg).view(np.int32) for arg in args], "int32").view(dtype)
     op = "mul" if op == "chain" else op
     if op in ("and", "or") and len(args) > 2:
         args = [args[0], _apply(op, args[1:], dtype)]
     return functions.apply(op, [*map(np.asarray, args)], "int64" if dtype == INDEX else dtype)
+
+
+def outcome(kernel, arguments, folder):
+    """Whether lowering is "right" or has "refused" with a line. Anything else raises."""
+    try:
+        lowered = lower(kernel)
+    except Refused as refusal:
+        assert refusal.diagnostic.line, refusal
+        return "refused"
+    errors = [
+        each
+        for each in lint(retrace(lowered, folder), Mode.DEVELOPER, DEFAULT_TARGET)
+        if each.severity == "error"
+    ]
+    assert not errors, errors
+    assert_same(run_text(lowered, arguments, folder), run_original(kernel, arguments))
+    return "right"

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from tests.lower.edges import EDGES, narrow_buffers
 from tests.lower.generator import FAMILIES, kernel_text, rows
 from tests.lower.running import (
     assert_same,
+    outcome,
     run_lowered,
     run_original,
     run_program,
@@ -14,7 +16,7 @@ from tests.lower.running import (
     small_integers,
     trace,
 )
-from tileops.lower import lower, pipeline
+from tileops.lower import algebra, lower, pipeline
 from tileops.lower.dataflow import extract_dataflow
 from tileops.lower.schedule import schedule
 from tileops.lower.terms import workspace
@@ -27,6 +29,20 @@ def test_lowered_equals_original(family, seed, tmp_path):
     kernel = trace(kernel_text(family, seed), tmp_path)
     arguments = small_integers(kernel, seed)
     assert_same(run_lowered(kernel, arguments, tmp_path), run_original(kernel, arguments))
+
+
+@pytest.mark.parametrize("family", EDGES)
+def test_at_the_edges_lowering_is_right_or_refuses(family, tmp_path):
+    kernels = [trace(kernel_text(family, seed), tmp_path) for seed in range(8)]
+    assert "right" in [outcome(each, small_integers(each), tmp_path) for each in kernels]
+
+
+def test_a_lost_rounding_is_caught(tmp_path, monkeypatch):
+    monkeypatch.setattr(algebra, "HALVES", ())
+    kernels = (trace(kernel_text(narrow_buffers, seed), tmp_path) for seed in range(50))
+    with pytest.raises(AssertionError, match="not equal"):
+        for kernel in kernels:
+            outcome(kernel, small_integers(kernel), tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(100, 104))

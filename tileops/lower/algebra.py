@@ -15,6 +15,7 @@ import ml_dtypes
 import numpy as np
 
 from tileops.ir import dtypes
+from tileops.ir.build import MATH
 
 from . import indices
 from .terms import (
@@ -31,9 +32,14 @@ from .terms import (
     states,
 )
 
-ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or", "argmax", "argmin")
+ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or", "bitwise_or", "argmax", "argmin")
 # Narrow types round or wrap at each step, so their order matters to more than a last digit.
-REDUCIBLE = ("float32", "int32", "int64", "bool", "pair")
+REDUCIBLE = ("float32", "int32", "int64", "uint32", "bool", "pair")
+HALVES = ("float16", "bfloat16")
+# Their result is one of their operands, or its negation, so it needs no rounding of its own.
+EXACT = ("select", "min", "max", "neg", "abs")
+# On halves, these are computed in float32 and left there for the next one.
+INEXACT = ("add", "sub", "mul", "div", "floordiv", "floormod", "truncdiv", "truncmod", *MATH)
 
 _FLOATS: dict[str, Any] = {
     "float16": np.float16,
@@ -57,6 +63,7 @@ _FOLDED_INTEGERS: dict[str, Callable[..., Any]] = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
+    "bitwise_not": operator.invert,
     "shift_left": operator.lshift,
     "shift_right": operator.rshift,
 }
@@ -91,22 +98,41 @@ def apply(op: str, *args: Term) -> Term:
 def cast(value: Term, dtype: str) -> Term:
     if value.dtype == dtype:
         return value
-    if value.op == "const" and (dtype in _FLOATS or math.isfinite(value.data)):
+    if value.op == "const" and (dtype in _FLOATS or _is_in_range(value, dtype)):
         return constant(value.data, dtype)
     if value.op == "cast" and _holds(value.dtype, value.args[0]):
-        return cast(value.args[0], dtype)
+        return rounded(cast(value.args[0], dtype))
     return make("cast", dtype, (value,))
+
+
+def _is_in_range(number: Term, dtype: str) -> bool:
+    """A float beyond an integer type saturates, where an integer wraps."""
+    if number.dtype not in _FLOATS or dtype == "bool":
+        return True
+    least, most = dtypes.integer_range("int32" if dtype == INDEX else dtype)
+    return least <= number.data <= most
+
+
+def rounded(value: Term) -> Term:
+    """A half that has been stored, named or cast. That ends its chain of arithmetic."""
+    needed = value.dtype in HALVES and _is_unrounded(value)
+    return make("rounded", value.dtype, (value,)) if needed else value
+
+
+def _is_unrounded(half: Term) -> bool:
+    op = half.data if half.op == "reduce" else half.op
+    if op in EXACT:
+        return any(_is_unrounded(arg) for arg in half.args if arg.dtype == half.dtype)
+    return op in INEXACT
 
 
 def _holds(dtype: str, value: Term) -> bool:
     """Whether `dtype` holds every value of the term exactly."""
     if value.dtype in _FLOATS or dtype == "bool":
         return dtype == "float32"
-    low, high = indices.bounds(value)
     if dtype in _FLOATS:
-        return dtype == "float32" and max(-low, high) <= 2**24
-    least, most = (low, high) if dtype == INDEX else dtypes.integer_range(dtype)
-    return least <= low and high <= most
+        return dtype == "float32" and max(map(abs, indices.bounds(value))) <= 2**24
+    return dtype == INDEX or indices.fits(value, dtype)
 
 
 def negate(condition: Term) -> Term:
@@ -265,6 +291,8 @@ def build(op: str, dtype: str, args: Sequence[Term], data: Any = None) -> Term:
             return indices.load(data[0], dtype, args, data[1])
         case "cast":
             return cast(args[0], dtype)
+        case "rounded":
+            return rounded(args[0])
         case "not":
             return negate(args[0])
         case "and" | "or":

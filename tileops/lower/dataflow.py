@@ -16,6 +16,7 @@ from .algebra import cast, every, given, labelled, negate, select, substitute
 from .codes import CONSTRUCT, DEPENDENCE, refuse
 from .collectives import COLLECTIVES
 from .execution import LONGEST_LOOP, Execution
+from .memory import overwritten
 from .operators import operate
 from .program import Nest, Program
 from .recurrences import Entangled, Loop
@@ -47,14 +48,20 @@ class _Statements(Execution):
         return self.values[source]
 
     def run(self, body: ir.Body) -> None:
+        logs = [memory.log for memory in self.memories.values() if memory.scope == "global"]
         for statement in body if self.path is not FALSE else ():
             self.location = statement.location
+            lengths = [*map(len, logs)]
             self.execute(statement)
+            for log, length in zip(logs, lengths, strict=True):
+                match log[length - 1 :]:
+                    case [Nest() as old, Nest() as new] if both := overwritten(old, new):
+                        log[-2:] = [both]
 
     def execute(self, statement: ir.Stmt) -> None:
         match statement:
             case ir.Let(var, value):
-                self.values[var] = labelled(self.term(value), var.name)
+                self.values[var] = labelled(algebra.rounded(self.term(value)), var.name)
                 self.definitions[var] = value
             case ir.Allocate(buffer):
                 self.allocate(buffer)

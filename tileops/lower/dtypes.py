@@ -1,8 +1,8 @@
 """Pass 5: compute in the types that the vector unit has.
 
 Floats are computed in float32. A chain of half-precision arithmetic rounds once, where its result
-is used as a half. Bytes and int16 are computed in int32 and wrapped. Bool and uint8 tensors are
-int8 in memory.
+is used as a half. Narrower integers are computed in int32 and wrapped. In memory, bool is int8 and
+an unsigned type is the signed one of its width.
 """
 
 from __future__ import annotations
@@ -12,28 +12,28 @@ from functools import cache
 
 from tileops.ir import dtypes
 from tileops.ir.build import MATH, ROUNDING
+from tileops.npuir.casts import SIGNED
 
 from . import algebra, indices
-from .algebra import apply, build, cast, constant, labelled, negate
+from .algebra import EXACT, apply, build, cast, constant, labelled, negate
 from .program import Program, Store
 from .terms import INDEX, Term, fold_parts, variable
 
 STORAGE = {
     "bool": "int8",
-    "uint8": "int8",
+    **SIGNED,
     **{name: name for name in ("int8", "int16", "int32", "int64")},
     **{name: name for name in ("float16", "bfloat16", "float32")},
 }
 _COMPUTED = {
     **dict.fromkeys(("float16", "bfloat16"), "float32"),
-    **dict.fromkeys(("uint8", "int8", "int16"), "int32"),
+    **dict.fromkeys(("uint8", "int8", "uint16", "int16", "uint32"), "int32"),
+    "uint64": "int64",
 }
 _BYTES = ("int8", "uint8")
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not")
-# Their result is one of their operands, or its negation, so it needs no rounding of its own.
-_EXACT = ("select", "min", "max", "neg", "abs")
 _WRAPPED_LATE = ("add", "sub", "mul", *_BITWISE)
-_ROUNDED_LATE = ("add", "sub", "mul", "div", *_EXACT, *MATH)
+_ROUNDED_LATE = ("add", "sub", "mul", "div", *EXACT, *MATH)
 _OVER_CONDITIONS = {"and": "min", "or": "max"}
 
 
@@ -54,10 +54,9 @@ def legalise_dtypes(program: Program) -> Program:
 
 def _wrapped(value: Term, dtype: str) -> Term:
     """An integer after it has overflowed the narrower `dtype`."""
-    least, most = dtypes.integer_range(dtype)
-    low, high = indices.bounds(value)
-    if least <= low and high <= most:
+    if indices.fits(value, dtype) or dtypes.BITS[dtype] == dtypes.BITS[value.dtype]:
         return value
+    least, most = dtypes.integer_range(dtype)
     mask, bias = constant(most - least, value.dtype), constant(least, value.dtype)
     if least == 0:
         return apply("bitwise_and", value, mask)
@@ -100,7 +99,7 @@ class _Types:
             return self.unrounded(term)
         if dtypes.is_integer(term.dtype):
             return _wrapped(self.unrounded(term), term.dtype)
-        if term.op in _EXACT:
+        if term.op in EXACT:
             return labelled(build(term.op, "float32", [*map(self.value, term.args)]), term.label)
         if term.op in ("var", "result", "parameter"):
             return self.unrounded(term)
@@ -125,11 +124,13 @@ class _Types:
                 return _is_set(cast(self.stored(term), "float16"))
             case "load":
                 return cast(self.stored(term), dtype)
+            case "rounded":
+                return self.value(term.args[0])
             case "cast":
                 return self._converted(term.args[0], term.dtype, dtype)
             case "eq" if term.args[0].dtype in _BYTES:
                 return apply("eq", *(cast(self.stored(arg), "float16") for arg in term.args))
-            case "lt" | "le" if term.args[0].dtype in (*_BYTES, "int16"):
+            case "lt" | "le" if term.args[0].dtype in (*_BYTES, "int16", "uint16"):
                 return apply(term.op, *(cast(self.value(arg), "float32") for arg in term.args))
             case "fold":
                 held, initial, updates = fold_parts(term)

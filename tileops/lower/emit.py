@@ -186,6 +186,9 @@ class Emitter:
                 if term.args[0].dtype == dtype:
                     return self.expression(term.args[0])
                 value = self.scalar(term.args[0])
+                if term.dtype == INDEX and not indices.fits(term.args[0], "int32"):
+                    # An index that is far out of range must not wrap back into it.
+                    value = f"T.min(T.max({value}, T.int64(-{2**31})), T.int64({2**31 - 1}))"
                 if term.args[0].dtype == "bool":
                     # The device widens a true bool to -1.
                     value = f"T.Select({value}, 1, 0)"

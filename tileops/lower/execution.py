@@ -10,6 +10,7 @@ from tileops import ir
 
 from . import algebra, indices
 from .algebra import cast, every, given, labelled, negate, select
+from .bits import reinterpreted
 from .codes import CONSTRUCT, DTYPE, SIZE, refuse
 from .dtypes import STORAGE
 from .functions import LOWERED
@@ -98,6 +99,9 @@ class Execution:
                     first = self.term(chosen)
                 with self.where(negate(test)):
                     return choose(test, first, self.term(otherwise), dtype)
+            case ir.Call("reinterpret", (value,), dtype):
+                source = cast(self.term(value), value.dtype)
+                return reinterpreted(source, self.checked(dtype, "a cast"), self.location)
             case ir.Call(op, args) if op in LOWERED:
                 operands = [*map(self.term, args)]
                 return self.across_threads(op, operands) or operate(op, operands, args[0].dtype)

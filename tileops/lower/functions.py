@@ -324,7 +324,8 @@ LOWERED = frozenset(
         *ir.COMPARISONS,
         *ir.LOGICAL,
         *ir.ROUNDING,
-        *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "exp", "log", "sqrt"),
+        *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "popcount"),
+        *("exp", "log", "sqrt"),
     )
 )
 
@@ -337,6 +338,9 @@ def expand(term: Term) -> Term | None:
     if term.op == "select" and term.dtype == "bool":
         condition, chosen, otherwise = term.args
         return either(every(condition, chosen), every(negate(condition), otherwise))
+    if term.op == "eq" and term.args[0] is term.args[1] and "float" in term.args[0].dtype:
+        # The device's compiler takes a value to equal itself, even a NaN.
+        return negate(_isnan(Number(term.args[0])))
     if term.op not in _EXPANSIONS:
         return None
     value = _EXPANSIONS[term.op](*map(Number, term.args))

@@ -6,6 +6,7 @@ from itertools import combinations
 
 from . import indices
 from .codes import DEPENDENCE, refuse
+from .collisions import collides
 from .program import Nest, Program, Store
 from .terms import Term, find
 
@@ -19,21 +20,11 @@ def check_order(program: Program) -> Program:
             refuse(DEPENDENCE, f"{message} {first.location.line}", second.location)
     for nest in program.nests:
         for store in nest.stores:
-            if _repeats(store.target, nest.axes):
+            if collides(nest, store):
                 message = f"several iterations may store to the same place in `{store.tensor.name}`"
                 refuse(DEPENDENCE, message, store.location)
         _check_reads(nest, stores)
     return program
-
-
-def _repeats(target: Term, axes: tuple[Term, ...]) -> bool:
-    """Whether the axes along which a store moves steadily may reach one element twice."""
-    return not target.free >= set(axes) or not all(
-        indices.are_digits(
-            (step, axis.extent) for axis in axes if (step := indices.stride(at, axis))
-        )
-        for at in target.args
-    )
 
 
 def _check_reads(nest: Nest, stores: list[Store]) -> None:

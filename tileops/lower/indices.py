@@ -82,6 +82,18 @@ def within(term: Term, size: int) -> bool:
     return low >= 0 and high < size
 
 
+def fits(term: Term, dtype: str) -> bool:
+    (low, high), (least, most) = bounds(term), dtypes.integer_range(dtype)
+    return least <= low and high <= most
+
+
+def from_data(*terms: Term) -> list[Term]:
+    """The parts of these indices that are read or computed, and not counted."""
+    casts = [term for term in terms if term.op == "cast"]
+    rest = [arg for term in terms if term.op != "cast" for arg in term.args]
+    return casts + from_data(*dict.fromkeys(rest)) if rest else casts
+
+
 def total(parts: Iterable[tuple[Term, int]], constant: int = 0) -> Term:
     """The sum of term * factor over the parts."""
     factors, constant = _collect(parts, constant)

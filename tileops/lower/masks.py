@@ -19,13 +19,13 @@ from .program import Nest, Program, Store
 from .terms import FALSE, TRUE, ZERO, Term, derived, find, fold_parts, literal, make, states
 
 _MOST_PIECES = 8
-_IDEMPOTENT = ("max", "min", "and", "or")
+_IDEMPOTENT = ("max", "min", "and", "or", "bitwise_or")
 
 
 def remove_masks(program: Program) -> Program:
     pieces = (piece for nest in program.nests for piece in _pieces(nest, _MOST_PIECES))
     program = before = program.having(merge(pieces))
-    folds = find("fold", *(term for nest in program.nests for term in nest.terms))
+    folds = find("fold", *program.terms)
     stepped = {fold.args[0] for fold in folds}
 
     def fuse(term: Term) -> Term | None:

@@ -93,6 +93,22 @@ def writer(nest: Nest, address: Term) -> tuple[Term, Term] | None:
     return every(*conditions, indices.less(offset, 1), guard), value
 
 
+def overwritten(earlier: Nest, later: Nest) -> Nest | None:
+    """Two stores in a row as one, if they have the same targets and one's guard covers both."""
+    if earlier.shape != later.shape:
+        return None
+    later = later.over(earlier.axes)
+    (first,), (second,) = earlier.stores, later.stores
+    if first.target is not second.target:
+        return None
+    if given(earlier.guard, later.guard) is TRUE:
+        return later
+    if given(later.guard, earlier.guard) is not TRUE:
+        return None
+    value = select(given(earlier.guard, later.guard), second.value, first.value)
+    return Nest(earlier.axes, earlier.guard, (Store(second.target, value, second.location),))
+
+
 def iteration_of(nest: Nest, loop: Term) -> Nest:
     """A nest that writes, at each address of `nest`, the iteration of the loop that writes it."""
     (store,) = nest.stores

@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from . import algebra, indices
 from .algebra import apply, constant, rewriter, select, substitute
 from .masks import cut
-from .terms import Term, derived, find, literal, variable
+from .terms import Term, derived, find, literal, variable, walk
 
-_LOWEST = constant(-3.4028234663852886e38, "float32")
+_LOWEST, _HIGHEST = (constant(sign * 3.4028234663852886e38, "float32") for sign in (-1, 1))
 
 
 def in_one_pass(roots: Sequence[Term], chunk: int) -> Callable[[Term], Term]:
@@ -32,6 +32,7 @@ def in_one_pass(roots: Sequence[Term], chunk: int) -> Callable[[Term], Term]:
         value, shift = body.args[0].args
         for top in reductions:
             same = top.data == "max" and top.args[1] is count and var not in shift.free
+            same = same and top in walk(shift)
             if same and substitute(top.args[2], {top.args[0]: var}) is value:
                 replaced[top], relative = _running(var, value, chunk)
                 rescale = _exp_below(replaced[top], rewriter(lambda _: None, replaced)(shift))
@@ -39,13 +40,13 @@ def in_one_pass(roots: Sequence[Term], chunk: int) -> Callable[[Term], Term]:
     return rewriter(lambda _: None, replaced)
 
 
-def _floored(top: Term) -> Term:
-    # Chunks that hold only -inf must add nothing, where -inf - -inf would add NaN.
-    return apply("max", top, _LOWEST)
+def _finite(top: Term) -> Term:
+    # An infinite maximum would be subtracted from itself, and add NaN in place of 0 or infinity.
+    return apply("min", apply("max", top, _LOWEST), _HIGHEST)
 
 
 def _exp_below(top: Term, shift: Term) -> Term:
-    return apply("exp", apply("sub", _floored(top), shift))
+    return apply("exp", apply("sub", _finite(top), shift))
 
 
 def _running(var: Term, value: Term, chunk: int) -> tuple[Term, Term]:
@@ -55,8 +56,8 @@ def _running(var: Term, value: Term, chunk: int) -> tuple[Term, Term]:
     position, nothing = indices.plus(lane, step, chunk), constant(-math.inf, "float32")
     value = select(indices.less(position, var.extent), substitute(value, {var: position}), nothing)
     higher = apply("max", top, algebra.reduce("max", lane, value))
-    added = algebra.reduce("add", lane, apply("exp", apply("sub", value, _floored(higher))))
-    updates = higher, apply("add", apply("mul", total, _exp_below(top, _floored(higher))), added)
+    added = algebra.reduce("add", lane, apply("exp", apply("sub", value, _finite(higher))))
+    updates = higher, apply("add", apply("mul", total, _exp_below(top, _finite(higher))), added)
     initial = nothing, constant(0, "float32")
     both = algebra.fold(step, literal(step.extent), (top, total), initial, updates)
     both = rewriter(cut)(both)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tileops.ir import dtypes
-
 from . import indices
-from .algebra import apply, build, cast, either, every, negate, select
+from .algebra import apply, build, cast, either, every, negate, rounded, select
 from .indices import bounds, less, plus
 from .terms import INDEX, Term, literal
 
@@ -68,11 +66,9 @@ def operate(op: str, args: Sequence[Term], dtype: str) -> Term:
 def _operate(op: str, args: Sequence[Term], dtype: str) -> Term:
     if dtype == "bool" and op in _ON_CONDITIONS:
         return _ON_CONDITIONS[op](*args)
-    if all(arg.dtype == INDEX for arg in args) and (exact := _on_indices(op, args)):
-        least, most = dtypes.integer_range(dtype)
-        low, high = bounds(exact)
-        if least <= low and high <= most:
-            return exact
+    exact = _on_indices(op, args) if all(arg.dtype == INDEX for arg in args) else None
+    if exact and indices.fits(exact, dtype):
+        return exact
     return apply(op, *(cast(arg, dtype) for arg in args))
 
 
@@ -113,16 +109,30 @@ def convert(value: Term, dtype: str) -> Term:
     if dtype == "bool" and value.dtype != "bool":
         zero = cast(literal(0), value.dtype)
         return operate("ne", (value, zero), "int64" if value.dtype == INDEX else value.dtype)
-    return value if value.dtype == INDEX and dtype in INDEX_DTYPES else cast(value, dtype)
+    if value.dtype == INDEX and dtype in INDEX_DTYPES and indices.fits(value, dtype):
+        return value
+    return rounded(cast(value, dtype))
 
 
 def as_index(value: Term) -> Term:
     """An integer as an address. What is computed from it is then simplified as algebra."""
     if value.dtype in INDEX_DTYPES and value.op in ("add", "sub", "mul"):
-        return _on_indices(value.op, [as_index(arg) for arg in value.args]) or value
-    if value.op == "cast" and value.args[0].dtype in (INDEX, *INDEX_DTYPES):
-        return as_index(value.args[0])
+        parts = [as_index(arg) for arg in value.args]
+        # Large operands may cancel or wrap to a small address, which algebra in int32 would miss.
+        if not any(_is_large(part) for part in parts) and (
+            value.dtype == "int32" or any(not indices.from_data(part) for part in parts)
+        ):
+            return _on_indices(value.op, parts) or value
+    elif value.op == "cast" and value.args[0].dtype in (INDEX, *INDEX_DTYPES):
+        source = value.args[0]
+        if source.op == "load" or indices.fits(source, value.dtype):
+            return as_index(source)
     return cast(value, INDEX)
+
+
+def _is_large(index: Term) -> bool:
+    factors, constant = indices.linear(index)
+    return any(abs(number) >= 2**30 for number in (constant, *factors.values()))
 
 
 def choose(condition: Term, chosen: Term, otherwise: Term, dtype: str) -> Term:

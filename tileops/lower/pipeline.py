@@ -12,6 +12,7 @@ from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from . import indices
 from .allocate import allocate
 from .axes import recover_axes
+from .bits import compare_magnitudes
 from .codes import SIZE, refuse
 from .dataflow import extract_dataflow
 from .dtypes import STORAGE, legalise_dtypes
@@ -19,20 +20,29 @@ from .emit import Emitter, Parameter
 from .functions import expand_functions
 from .hazards import check_order
 from .instructions import Branch, Instruction
+from .integers import express_integers
 from .masks import remove_masks
+from .padding import drop_padding
 from .program import Program
+from .rescaling import undo_rescaling
 from .schedule import schedule
 from .selections import expand_selections
 from .terms import Tensor, TooManyTerms, workspace
 from .vectorise import Vectorised, core_index
 from .views import Views
+from .zeros import order_zeros
 
 PASSES: tuple[Callable[[Program], Program], ...] = (
     recover_axes,
     check_order,
+    compare_magnitudes,
+    undo_rescaling,
+    drop_padding,
     remove_masks,
     expand_selections,
+    express_integers,
     legalise_dtypes,
+    order_zeros,
     expand_functions,
 )
 

@@ -81,6 +81,10 @@ class Program:
     parameters: tuple[Tensor | Term, ...]
     nests: tuple[Nest, ...]
 
+    @property
+    def terms(self) -> list[Term]:
+        return [term for nest in self.nests for term in nest.terms]
+
     def having(self, nests: Iterable[Nest]) -> Program:
         return replace(self, nests=tuple(nests))
 

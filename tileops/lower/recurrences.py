@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from . import algebra, indices
 from .algebra import rewriter, substitute
+from .collisions import recoverable
 from .memory import Memory, iteration_of, linearised, writer
 from .program import Nest
 from .terms import FALSE, INDEX, Term, derived, find, literal, variable
@@ -50,6 +51,11 @@ class Loop:
             for memory, nests in written.items()
             if memory.scope != "global" and nests and not any(map(self._moves, nests))
         }
+        # An address that one iteration leaves for the next follows no pattern.
+        targets = [nest.stores[0].target for nests in written.values() for nest in nests]
+        places = [*(arg for each in targets for arg in each.args), *(t.args[0] for t in carried)]
+        if any(map(self._changes, self._carried(*places))):
+            raise Entangled
         for memory, nests in written.items():
             reads = [term for term in carried if term.data[0] is memory]
             if memory in self.stepped:
@@ -85,7 +91,9 @@ class Loop:
 
     def _scatters(self, nest: Nest) -> bool:
         """Whether the store goes where data says, so that a later iteration may overwrite it."""
-        return any(self.var in each.free for each in find("cast", *nest.stores[0].target.args))
+        target, inner = nest.stores[0].target, {self.var, *nest.axes}
+        chosen = any(inner & each.free for each in indices.from_data(target))
+        return chosen and self.var not in recoverable(target)
 
     def _check_spread(self, nests: Sequence[Nest], reads: Sequence[Term]) -> None:
         addresses = [indices.address(nest.stores[0].target) for nest in nests]
@@ -179,7 +187,7 @@ class Loop:
     def _reduction(
         self, step: Term, count: Term, state: Term, initial: Term, update: Term
     ) -> Term | None:
-        op, part = _contribution(update, state) or (None, state)
+        op, part = contribution(update, state) or (None, state)
         if op == "mul" and self.scanned and state.dtype == "float32":
             # A run of factors alone may overflow where the running product does not.
             if count is self.var:
@@ -207,12 +215,12 @@ def _footprints(nests: Sequence[Nest]) -> list[Nest]:
     return list({nest.stores[0].target: nest for nest in nests}.values())
 
 
-def _contribution(update: Term, state: Term) -> tuple[str | None, Term] | None:
+def contribution(update: Term, state: Term) -> tuple[str | None, Term] | None:
     """(op, x) if the update is `state op x`. The op is None if the state is left as it is."""
     if update is state:
         return None, state
     if update.op == "select" and state.free.isdisjoint(update.args[0].free):
-        arms = [arm for arg in update.args[1:] if (arm := _contribution(arg, state))]
+        arms = [arm for arg in update.args[1:] if (arm := contribution(arg, state))]
         ops = {op for op, _ in arms if op}
         if len(arms) == 2 and len(ops) == 1:
             op = ops.pop()
@@ -220,7 +228,7 @@ def _contribution(update: Term, state: Term) -> tuple[str | None, Term] | None:
             return op, algebra.select(update.args[0], *values)
     inside = [arg for arg in update.args if state.free & arg.free]
     if update.op in algebra.ASSOCIATIVE and update.dtype != INDEX and len(inside) == 1:
-        found = _contribution(inside[0], state)
+        found = contribution(inside[0], state)
         parts = [arg for arg in update.args if arg is not inside[0]]
         if found and found[0] in (None, update.op) and len(parts) == len(update.args) - 1:
             parts += [found[1]] if found[0] else []

@@ -18,7 +18,7 @@ from .terms import BINDERS, ZERO, Term, derived, find, fold_parts, literal, make
 from .values import BINARY, Values
 from .views import Views
 
-_REDUCE_MODES = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
+_REDUCE_MODES = {"add": "sum", "mul": "prod", "max": "max", "min": "min", "bitwise_or": "ori"}
 
 # A state variable, its initial value and its update.
 Cell = tuple[Term, Term, Term]

@@ -22,6 +22,7 @@ from .instructions import Assign, Branch, Call, Instruction, Loop, Transfer, fla
 from .online import in_one_pass
 from .program import Nest, Program
 from .terms import BINDERS, Tensor, Term, derived, find, walk
+from .traps import fails_on_device
 from .vectorise import Group, Tiling, Vectorised, vectorise
 from .views import Views
 
@@ -147,7 +148,7 @@ def _fitted(group: Group, layout: _Layout, target: TargetSoc, views: Views) -> V
             found = vectorise(_streamed(group, tiling), tiling, cores, views)
         except Unsuitable:
             return None
-        if allocate(found.body).ub_bytes <= budget:
+        if allocate(found.body).ub_bytes <= budget and not fails_on_device(found.body):
             return found
     return None
 

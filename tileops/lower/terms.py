@@ -10,6 +10,8 @@ Besides the scalar operators of `tileops.ir`, a term's `op` is one of:
 | sum | atoms | factors, constant | a linear form |
 | quotient, remainder | x | divisor | rounding down |
 | negative | x | | x < 0, the only comparison of indices |
+| rounded | x | | a half that ends a chain of arithmetic |
+| reinterpret | x | location | the bits of a float as an integer, or the reverse |
 | load | coordinates | tensor, shape | arbitrary if a coordinate is out of range |
 | reduce | var, count, body | operator | combined over var < count; "chain" is "mul" in order |
 | fold | var, count, *states, *initial, *updates | | a recurrence, as a tuple of final states |

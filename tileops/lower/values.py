@@ -159,7 +159,7 @@ class Values(Builder):
 
     def access(self, element: Term, clipped: bool = False) -> Access | None:
         """The element at every lane as a slice of its tensor, if it can be one."""
-        if any(self.lanes(part.free) for part in walk(*element.args) if part.op == "cast"):
+        if any(self.lanes(part.free) for part in indices.from_data(*element.args)):
             return None
         local = build("load", element.dtype, [*map(self.scalar, element.args)], element.data)
         lanes = tuple((var, self.windows[var]) for var in self.lanes(element.free).values())

@@ -1,0 +1,186 @@
+"""Small kernels as users write them. Each lowers to its original's result, or is refused."""
+
+import textwrap
+
+import pytest
+
+from tests.lower.running import outcome, small_integers, trace
+
+COLUMNS = "for j in T.Parallel(20):\n    "
+STEPS = "for j in T.serial(20):\n    "
+
+
+def kernel_text(body, x="float32", y="float32", threads=1):
+    return f"""
+def main(x: T.Tensor((3, 20), "{x}"), y: T.Tensor((3, 20), "{y}")):
+    with T.Kernel(3, threads={threads}) as row:
+        tx = T.get_thread_binding()
+        n = T.alloc_var("int32", init=0)
+        v = T.alloc_var("{y}", init=0)
+        held = T.alloc_shared((20,), "{y}")
+{textwrap.indent(body, " " * 8)}
+"""
+
+
+def each(expression, x="float32", y=None):
+    """`a` is an element, and `b` its mirror image in the row."""
+    return f"{COLUMNS}a, b = x[row, j], x[row, 19 - j]\n    y[row, j] = {expression}", x, y or x
+
+
+LOWERED = {
+    "exclusive scan": (STEPS + "y[row, j] = v\n    v += x[row, j]",),
+    "scan from the end": (STEPS + "v += x[row, 19 - j]\n    y[row, 19 - j] = v",),
+    "scan that restarts": (
+        STEPS + "v = T.if_then_else(x[row, j] < 0, 0.0, v + 1)\n    y[row, j] = v",
+    ),
+    "scan that wraps": (STEPS + "v += x[row, j] * T.int8(37)\n    y[row, j] = v", "int8", "int8"),
+    "scan that rounds": (STEPS + "v += x[row, j] * 333\n    y[row, j] = v", "float32", "bfloat16"),
+    "parity": (STEPS + "v = v != (x[row, j] > 0)\n    y[row, j] = v", "int32", "bool"),
+    "hash": (STEPS + "v = v * 1000003 + x[row, j]\ny[row, 0] = v", "int64", "int64"),
+    "unsigned hash": (
+        STEPS + "v = (v ^ x[row, j]) * 16777619 ^ v >> 13\ny[row, 0] = v",
+        "uint32",
+        "uint32",
+    ),
+    "union of bits": (STEPS + "v = v | x[row, j] << 3\ny[row, 0] = v", "uint32", "uint32"),
+    "largest unsigned": (STEPS + "v = T.max(v, x[row, j])\ny[row, 0] = v", "uint32", "uint32"),
+    "last maximum": (
+        STEPS + "if x[row, j] >= v:\n        v = x[row, j]\n        n = j\ny[row, 0] = n",
+    ),
+    "argmax by its index": (STEPS + "if x[row, j] > x[row, n]:\n        n = j\ny[row, 0] = n",),
+    "last positive": (STEPS + "if x[row, j] > 0:\n        n = j\ny[row, 0] = x[row, n]",),
+    "store at the first match": (
+        STEPS + "if x[row, j] > 3:\n        y[row, j] = 9\n        T.loop_break()",
+    ),
+    "longest run": (
+        STEPS + "n = T.if_then_else(x[row, j] > 0, n + 1, 0)\n    v = T.max(v, n)\ny[row, 0] = v",
+    ),
+    "length from data": (
+        "for j in T.serial(T.min(x[row, 0] * 4, 20)):\n    y[row, j] = j",
+        "int32",
+    ),
+    "pointer chase": (STEPS + "n = (n + x[row, n]) % 20\n    y[row, j] = n", "int32"),
+    "bisection": (
+        "for s in T.serial(4):\n"
+        "    if x[row, n + (8 >> s)] < 1:\n"
+        "        n += 8 >> s\n"
+        "y[row, 0] = n",
+    ),
+    "gather by a count": (
+        STEPS + "y[row, j] = x[row, n]\n    n += T.cast(x[row, j] > 0, 'int32')",
+    ),
+    "one hot": ("y[row, x[row, 0] + 4] = 1", "int64"),
+    "sort by rank": (
+        COLUMNS + "rank = T.alloc_var('int32', init=0)\n    for k in T.serial(20):\n"
+        "        if x[row, k] < x[row, j] or (x[row, k] == x[row, j] and k < j):\n"
+        "            rank += 1\n    y[row, rank] = x[row, j]",
+    ),
+    "histogram on chip": (
+        "T.clear(held)\n"
+        "for j in T.serial(6):\n"
+        "    held[x[row, j] + 4] += 1\n"
+        "T.copy(held, y[row, :])",
+        "int32",
+    ),
+    "compaction on chip": (
+        "T.clear(held)\n"
+        + STEPS
+        + "if x[row, j] > 0:\n        held[n] = x[row, j]\n        n += 1\nT.copy(held, y[row, :])",
+    ),
+    "scan on chip": (
+        "T.copy(x[row, :], held)\n"
+        "for j in T.serial(1, 20):\n"
+        "    held[j] += held[j - 1]\n"
+        "T.copy(held, y[row, :])",
+    ),
+    "reversal on chip": (
+        "T.copy(x[row, :], held)\n"
+        "for j in T.serial(10):\n"
+        "    t = held[j]\n"
+        "    held[j] = held[19 - j]\n"
+        "    held[19 - j] = t\n"
+        "T.copy(held, y[row, :])",
+    ),
+    "rotation": (COLUMNS + "y[row, (j + 7) % 20] = x[row, j]",),
+    "permutation": (COLUMNS + "y[row, j * 3 % 20] = x[row, j]",),
+    "neighbours swapped": (COLUMNS + "y[row, j ^ 1] = x[row, j]",),
+    "every third": ("for j in T.serial(1, 20, 3):\n    y[row, j] = x[row, j - 1]",),
+    "interleaved": (
+        "for j in T.Parallel(10):\n"
+        "    y[row, 2 * j] = x[row, j]\n"
+        "    y[row, 2 * j + 1] = x[row, j + 10]",
+    ),
+    "stencil": each("x[row, j - 1] - 2 * a + x[row, T.min(j + 1, 19)]"),
+    "triangle": ("for j in T.serial(row * 5 + 1):\n    y[row, j] = x[row, row * 5 - j]",),
+    "clamped threads": ("j = T.min(tx, 19)\ny[row, j] = x[row, j] * 2", "float32", "float32", 32),
+    "masked update": (COLUMNS + "if x[row, j] > 0:\n        y[row, j] -= x[row, j]",),
+    "tensors swapped": (COLUMNS + "t = x[row, j]\n    x[row, j] = y[row, j]\n    y[row, j] = t",),
+    "default, then a choice": (
+        COLUMNS + "y[row, j] = 0\n    if x[row, j] > 0:\n        y[row, j] = x[row, j]",
+    ),
+    "sum in its output": ("y[row, 0] = 0\n" + STEPS + "y[row, 0] += x[row, j]",),
+    "written, then scaled": (COLUMNS + "y[row, j] = x[row, j]\n" + COLUMNS + "y[row, j] *= 3",),
+    "byte in a float's bits": each(
+        "T.reinterpret(T.cast(a, 'int32') + 0x4B400000, 'float32')", "int8", "float32"
+    ),
+    "floor division": each("a // (b * 2 + 1) * 100 + a % (b * 2 + 1)", "int32"),
+    "truncation": each("T.truncdiv(a, b * 2 + 1) * 100 + T.truncmod(a, 3)", "int64"),
+    "negative indices": each(
+        "(j - 7) // 3 + (j - 7) % -3 * 10 + T.truncdiv(j - 7, 2) * 100", "int32"
+    ),
+    "floored floats": each("a % 3.0 + T.floor(a / 3.0) * 10"),
+    "bytes": each("T.abs(a * T.int8(32)) // T.int8(3) - (-b >> 1)", "int8"),
+    "unsigned bytes": each("T.max(a - b, ~a) >> 1", "uint8", "int32"),
+    "unsigned division": each("a // T.uint32(7) + b % T.uint32(10)", "uint32", "float32"),
+    "bits counted": each("T.popcount(a) * 100 + T.popcount(T.cast(b, 'uint8'))", "int32"),
+    "unsigned bits": each("T.reinterpret(T.reinterpret(a, 'uint32') >> 1, 'int32')", "int32"),
+    "flags": each("(a ^ b) | (a & ~b)", "bool"),
+    "flags counted": each("T.cast(a, 'int8') + T.cast(a < b, 'int8') - 1", "bool", "int8"),
+    "saturation": each(
+        "T.cast(a * 1e9, 'int32') // 2 + T.cast(T.float32(3e9), 'int32')", "float32", "int64"
+    ),
+    "saturation at zero": each("a * 2e9", "float32", "uint32"),
+    "roundings": each("T.round(a / 2) + T.ceil(b / 3) * 10 + T.cast(a / 3, 'int8') * 100"),
+    "not a number": each("a / b != a / b", "float32", "bool"),
+    "half and back": each(
+        "T.cast(T.cast(a + T.float16(4096), 'float32'), 'float16') - T.float16(4096)", "float16"
+    ),
+    "largest magnitude by its bits": (
+        STEPS + "n = T.max(n, T.reinterpret(T.abs(x[row, j]), 'int32'))\n"
+        "y[row, 0] = T.reinterpret(n, 'float32')",
+    ),
+    "address past 32 bits": each("x[row, a + 2**32] + x[row, a * 2**32 - a * 2**32 + 1]", "int64"),
+    "index past 32 bits": (
+        COLUMNS + "held[j] = x[row, j] * 2**32 + j\n" + COLUMNS + "y[row, j] = x[row, held[j]]",
+        "int64",
+        "int64",
+    ),
+}
+REFUSED = {
+    "compaction": (STEPS + "if x[row, j] > 0:\n        y[row, n] = x[row, j]\n        n += 1",),
+    "ring": (STEPS + "y[row, j % 3] = x[row, j]",),
+    "scatter in order": (STEPS + "y[row, x[row, j] + 4] = j", "int32"),
+    "shift in place": ("for j in T.serial(19):\n    y[row, j] = y[row, j + 1]",),
+    "sum until a limit": (
+        STEPS + "v += x[row, j]\n    if v > 5:\n        T.loop_break()\ny[row, 0] = v",
+    ),
+    "another thread's store": (
+        "y[row, tx] = tx\nT.sync_threads()\nx[row, tx] = y[row, 19 - tx]",
+        "float32",
+        "float32",
+        20,
+    ),
+    "exponent bits": each("T.reinterpret(a, 'int32') >> 23", "float32", "int32"),
+    "largest signed bits": (
+        STEPS + "n = T.max(n, T.reinterpret(x[row, j], 'int32'))\n"
+        "y[row, 0] = T.reinterpret(n, 'float32')",
+    ),
+    "uint64 division": each("a // T.uint64(7)", "uint64"),
+}
+
+
+@pytest.mark.parametrize("name", [*LOWERED, *REFUSED])
+def test_kernel(name, tmp_path):
+    kernel = trace(kernel_text(*(LOWERED | REFUSED)[name]), tmp_path)
+    expected = "right" if name in LOWERED else "refused"
+    assert outcome(kernel, small_integers(kernel), tmp_path) == expected

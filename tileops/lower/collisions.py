@@ -1,0 +1,112 @@
+"""Whether two points of a nest may store to one element."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from . import indices
+from .algebra import conjuncts
+from .operators import is_of_indices
+from .program import Nest, Store
+from .terms import Term, find, walk
+
+_MOST_ENUMERATED = 2**22
+_FUNCTIONS: dict[str, Any] = {
+    "min": np.minimum,
+    "max": np.maximum,
+    "mul": np.multiply,
+    "and": np.logical_and,
+    "or": np.logical_or,
+}
+
+
+def recoverable(element: Term) -> set[Term]:
+    """Indices whose values follow from the element's place in its tensor."""
+    known: set[Term] = set()
+    pending = [*element.args]
+    while pending:
+        known.update(pending)
+        pending = [part for part in _implied(known) if part not in known]
+    return known
+
+
+def _implied(known: set[Term]) -> Iterable[Term]:
+    for term in known:
+        if term.op == "sum":
+            unknown = {a: f for a, f in indices.linear(term)[0].items() if a not in known}
+            spans = ((factor, indices.bounds(atom)) for atom, factor in unknown.items())
+            if indices.are_digits((factor, high - low + 1) for factor, (low, high) in spans):
+                yield from unknown
+        elif term.op == "remainder":
+            upper = indices.quotient(term.args[0], term.data)
+            if _follows(upper, known):
+                yield term.args[0]
+
+
+def _follows(term: Term, known: set[Term]) -> bool:
+    """Whether the term is the same at all points that agree on the known indices."""
+    unknown = {var for each in known for var in each.free} - known
+    settled: set[Term] = set()
+    for part in walk(term):
+        derived = part.args and settled.issuperset(part.args)
+        if derived or part in known or part.free.isdisjoint(unknown):
+            settled.add(part)
+    return term in settled
+
+
+def collides(nest: Nest, store: Store) -> bool:
+    """Where data chooses the place, the kernel's blocks and threads vouch that it is their own."""
+    known = recoverable(store.target)
+    chosen = frozenset().union(*(each.free for each in indices.from_data(store.target)))
+    doubtful = set(nest.axes) - known - chosen
+    if not doubtful:
+        return False
+    if not store.target.free >= doubtful or chosen:
+        return True
+    in_place = any(load.data[0] == store.tensor for load in find("load", store.value))
+    # Threads past the end often repeat the last one's work, and store the same value again.
+    if not in_place and _follows(store.value, known):
+        return False
+    return prod(nest.shape) > _MOST_ENUMERATED or _meet(nest, store)
+
+
+def _meet(nest: Nest, store: Store) -> bool:
+    """The answer by trying every point."""
+    grid = dict(zip(nest.axes, np.indices(nest.shape, sparse=True), strict=True))
+    conditions = [
+        each
+        for each in conjuncts(nest.guard)
+        if is_of_indices(each) and not indices.from_data(each)
+    ]
+    live = np.ones(nest.shape, bool)
+    for condition in conditions:
+        live &= _evaluated(condition, grid)
+    places = np.broadcast_to(_evaluated(indices.address(store.target), grid), nest.shape)[live]
+    return len(np.unique(places)) < len(places)
+
+
+def _evaluated(term: Term, grid: Mapping[Term, Any]) -> Any:
+    args = [_evaluated(arg, grid) for arg in term.args]
+    match term.op:
+        case "const":
+            return term.data
+        case "var":
+            return grid[term]
+        case "sum":
+            return sum(map(np.multiply, args, term.data[0]), term.data[1])
+        case "quotient":
+            return args[0] // term.data
+        case "remainder":
+            return args[0] % term.data
+        case "negative":
+            return args[0] < 0
+        case "not":
+            return np.logical_not(args[0])
+        case "select":
+            return np.where(*args)
+    return reduce(_FUNCTIONS[term.op], args)

@@ -1,0 +1,82 @@
+"""A sum over a padded row, less the padding's share, as the sum over the row.
+
+A GPU kernel adds (0 - mean)^2 for each padded column and subtracts all of that afterwards. At a
+large mean the share swamps the sum, and what is left is rounding error.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from math import prod
+
+from . import algebra, indices
+from .algebra import apply, cast, constant, rewriter, substitute
+from .program import Program
+from .terms import Term, derived, find, literal
+
+
+def drop_padding(program: Program) -> Program:
+    return program.mapped(rewriter(_unpadded))
+
+
+def _unpadded(term: Term) -> Term | None:
+    if term.op != "sub" or term.dtype != "float32" or not (row := _as_row(term.args[0])):
+        return None
+    column, body = row
+    zeros = {load: constant(0, load.dtype) for load in find("load", body) if column in load.free}
+    padding = substitute(
+        rewriter(lambda _: None, zeros)(body), {column: literal(column.extent - 1)}
+    )
+    padded = _multiple(term.args[1], padding)
+    if not 0 < padded < column.extent:
+        return None
+    live = column.extent - padded
+    tail = indices.plus(derived(column, padded, "tail"), live)
+    if substitute(body, {column: tail}) is padding:
+        head = derived(column, live)
+        return algebra.reduce("add", head, substitute(body, {column: indices.plus(head, 0)}))
+    # The caller pads, so the columns may hold anything. Each of the last gives up its own share.
+    is_padding = cast(indices.clamp(indices.plus(column, 1 - live), 2), term.dtype)
+    return algebra.reduce("add", column, apply("sub", body, apply("mul", is_padding, padding)))
+
+
+def _as_row(total: Term) -> tuple[Term, Term] | None:
+    """Nested sums as one variable, in the order of memory, and the term that is summed."""
+    variables, body = [], total
+    while body.op == "reduce" and body.data == "add" and body.args[1].op == "const":
+        if body.args[1].data != body.args[0].extent:
+            return None
+        variables.append(body.args[0])
+        body = body.args[2]
+    walked = [load for load in find("load", body) if load.free >= set(variables)]
+    if not variables or not walked:
+        return None
+    address = indices.address(walked[0])
+    variables.sort(key=lambda var: -(indices.stride(address, var) or 0))
+    shape = [var.extent for var in variables]
+    column = derived(variables[-1], prod(shape))
+    digits = indices.unflatten(column, shape)
+    return column, substitute(body, dict(zip(variables, digits, strict=True)))
+
+
+def _multiple(whole: Term, part: Term) -> int:
+    """How many times `whole` is `part`, or 0 if it is no multiple of it."""
+    signed = rewriter(_as_negation)
+    (scale, factors), (unit, others) = _factors(signed(whole)), _factors(signed(part))
+    alike = factors and factors == others and unit and (scale / unit).is_integer()
+    return int(scale / unit) if alike else 0
+
+
+def _as_negation(term: Term) -> Term | None:
+    from_zero = term.op == "sub" and term.args[0] is constant(0, term.dtype)
+    return apply("neg", term.args[1]) if from_zero else None
+
+
+def _factors(product: Term) -> tuple[float, Counter[Term]]:
+    """A product's constant, and its other factors."""
+    if product.op == "const":
+        return product.data, Counter()
+    if product.op not in ("mul", "neg"):
+        return 1.0, Counter([product])
+    scales, factors = zip(*map(_factors, product.args), strict=True)
+    return prod(scales) * (-1 if product.op == "neg" else 1), sum(factors, Counter())
