@@ -104,10 +104,11 @@ def test_lower_judges_the_integrated_kernel(run, integrated):
     ("old", "new", "code"),
     [
         ("T.vadd(b, a, b)", "T.vsub(b, a, b)", "I6"),
+        ("grid = min(tiles, cores)", "grid = tiles = min(tiles, cores)", "I6"),
         ("(N, dtype):", "(size, dtype):", "I5"),
         ("T.vmul(", "T.vmultiply(", "F"),
     ],
-    ids=["wrong numbers", "another signature", "no such operation"],
+    ids=["wrong numbers", "one tile a core", "another signature", "no such operation"],
 )
 def test_a_wrong_kernel_is_refused_and_nothing_changes(run, project, old, new, code):
     before = snapshot(project)

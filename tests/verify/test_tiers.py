@@ -18,10 +18,15 @@ SMOKE_TEST = "import os, time, pytest, torch\n\n@pytest.mark.smoke\ndef test_pla
 LACKING_DTYPE = """
 @pytest.mark.smoke
 def test_planted():
-    from tileops.diagnostics import Refused
-    from tileops.lower.codes import DTYPE
+    from tileops.lang import T, tilelang
 
-    raise Refused(DTYPE.at("the chip has no float64."))
+    @T.prim_func
+    def main(x: T.Tensor((8,), "{dtype}"), y: T.Tensor((8,), "{dtype}")):
+        with T.Kernel(1):
+            for i in T.Parallel(8):
+                y[i] = T.cast(T.sqrt(T.cast(x[i], "float64")), "{dtype}")
+
+    tilelang.compile(main, out_idx=[1])(torch.ones(8, dtype=torch.{dtype}))
 """
 
 
@@ -104,8 +109,9 @@ def tier2(run, broken):
     for op, body in planted.items():
         (root / metas[op].test_path).write_text(SMOKE_TEST.format(body))
     edit(root / metas["LerpTensor"].bench_path, "import torch\n", "import torch\nimport absent\n")
-    append(root / metas["Softmax"].test_path, LACKING_DTYPE)
-    names = [f"{op}FwdOp" for op in (*planted, "LerpTensor", "Softmax")]
+    append(root / metas["Softmax"].test_path, LACKING_DTYPE.format(dtype="float64"))
+    append(root / metas["RMSNorm"].test_path, LACKING_DTYPE.format(dtype="float32"))
+    names = [f"{op}FwdOp" for op in (*planted, "LerpTensor", "Softmax", "RMSNorm")]
     status, ops = verify(run, root, *names, "--tier", "2", "--device", "sim")
     assert status == 1
     return ops, Results(root)
@@ -119,6 +125,12 @@ def test_tier2_runs_three_stages_and_names_what_ran(tier2):
     assert softmax["stages"]["smoke"] == {"passed": 3, "failed": 0, "refused": 1, "skipped": 0}
     assert "float64" in str(softmax["diagnostics"]) and not errors(softmax)
     assert softmax["launched"] and results.of("SoftmaxFwdOp")["lowered"].state == "passed"
+
+
+def test_a_case_refused_in_a_dtype_that_the_chip_has_is_not_excused(tier2):
+    ops, results = tier2
+    assert ops["RMSNormFwdOp"]["status"] == "refused" and "L2" in errors(ops["RMSNormFwdOp"])
+    assert results.of("RMSNormFwdOp")["lowered"].state == "failed"
 
 
 def test_simulated_benchmark_has_counts_and_no_latency(tier2):

@@ -142,3 +142,26 @@ STILL_FAILING = Code(
     "Run `verify` again with that stage.",
     severity="warning",
 )
+DIFFERS = Code(
+    "V23",
+    "differs-from-original",
+    "Tier 2 runs the operator at ragged shapes and on hard values, beside the GPU original: the "
+    "operator as it was ported, on its own kernels, in the simulator. The results differ by more "
+    "than rounding explains, and no torch reference sides with the new one.",
+    "Correct the kernel or your edit. If you meant to change what the operator computes, "
+    "pass --no-compare.",
+)
+LIBRARY_FAULT = Code(
+    "V24",
+    "library-fault",
+    "The GPU library's own kernel disagrees with torch here, and the port is faithful to it.",
+    "Report it to the library. If it matters to you, correct the formula in the project.",
+    severity="warning",
+)
+NOT_COMPARED = Code(
+    "V25",
+    "not-compared",
+    "No call of the operator could be compared with the GPU original, so nothing is known of the "
+    "shapes and values that its tests leave out.",
+    severity="warning",
+)

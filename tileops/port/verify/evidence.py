@@ -7,23 +7,28 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import inspect
 import os
-import resource
+import traceback
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import asdict, replace
+from types import CodeType
 from typing import Any
 
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from tileops.device import get_device_backend, timing
 from tileops.lang.record import Launch, note, recording
 from tileops.lower.codes import DTYPE
+from tileops.lower.dtypes import STORAGE
 from tileops.npuir.findings import Findings, collecting
 from tileops.port.verify.causes import explain, relative
 from tileops.port.verify.codes import CASE_FAILS
 from tileops.port.verify.imports import newly_imported
+from tileops.port.verify.isolation import cap_memory
 from tileops.port.verify.server import SLOT
 
 _SEEN = pytest.StashKey[tuple[list[Launch], Findings]]()
@@ -37,6 +42,8 @@ _FACTORIES = {
     torch.randn,
     torch.zeros,
 }
+_OPERATOR_PACKAGES = ("tileops.ops.", "tileops.kernels.", "tileops.lang.")
+_ON_CHIP = {getattr(torch, name) for name in STORAGE}
 _LARGEST_SIMULATED = 1 << 26
 
 
@@ -51,20 +58,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_sessionstart() -> None:
     backend = get_device_backend()
     if backend.is_simulator:
-        _cap_memory()
+        cap_memory()
     else:
         worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")
         backend.set_device((int(os.environ[SLOT]) + int(worker)) % backend.device_count())
     if backend.kind == "cuda":
         _record_cuda_launches()
-
-
-def _cap_memory() -> None:
-    """A case sized for a GPU's memory must fail by itself, and not take the machine down."""
-    half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    if soft == resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_DATA, (half, hard))
 
 
 def _record_cuda_launches() -> None:
@@ -133,7 +132,7 @@ def pytest_runtest_makereport(
         evidence["dtype"] = _dtype(item)
     if report.failed and call.excinfo:
         failure = explain(call.excinfo.value, CASE_FAILS)
-        if failure.code == DTYPE.code:
+        if failure.code == DTYPE.code and _asks_for_lacking_dtype(call.excinfo.value):
             # No kernel could serve this case, so it says nothing about the operator's others.
             failure = replace(failure, severity="warning")
             evidence |= {"outcome": "refused"}
@@ -141,6 +140,26 @@ def pytest_runtest_makereport(
     report.evidence = evidence  # type: ignore[attr-defined]
     report.imported = newly_imported() if call.when == "call" else []  # type: ignore[attr-defined]
     return report
+
+
+def _asks_for_lacking_dtype(error: BaseException) -> bool:
+    """Whether the case itself passed a dtype that the chip lacks.
+
+    If it did not, the kernel chose that dtype, and a user with ordinary tensors would be refused.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__", "").startswith(_OPERATOR_PACKAGES):
+            values = [frame.f_locals.get(name) for name in _parameters(frame.f_code)]
+            held = getattr(frame.f_locals.get("self"), "__dict__", {}).values()
+            values += [each for each in held if isinstance(each, torch.dtype)]
+            dtypes = (getattr(leaf, "dtype", leaf) for leaf in tree_leaves(values))
+            return any(isinstance(d, torch.dtype) and d not in _ON_CHIP for d in dtypes)
+    return True
+
+
+def _parameters(code: CodeType) -> list[str]:
+    named, *starred = inspect.getargs(code)
+    return [*named, *filter(None, starred)]
 
 
 def _plain(row: timing.Row) -> timing.Row:

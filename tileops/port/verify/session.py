@@ -35,6 +35,13 @@ def run_pytest(
     return reporter.selected
 
 
+def run_cases(
+    emit: Callable[..., None], path: str, options: Sequence[str], plugins: Sequence[object] = ()
+) -> None:
+    """As `run_pytest`, with evidence of what ran in each case."""
+    run_pytest(emit, path, ["-p", "tileops.port.verify.evidence", *options], plugins)
+
+
 class _Reporter:
     def __init__(self, emit: Callable[..., None]) -> None:
         self._emit = emit

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +14,10 @@ from tileops.diagnostics import BadInput
 from tileops.port.cli.output import progress
 from tileops.port.outcome import Outcome
 from tileops.port.verify.codes import NOTHING_TO_PROFILE, STILL_FAILING
+from tileops.port.verify.compare.stage import PRELOAD, compare
 from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment
 from tileops.port.verify.machine import hiding_packages
-from tileops.port.verify.verdict import Setup, Verdict
+from tileops.port.verify.verdict import COMPARISON, Setup, Verdict
 
 DEFAULT_TIMEOUT = 600
 
@@ -39,6 +40,7 @@ class Options:
     target: str | None = None
     smoke: bool = False
     benchmarks: bool = True
+    compare: bool = True
     msprof: bool = False
     jobs: int | None = None
     timeout: float | None = None
@@ -56,7 +58,7 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
     if len(metas) > 1 and options.jobs != 1:
         # The operators already fill the cores.
         environment["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", "1")
-    with Pool(root, environment, _preload(environment["TILEOPS_DEVICE"])) as pool:
+    with Pool(root, environment, _preload(environment["TILEOPS_DEVICE"], options)) as pool:
         setup = _probe(pool, timeout)
         if options.msprof and (setup.device != "npu" or "benchmarks" not in _stages(options)):
             raise BadInput(NOTHING_TO_PROFILE.at("this run has no benchmarks on an NPU."))
@@ -64,16 +66,36 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
         for stage in _stages(options):
             going = [verdict for verdict in verdicts if verdict.status == "ok"]
             jobs = _jobs(stage, setup, options)
-            # Only jobs that were asked for are worth starting a worker for.
-            workers = jobs // max(len(going), 1) if options.jobs else 1
-            tasks = [_task(stage, verdict.meta, setup, workers) for verdict in going]
-            for index, finished in progress(pool.run(tasks, jobs, timeout), len(tasks), stage):
-                verdict = going[index]
-                verdict.add(stage, finished)
+            if stage == COMPARISON:
+                ending = _compared(root, going, pool, jobs, timeout)
+            else:
+                # Only jobs that were asked for are worth starting a worker for.
+                workers = jobs // max(len(going), 1) if options.jobs else 1
+                ending = _tested(stage, going, pool, jobs, workers, timeout)
+            for verdict in progress(ending, len(going), stage):
                 # Recorded at once, so that an interrupted run keeps what it has finished.
                 if verdict.status != "ok" or stage == _stages(options)[-1]:
                     _record(results, verdict, options)
     return [verdict.outcome() for verdict in verdicts]
+
+
+def _tested(
+    stage: str, verdicts: Sequence[Verdict], pool: Pool, jobs: int, workers: int, timeout: float
+) -> Iterator[Verdict]:
+    tasks = [_task(stage, verdict.meta, verdict.setup, workers) for verdict in verdicts]
+    for index, finished in pool.run(tasks, jobs, timeout):
+        verdicts[index].add(stage, finished)
+        yield verdicts[index]
+
+
+def _compared(
+    root: Path, verdicts: Sequence[Verdict], pool: Pool, jobs: int, timeout: float
+) -> Iterator[Verdict]:
+    metas = [verdict.meta for verdict in verdicts]
+    is_simulator = all(verdict.setup.device == "sim" for verdict in verdicts)
+    for index, *tasks in compare(root, metas, pool, is_simulator, jobs, timeout):
+        verdicts[index].add_comparison(*tasks)
+        yield verdicts[index]
 
 
 def _record(results: Results, verdict: Verdict, options: Options) -> None:
@@ -100,13 +122,14 @@ def _environment(options: Options) -> dict[str, str]:
     return environment
 
 
-def _preload(device: str) -> list[str]:
+def _preload(device: str, options: Options) -> list[str]:
     # Nothing promises that torch-npu survives a fork, so each child imports it for itself.
     may_be_npu = device in ("npu", "") and importlib.util.find_spec("torch_npu")
     if may_be_npu:
         return []
     uses_tilelang = device == "cuda" and importlib.util.find_spec("tilelang")
-    return [*_PRELOAD, "tilelang"] if uses_tilelang else _PRELOAD
+    modules = [*_PRELOAD, *PRELOAD] if COMPARISON in _stages(options) else _PRELOAD
+    return [*modules, "tilelang"] if uses_tilelang else modules
 
 
 def _probe(pool: Pool, timeout: float) -> Setup:
@@ -119,7 +142,8 @@ def _probe(pool: Pool, timeout: float) -> Setup:
 def _stages(options: Options) -> list[str]:
     if options.smoke:
         return ["smoke"]
-    return ["smoke", "full", "benchmarks"] if options.benchmarks else ["smoke", "full"]
+    optional = {COMPARISON: options.compare, "benchmarks": options.benchmarks}
+    return ["smoke", "full", *(stage for stage, is_wanted in optional.items() if is_wanted)]
 
 
 def _jobs(stage: str, setup: Setup, options: Options) -> int:
@@ -131,7 +155,7 @@ def _jobs(stage: str, setup: Setup, options: Options) -> int:
 
 
 def _task(stage: str, meta: Meta, setup: Setup, workers: int) -> Task:
-    options = ["-p", "tileops.port.verify.evidence"]
+    options: list[str] = []
     if stage == "benchmarks":
         path = meta.bench_path
         options += ["--small-cases"] if setup.device == "sim" else []
@@ -140,4 +164,4 @@ def _task(stage: str, meta: Meta, setup: Setup, workers: int) -> Task:
         options += ["-m", "smoke" if stage == "smoke" else "not smoke"]
         if workers > 1:  # With jobs to spare, pytest-xdist shares out one operator's cases.
             options += ["-n", str(workers)]
-    return Task("tileops.port.verify.session:run_pytest", {"path": path, "options": options})
+    return Task("tileops.port.verify.session:run_cases", {"path": path, "options": options})

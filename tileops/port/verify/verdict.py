@@ -10,11 +10,20 @@ from typing import Any
 from tileops.catalog.ported import Meta
 from tileops.diagnostics import Diagnostic
 from tileops.port.outcome import Outcome, Status
-from tileops.port.verify.codes import CASE_FAILS, LOWERING_ONLY, NO_BENCHMARK, NOTHING_RAN
+from tileops.port.verify.codes import (
+    CASE_FAILS,
+    LOWERING_ONLY,
+    NO_BENCHMARK,
+    NOT_COMPARED,
+    NOTHING_RAN,
+)
 from tileops.port.verify.isolation import Finished
 
 Case = dict[str, Any]
 
+COMPARISON = "comparison"
+
+_MOST_INHERITED = 3
 _OUTCOMES = ("passed", "failed", "refused", "skipped")
 # The front end's and the lowering's codes say that a kernel was not run, not that it is wrong.
 _REFUSALS = ("F", "L")
@@ -43,6 +52,8 @@ class Verdict:
     stages: dict[str, list[Case]] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
     imported: set[str] = field(default_factory=set)
+    # Why trials of the comparison were not made.
+    left_out: list[str] = field(default_factory=list)
 
     def add(self, stage: str, finished: Finished) -> None:
         cases = self.stages[stage] = finished.of_kind("case")
@@ -58,6 +69,16 @@ class Verdict:
             message = f"no benchmark case ran{_skip_reasons(cases)}."
             self.diagnostics.append(NO_BENCHMARK.at(message, self.meta.bench_path))
 
+    def add_comparison(self, original: Finished, subject: Finished) -> None:
+        self.add(COMPARISON, subject)
+        self.diagnostics += _inherited(subject.of_kind("inherited"))
+        # An original that cannot run says nothing against the port.
+        self.left_out = original.of_kind("left_out") + [d.message for d in original.diagnostics()]
+        if not self.stages[COMPARISON] and self.status == "ok":
+            reason = next(iter(self.left_out), "no call of it could be made").rstrip(".")
+            message = f"the operator was not compared with the GPU original: {reason}."
+            self.diagnostics.append(NOT_COMPARED.at(message, self.meta.op_path))
+
     def outcome(self) -> Outcome:
         status, diagnostics = self.status, list(dict.fromkeys(self.diagnostics))
         if status == "ok" and not self._evidence:
@@ -67,6 +88,8 @@ class Verdict:
         if self._lowering_only:
             message = "only the lowering was checked, against the original kernel."
             diagnostics.append(LOWERING_ONLY.at(message, self.meta.test_path))
+        counts = {stage: _count(cases) for stage, cases in self.stages.items()}
+        compared: dict[str, Any] | None = counts.pop(COMPARISON, None)
         details = {
             "tier": 2,
             "device": self.setup.device,
@@ -74,7 +97,8 @@ class Verdict:
             "kernels": self._kernels,
             "launched": [{"name": name, "kernels": kind} for name, kind in self._launched],
             "lowering_only": self._lowering_only,
-            "stages": {stage: _count(cases) for stage, cases in self.stages.items()},
+            "stages": counts,
+            "comparison": compared and {**compared, "left_out": self.left_out},
             "skipped": [
                 {"case": case["id"], "reason": case["reason"]}
                 for cases in self.stages.values()
@@ -177,6 +201,16 @@ def _failures(cases: list[Case]) -> list[Diagnostic]:
         more = f" and {len(others)} more" if others else ""
         diagnostics.append(replace(found, message=f"{found.message} (in {name}{more})"))
     return diagnostics
+
+
+def _inherited(reports: Sequence[tuple[str, dict[str, Any]]]) -> list[Diagnostic]:
+    """The first few with values of their own, since one fault of a formula shows in many trials."""
+    by_values: dict[str, Diagnostic] = {}
+    for trial, fields in reports:
+        found = Diagnostic(**fields)
+        values = found.message.partition(" is ")[2].partition(";")[0]
+        by_values.setdefault(values, replace(found, message=f"{found.message} (in {trial})"))
+    return list(by_values.values())[:_MOST_INHERITED]
 
 
 def _skip_reasons(cases: list[Case]) -> str:

@@ -1,0 +1,91 @@
+"""A call of an operator, as data that another process can repeat."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tileops.catalog.ported import Meta
+
+
+@dataclass(frozen=True)
+class Call:
+    # The constructor's arguments.
+    options: dict[str, Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+    @property
+    def inputs(self) -> list[torch.Tensor]:
+        leaves = tree_leaves((self.arguments, self.keywords))
+        return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+    @property
+    def outline(self) -> str:
+        return " ".join(map(outline, self.inputs)) or "no inputs"
+
+    def with_inputs(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Call:
+        changed = tree_map_only(torch.Tensor, change, (self.arguments, self.keywords))
+        return Call(self.options, *changed)
+
+    def run(self, op_class: type, device: str = "cpu") -> list[torch.Tensor | None]:
+        """The outputs, and then the inputs as the call left them. All come back on the CPU."""
+
+        def copied(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.detach().to(device, copy=True)
+
+        call = self.with_inputs(copied)
+        operator = op_class(**tree_map_only(torch.Tensor, copied, self.options))
+        with torch.no_grad():
+            outputs = tree_leaves(operator(*call.arguments, **call.keywords))
+        return [
+            each.cpu() if isinstance(each, torch.Tensor) else None
+            for each in (*outputs, *call.inputs)
+        ]
+
+
+def outline(tensor: torch.Tensor | None) -> str:
+    if tensor is None:
+        return "absent"
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+
+
+class _Intercepted(BaseException):
+    """Not an `Exception`, which a test might catch."""
+
+
+@contextmanager
+def intercepting(op_class: Any) -> Iterator[list[Call]]:
+    """End the block at the operator's first call, which goes into the list and is not made."""
+    calls: list[Call] = []
+    options: dict[int, dict[str, Any]] = {}
+    construct = op_class.__init__
+
+    @functools.wraps(construct)
+    def constructed(operator: Any, *arguments: Any, **keywords: Any) -> None:
+        names = list(inspect.signature(construct).parameters)[1:]
+        options[id(operator)] = dict(zip(names, arguments, strict=False)) | keywords
+        construct(operator, *arguments, **keywords)
+
+    def called(operator: Any, *arguments: Any, **keywords: Any) -> None:
+        calls.append(Call(options[id(operator)], arguments, keywords))
+        raise _Intercepted
+
+    with (
+        mock.patch.multiple(op_class, __init__=constructed, __call__=called, forward=called),
+        suppress(_Intercepted),
+    ):
+        yield calls
+
+
+def operator_class(meta: Meta) -> type:
+    return pkgutil.resolve_name(f"tileops.ops.{meta.family}.{meta.op_slug}:{meta.op_class_name}")

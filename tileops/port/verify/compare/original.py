@@ -1,0 +1,174 @@
+"""The first task: choose an operator's trials, run them on the GPU original, and save them."""
+
+from __future__ import annotations
+
+import signal
+import time
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tileops.catalog.ported import Meta
+from tileops.lang.choice import using
+from tileops.port.generate.reference import torch_reference
+from tileops.port.manifest import Entry
+from tileops.port.verify.compare import samples, values
+from tileops.port.verify.compare.calls import Call, operator_class
+from tileops.port.verify.compare.samples import Oracle, Sample
+from tileops.port.verify.compare.sizes import Row
+from tileops.port.verify.compare.trials import Expected, Trial
+from tileops.port.verify.isolation import cap_memory
+
+# Of CPU time. Nothing says beforehand what a kernel costs to simulate at a new size.
+SECONDS_FOR_A_TRIAL = 10
+SECONDS_FOR_AN_OPERATOR = 60
+
+
+def prepare(emit: Callable[..., None], meta: dict[str, Any], folder: str) -> None:
+    """Emit each saved `trial`, and why others were `left_out`."""
+    operator = Meta(**meta)
+    entry = samples.manifest_entry(operator)
+    if _is_random(entry):
+        emit(left_out="it draws random numbers")
+        return
+    cap_memory()
+    warnings.simplefilter("ignore")
+    # This fills `torch.empty`, so what a kernel leaves unwritten is the same in every run.
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    with using("original", integrated=False):
+        op_class = operator_class(operator)
+        maker = _Maker(emit, op_class, Path(folder))
+        if not _choose(maker, entry, samples.from_manifest(entry, op_class)):
+            _choose(maker, entry, samples.from_tests(operator, op_class))
+
+
+def _is_random(entry: Entry) -> bool:
+    reference = torch_reference(entry)
+    is_seeded = "seed" in (*entry.signature.params, *entry.signature.inputs)
+    return is_seeded or bool(reference and reference.is_random)
+
+
+def _choose(maker: _Maker, entry: Entry, kinds: Sequence[Sample]) -> bool:
+    """Every kind of call at primes, and the first kind at all sizes, parameters and values."""
+    taken = [(each, row) for each in kinds if (row := maker.first(each, each.sizes.primes()))]
+    if not taken:
+        return False
+    main, small = taken[0]
+    # These differ in dtype alone. They take turns, so that each size costs one kernel.
+    twins = [each for each, _ in taken if each.sizes.row == main.sizes.row][:3]
+    maker.first(main, main.sizes.ones())
+    for turn, rows in enumerate(main.sizes.one_axis()):
+        maker.first(twins[turn % len(twins)], rows)
+    for name, value in samples.other_parameters(entry, small):
+        maker.first(main, [{**small, name: value}], f"{name}={value}")
+    for sample, row in taken:
+        maker.hard(sample, row, None if sample in twins[:2] else values.INTEGERS)
+    # The first kind of call may not work along the long axis, where a second does.
+    others = [each for each, _ in taken if each.sizes.parameters != main.sizes.parameters]
+    for sample in (main, *others[:1]):
+        if long := maker.first(sample, sample.sizes.long()):
+            maker.hard(sample, long, values.FOR_LONG_ROWS)
+    return True
+
+
+class _Maker:
+    def __init__(self, emit: Callable[..., None], op_class: type, folder: Path) -> None:
+        self._emit, self._op_class, self._folder = emit, op_class, folder
+        # Why each attempt was left out, or None if it was saved.
+        self._attempts: dict[object, str | None] = {}
+        self._deadline = time.process_time() + SECONDS_FOR_AN_OPERATOR
+
+    def first(self, sample: Sample, rows: Iterable[Row], remark: str = "") -> Row | None:
+        """Save a trial at the first of these rows that the original takes."""
+        reason = None
+        for row in rows:
+            if not (reason := self._attempt(sample, row, remark, None)):
+                return row
+        if reason:
+            self._emit(left_out=reason)
+        return None
+
+    def hard(self, sample: Sample, row: Row, only: Collection[str] | None) -> None:
+        """Save a trial for each kind of hard values that suits the call."""
+        call, oracle = sample.at(row)
+        changes: Mapping[str, values.Change] = values.INTEGERS if oracle else {}
+        if any(tensor.is_floating_point() for tensor in call.inputs):
+            changes = values.HARD | (values.EXTREME if oracle else {})
+        for name in changes if only is None else [name for name in changes if name in only]:
+            if reason := self._attempt(sample, row, name, changes[name]):
+                self._emit(left_out=reason)
+
+    def _attempt(
+        self, sample: Sample, row: Row, remark: str, change: values.Change | None
+    ) -> str | None:
+        key = sample.kind, repr(row), change
+        if key not in self._attempts:
+            self._attempts[key] = None
+            self._emit(step=f"the original at {dict(row)}")
+            try:
+                with _time_limit(min(SECONDS_FOR_A_TRIAL, self._deadline - time.process_time())):
+                    self._save(sample, row, remark, change)
+            except Exception as error:
+                self._attempts[key] = f"{type(error).__name__}: {error}".partition("\n")[0]
+        return self._attempts[key]
+
+    def _save(self, sample: Sample, row: Row, remark: str, change: values.Change | None) -> None:
+        torch.manual_seed(len(self._attempts))
+        call, oracle = sample.at(row)
+        if change:
+            call = values.applied(change, call)
+        trial = Trial(call, _expected(call, self._op_class, oracle), is_hard=change is not None)
+        file = self._folder / f"{len(self._attempts)}.pt"
+        torch.save(trial, file)
+        self._emit(trial=[", ".join(filter(None, [call.outline, remark])), str(file)])
+
+
+def _expected(call: Call, op_class: type, oracle: Oracle | None) -> list[Expected]:
+    results = call.run(op_class)
+    nearby = [
+        call.with_inputs(lambda x, way=way: values.nudged(x, way)).run(op_class)  # type: ignore[misc]
+        for way in (1, -1)
+    ]
+    count = len(results) - len(call.inputs)
+    references = _references(call, oracle, results[:count])
+    names = ["output"] if count == 1 else [f"output {at}" for at in range(count)]
+    names += [f"input {at}, after the call," for at in range(len(call.inputs))]
+    references += [None] * len(call.inputs)
+    return [
+        Expected(name, result, reference, others)
+        for name, result, reference, *others in zip(
+            names, results, references, *nearby, strict=True
+        )
+    ]
+
+
+def _references(
+    call: Call, oracle: Oracle | None, outputs: Sequence[torch.Tensor | None]
+) -> list[torch.Tensor | None]:
+    """Raises where torch does, since then the call is no valid one."""
+    given = iter(oracle(call) if oracle else ())
+    pairs = ((output, next(given, None)) for output in outputs)
+    return [
+        each if each is not None and output is not None and each.shape == output.shape else None
+        for output, each in pairs
+    ]
+
+
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    def expire(*_: object) -> None:
+        raise TimeoutError("the original takes too long to simulate")
+
+    if seconds <= 0:
+        expire()
+    previous = signal.signal(signal.SIGPROF, expire)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, previous)

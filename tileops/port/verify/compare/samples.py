@@ -1,0 +1,152 @@
+"""Where calls come from: the operator's manifest entry or, failing that, its smoke tests."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import re
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+import torch
+
+from tileops.catalog.ported import Meta
+from tileops.port.generate.domains import draws
+from tileops.port.generate.reference import Reference, torch_reference
+from tileops.port.generate.selection import full_cases, smoke_cases
+from tileops.port.manifest import Entry
+from tileops.port.manifest.rows import call_of
+from tileops.port.verify.compare.calls import Call, intercepting
+from tileops.port.verify.compare.sizes import LONG_ENOUGH, Row, Shape, Sizes
+from tileops.port.verify.session import run_pytest
+from tileops.spec import Case, Invalid
+from tileops.spec.workload import Input, ManifestWorkload
+
+Oracle = Callable[[Call], list[Input]]
+
+_MOST_FROM_TESTS = 4
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One kind of call, which can be made at other sizes."""
+
+    # What sets it apart from a sample with the same row.
+    kind: str
+    sizes: Sizes
+    # The call at a row, with ordinary values, and its independent reference if it has one.
+    at: Callable[[Row], tuple[Call, Oracle | None]]
+
+
+def manifest_entry(meta: Meta) -> Entry:
+    data = importlib.import_module("tileops.manifest").load_manifest()[meta.op_name]
+    return Entry(meta.op_name, data, file="", line=0, text="", uses_shared=False, anchors={})
+
+
+def from_manifest(entry: Entry, op_class: type) -> list[Sample]:
+    """The small cases of a generated test: each dtype, and each kind of row."""
+    reference = torch_reference(entry)
+    with suppress(Invalid):
+        smoke = smoke_cases(entry)
+        cases = [*smoke, *full_cases(entry, smoke)]
+        return [_of_case(entry, op_class, case, reference) for case in cases]
+    return []
+
+
+def other_parameters(entry: Entry, row: Row) -> Iterator[tuple[str, Any]]:
+    """Another value for each parameter, since a library's rows leave most at their defaults."""
+    for name, declared in entry.signature.params.items():
+        value, kind = row.get(name, declared.get("default")), str(declared.get("type"))
+        if isinstance(value, bool):
+            yield name, not value
+        elif "float" in kind and isinstance(value, int | float | None):
+            yield name, (value or 0) / 2 + 0.125
+        elif isinstance(value, int) and "default" in declared:
+            yield name, value + 1
+        elif value is None and "int" in kind:
+            yield from ((name, -1), (name, 1))
+        else:
+            yield from ((name, word) for word in re.findall(r"'(\w+)'", kind) if word != value)
+
+
+def _of_case(entry: Entry, op_class: type, case: Case, reference: Reference | None) -> Sample:
+    signature = entry.signature
+
+    def shapes(row: Row) -> list[Shape] | None:
+        try:
+            tensors = signature.bind(Case(row, case.dtypes)).tensors
+        except Invalid:
+            return None
+        stated = [value for key, value in row.items() if key.endswith("_shape")]
+        return [tensor.shape for tensor in tensors.values() if tensor.shape is not None] + stated
+
+    def at(row: Row) -> tuple[Call, Oracle | None]:
+        workload = ManifestWorkload(Case(row, case.dtypes), entry.name)
+        drawn = draws(entry, reference).items()
+        inputs = [getattr(workload, str(method))(name, *rest) for name, (method, *rest) in drawn]
+        with intercepting(op_class) as calls:
+            workload.run(workload.build(op_class), *inputs)
+
+        def oracle(call: Call) -> list[Input]:
+            assert reference is not None
+            by_position = iter(call.arguments)
+            named = call.keywords
+            given = (named[name] if name in named else next(by_position) for name, _ in drawn)
+            return reference.evaluate(workload, list(given))
+
+        return calls[0], oracle if reference else None
+
+    # An operator that has no inputs takes its sizes as parameters.
+    parameters = [n for n in signature.params if signature.inputs and not n.endswith("shape")]
+    last_axes = (found[0][-1:] for row in entry.rows if (found := shapes(row)))
+    is_long = any(math.prod(last) >= LONG_ENOUGH for last in last_axes)
+    exact = shapes(case.row) is not None and signature.bind(case).exact
+    return Sample(
+        repr(case.dtypes), Sizes(call_of(case.row), shapes, parameters, exact, is_long), at
+    )
+
+
+def from_tests(meta: Meta, op_class: type) -> list[Sample]:
+    """The smallest calls that the smoke tests make, one for each dtype and set of switches."""
+    found: list[Call] = []
+
+    class Listener:
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_call(self) -> Generator[None, None, None]:
+            # Another operator may make this one's inputs, so kernels still run.
+            with intercepting(op_class) as calls:
+                yield
+            found.extend(calls)
+
+    run_pytest(lambda **_: None, meta.test_path, ["-m", "smoke"], plugins=[Listener()])
+    kinds: dict[str, Call] = {}
+    for call in sorted(found, key=lambda call: sum(map(torch.numel, call.inputs))):
+        switches = [value for value in call.options.values() if isinstance(value, bool | str)]
+        kinds.setdefault(repr((switches, [x.dtype for x in call.inputs])), call)
+    return [_of_call(call) for call in kinds.values()][:_MOST_FROM_TESTS]
+
+
+def _of_call(call: Call) -> Sample:
+    """With no rules to go by, sizes that are equal stay equal, and tensors are cut or repeated."""
+    keys = [f"{position}_shape" for position in range(len(call.inputs))]
+    row = {key: list(tensor.shape) for key, tensor in zip(keys, call.inputs, strict=True)}
+    options = {k: v for k, v in call.options.items() if isinstance(v, int | float | str | None)}
+
+    def at(row: Row) -> tuple[Call, None]:
+        shapes = (row[key] for key in keys)
+        resized = call.with_inputs(lambda tensor: _resized(tensor, next(shapes)))
+        changed = {name: row[name] for name in options}
+        return Call(call.options | changed, resized.arguments, resized.keywords), None
+
+    sizes = Sizes(row | options, lambda row: [row[key] for key in keys], options, False, False)
+    return Sample(call.outline, sizes, at)
+
+
+def _resized(tensor: torch.Tensor, shape: Shape) -> torch.Tensor:
+    for axis, (old, new) in enumerate(zip(tensor.shape, shape, strict=True)):
+        if old != new:
+            tensor = tensor.index_select(axis, torch.arange(new) % old)
+    return tensor.detach()

@@ -1,0 +1,138 @@
+"""Sizes that no tile divides: ones, primes, one past a tile, and a long row."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+Row = Mapping[str, Any]
+Shape = Sequence[int]
+# A key of a row, and a position from the end of its list if it has one.
+Place = tuple[str, int | None]
+# The places that hold one size.
+Axis = tuple[Place, ...]
+
+MOST_ELEMENTS = 1 << 19
+# From the innermost axis out. No two are alike, in case a kernel takes one axis for another.
+_PRIMES = (131, 7, 5, 3, 2)
+_GROUPS = (1, 2, 8, 32, 128)
+_PAST_A_TILE = 257
+_PAST_A_VECTOR_TILE = 8193
+# More than a GPU's shared memory or the chip's unified buffer holds.
+_LONG = 70001
+# An axis that the library's own workloads keep below this, such as a head's, is never made long.
+LONG_ENOUGH = 1024
+
+
+class Sizes:
+    """The sizes of one call, which `row` holds as integers and lists of integers.
+
+    `shapes` gives the inputs' shapes at a row, or None if that is no valid call. If it is `exact`,
+    it knows every rule, and sizes that happen to be equal may part. `parameters` are keys that are
+    no sizes, though one may have to change with a size that it equals.
+    """
+
+    def __init__(
+        self,
+        row: Row,
+        shapes: Callable[[Row], list[Shape] | None],
+        parameters: Collection[str],
+        exact: bool,
+        may_be_long: bool,
+    ) -> None:
+        self.row, self.shapes, self.exact, self.may_be_long = row, shapes, exact, may_be_long
+        self.parameters = {key: row[key] for key in parameters if key in row}
+        self._sizes = _places(row)
+        grouped: dict[object, list[Place]] = {}
+        for (key, position), size in self._sizes.items():
+            if key not in parameters and size > 1:
+                apart = (key if position is None else position) if exact else None
+                grouped.setdefault((size, apart), []).append((key, position))
+        axes = map(tuple, reversed(grouped.values()))
+        self._axes = sorted(axes, key=self._is_innermost, reverse=True)[: len(_PRIMES)]
+        self._small = dict(zip(self._axes, _PRIMES, strict=False))
+
+    def at(self, sizes: Iterable[int]) -> Row:
+        """The row with as many of these sizes as its rules allow, from the innermost axis out."""
+        return self._all(dict(zip(self._axes, sizes, strict=False)))
+
+    def primes(self) -> Iterator[Row]:
+        """Rows to try in turn, as are those below: a kernel has limits that no rule states."""
+        yield self.at(_PRIMES)
+        for axis in self._axes:
+            if row := self._with(self.row, axis, self._small[axis]):
+                yield row
+        yield self.row
+
+    def ones(self) -> Iterator[Row]:
+        yield self._all(dict.fromkeys(self._axes, 1))
+        yield self._all(dict.fromkeys(self._axes[1:], 1))
+
+    def long(self) -> Iterator[Row]:
+        for axis in self._axes[:1] if self.may_be_long else ():
+            yield from self._stretched(axis, _LONG)
+
+    def one_axis(self) -> Iterator[Iterator[Row]]:
+        """Each axis in turn as one, and as one past a tile."""
+        for axis in self._axes:
+            yield self._stretched(axis, 1)
+            yield self._stretched(axis, _PAST_A_TILE)
+            if self.may_be_long and (axis == self._axes[0] or len(self._axes) == 2):
+                yield self._stretched(axis, _PAST_A_VECTOR_TILE)
+
+    def _is_innermost(self, axis: Axis) -> bool:
+        changed = self._with(self.row, axis, 2 * self._sizes[axis[0]], math.inf)
+        before, after = self.shapes(self.row), changed and self.shapes(changed)
+        return bool(before and after and before[0][-1:] != after[0][-1:])
+
+    def _stretched(self, axis: Axis, size: int) -> Iterator[Row]:
+        others = {other: small for other, small in self._small.items() if other != axis}
+        least = {other: 17 if other == self._axes[0] else 2 for other, small in others.items()}
+        for start in (self._all(others), self._all(least), self.row):
+            if row := self._nearest(start, axis, size):
+                yield row
+        if size > 1 and (row := self._with(self.row, axis, _rounded_up(size, 64))):
+            yield row
+
+    def _all(self, sizes: Mapping[Axis, int]) -> Row:
+        row = self.row
+        for axis, size in sizes.items():
+            row = self._nearest(row, axis, size, math.inf) or row
+        return row
+
+    def _nearest(self, row: Row, axis: Axis, size: int, most: float = MOST_ELEMENTS) -> Row | None:
+        """Where a rule wants whole groups, the size is rounded up to them."""
+        rounded = (self._with(row, axis, _rounded_up(size, group), most) for group in _GROUPS)
+        return next(filter(None, rounded), None)
+
+    def _with(self, row: Row, axis: Axis, size: int, most: float = MOST_ELEMENTS) -> Row | None:
+        old = self._sizes[axis[0]]
+        # Sizes up to three equal a window or a dimension's number by chance.
+        equal = [place for place, each in self._sizes.items() if each == old] if old > 3 else axis
+        for places in (axis, equal) if self.exact else (equal,):
+            changed = {key: copy.copy(value) for key, value in row.items()}
+            for key, position in places:
+                if position is None:
+                    changed[key] = size
+                else:
+                    changed[key][position] = size
+            shapes = self.shapes(changed)
+            if shapes is not None and max(map(math.prod, shapes), default=size) <= most:
+                return changed
+        return None
+
+
+def _rounded_up(size: int, group: int) -> int:
+    return -(-size // group) * group
+
+
+def _places(row: Row) -> dict[Place, int]:
+    found: dict[Place, Any] = {}
+    for key, value in row.items():
+        if isinstance(value, list):
+            found |= {(key, at - len(value)): size for at, size in enumerate(value)}
+        else:
+            found[key, None] = value
+    return {place: size for place, size in found.items() if type(size) is int}

@@ -1,0 +1,110 @@
+"""A call with the results to expect of it, and who is at fault when it gives others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from tileops.diagnostics import Diagnostic
+from tileops.port.verify.codes import DIFFERS, LIBRARY_FAULT
+from tileops.port.verify.compare.calls import Call, outline
+from tileops.spec.testing import TOLERANCES, agrees
+
+Results = Sequence[torch.Tensor | None]
+
+# Rounding in another order may cost as much as moving every input by this many steps. Long sums
+# are kept in float32, so only there does their error count in steps of the input's own dtype.
+_STEPS, _FLOAT32_STEPS = 4, 64
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What is known of one result."""
+
+    name: str
+    original: torch.Tensor | None
+    reference: torch.Tensor | None
+    # The original's results with every input one step away, in both directions.
+    nearby: Sequence[torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Trial:
+    call: Call
+    expected: Sequence[Expected]
+    is_hard: bool
+
+    def findings(self, results: Results) -> Iterator[Diagnostic]:
+        if len(results) != len(self.expected):
+            count = len(results) - len(self.call.inputs)
+            yield DIFFERS.at(f"the call gives {count} outputs, which the original does not.")
+            return
+        for actual, expected in zip(results, self.expected, strict=True):
+            ours, theirs = outline(actual), outline(expected.original)
+            if ours != theirs:
+                yield DIFFERS.at(f"{expected.name} is {ours}, and the original's is {theirs}.")
+            elif actual is not None and actual.numel():
+                yield from self._wrong_values(actual, expected)
+
+    def _wrong_values(self, actual: torch.Tensor, expected: Expected) -> Iterator[Diagnostic]:
+        original, reference = expected.original, expected.reference
+        assert original is not None
+        # A float32 statistic of half-precision inputs is only as exact as they are.
+        least = max((TOLERANCES.get(x.dtype, 0) for x in self.call.inputs), default=0)
+        is_faithful = agrees(actual, original, least)
+        is_right = is_faithful if reference is None else agrees(actual, reference, least)
+        if is_right.all():
+            return
+        if reference is None:
+            # An overflow on the way, or an element that the original never writes.
+            is_sure = _wide(original).isfinite()
+        else:
+            is_sure = agrees(original, reference, least)
+        slack = _slack(expected, _STEPS if least > TOLERANCES[torch.float32] else _FLOAT32_STEPS)
+        is_faithful |= (_wide(actual) - _wide(original)).abs() <= slack
+        if reference is not None:
+            is_right |= (_wide(actual) - _wide(reference)).abs() <= slack
+        # Where the original itself goes astray on hard values, no other wrong value is worse.
+        is_judged = is_sure if self.is_hard or reference is None else torch.ones_like(is_sure)
+        if (wrong := ~is_right & ~is_faithful & is_judged).any():
+            yield DIFFERS.at(self._example(actual, expected, wrong))
+        elif reference is not None and (inherited := ~is_right & ~is_sure).any():
+            yield LIBRARY_FAULT.at(self._example(actual, expected, inherited))
+
+    def _example(self, actual: torch.Tensor, expected: Expected, wrong: torch.Tensor) -> str:
+        at = tuple(wrong.nonzero()[0].tolist())
+
+        def shown(tensor: torch.Tensor) -> str:
+            value = tensor[at].item()
+            return f"{value:.7g}" if isinstance(value, float) else str(value)
+
+        operands = [shown(x) for x in self.call.inputs if x.shape == actual.shape]
+        others = {"the GPU original": expected.original, "torch": expected.reference}
+        given = [f"{who} gives {shown(x)}" for who, x in others.items() if x is not None]
+        source = f" from {' and '.join(operands)}" if operands else ""
+        return (
+            f"{expected.name}{list(at)} is {shown(actual)}{source}, where {' and '.join(given)}; "
+            f"{wrong.sum()} of {wrong.numel()} elements differ."
+        )
+
+
+def _slack(expected: Expected, steps: int) -> torch.Tensor:
+    """How far each element may move for no other reason than that the problem is sensitive."""
+    original = expected.original
+    assert original is not None
+    moves = torch.stack([(_wide(each) - _wide(original)).abs() for each in expected.nearby])
+    moves = moves.nan_to_num(nan=0, posinf=0)
+    if not (original.is_floating_point() or original.is_complex()):
+        return moves.amax(0)
+    # At a jump, as in floor(2.0), one side stays put. With two witnesses, that is the right side.
+    move = moves.amax(0) if expected.reference is None else moves.amin(0)
+    # The steps may happen to cancel in one element.
+    return steps * move.clamp(min=move.median())
+
+
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.dtype == torch.int64:
+        return tensor  # float64 would round it
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
