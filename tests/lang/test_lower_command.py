@@ -14,6 +14,7 @@ from tileops.catalog.results import Results
 from tileops.lang import cache
 from tileops.npuir import machine
 from tileops.npuir.dialect import T
+from tileops.ownership import sealed, unsealed
 from tileops.port.lowering import traffic
 from tileops.port.lowering.hollow import HollowTensors
 
@@ -51,9 +52,9 @@ def test_lower_judges_full_size_workloads_and_keeps_edited_files(run, project):
         assert kernel["compiler"] == recorded.state == "not-run"
 
     file = project / kernel["file"]
-    append(file, "# mine\n")
     stale = file.with_name("stale.py")
-    cache.write_sealed(stale, "# of a workload that has gone")
+    stale.write_text(sealed(unsealed(file.read_text()).replace(file.name, stale.name)))
+    append(file, "# mine\n")
     result = run("lower", LERP, "--project", project, "--target", "910B3")
     assert (
         result.exit_code == 0 and "1.00x the roofline's" in result.stdout and "I10" in result.stdout

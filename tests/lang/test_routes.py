@@ -11,6 +11,7 @@ from tileops.diagnostics import BadInput, Refused
 from tileops.lang import cache
 from tileops.lang.choice import using
 from tileops.lang.record import recording
+from tileops.ownership import sealed, unsealed
 
 PACKAGE = "tests.lang"
 X = torch.linspace(-3, 3, 1000)
@@ -59,9 +60,9 @@ def test_what_cannot_be_lowered_does_not_fall_back():
 def test_it_is_the_cached_text_that_runs():
     fresh()(X)
     [(path, _)] = cache.entries(PACKAGE)
-    text = cache.read_sealed(path)
+    text = unsealed(path.read_text())
     assert text.count("2.0") == 1
-    cache.write_sealed(path, text.replace("2.0", "5.0"))
+    path.write_text(sealed(text.replace("2.0", "5.0")))
     assert torch.equal(fresh()(X), X * 5)
 
 

@@ -1,6 +1,11 @@
 """Small made-up ports, for testing the store apart from the planner."""
 
+import subprocess
+
+from tests.fixtures import snapshot
+from tests.port.support import timeless
 from tileops.catalog.ported import Meta
+from tileops.catalog.stored import STATE
 from tileops.port.plan import Edit, Port, Share
 from tileops.port.project import Project
 
@@ -55,3 +60,20 @@ def write(root, *ports, revision="one", dry_run=False):
 
 def codes(written, op):
     return [diagnostic.code for diagnostic in written.diagnostics[op]]
+
+
+def sources(root):
+    """The project's files outside its state, less the lines that say when and whence it came."""
+    files = timeless(snapshot(root))
+    return {path: lines for path, lines in files.items() if not path.startswith((STATE, ".git/"))}
+
+
+def git(root, *arguments, check=True):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    command = ["git", "-C", root, *identity, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=check).stdout
+
+
+def commit(root):
+    git(root, "add", "--all")
+    git(root, "commit", "--message", "Work")

@@ -11,9 +11,9 @@ import yaml
 from tests.fixtures import append, edit, snapshot
 from tests.project.ports import BASE, EXPORTS, MANIFEST, WORKLOADS, codes, port, write
 from tileops.catalog.ported import ported
+from tileops.catalog.shares import import_block
 from tileops.diagnostics import BadInput
 from tileops.port.project import Project
-from tileops.port.project.assemble import import_block
 
 OP = "tileops/ops/demo/b.py"
 
@@ -245,7 +245,7 @@ def test_names_cannot_lead_outside(tmp_path, family):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("link", ["tests", OP, ".tileops-port/edits", ".tileops-port/lock"])
+@pytest.mark.parametrize("link", ["tests", OP, ".tileops-port/objects", ".tileops-port/lock"])
 def test_links_cannot_lead_outside(tmp_path, link):
     root, outside = tmp_path / "project", tmp_path / "outside"
     (root / ".tileops-port").mkdir(parents=True)
@@ -264,11 +264,3 @@ def test_clashing_operators_are_refused(tmp_path):
     other.shares[WORKLOADS].blocks["0"] = "Base = object\n"
     with pytest.raises(BadInput, match="C and D disagree about its entry '0'"):
         write(tmp_path, port("C"), other)
-
-
-@pytest.mark.parametrize("text", ["{", "[]", '{"format": 1}', '{"format": 2}'])
-def test_damaged_or_newer_state_is_named(tmp_path, text):
-    write(tmp_path, port("A"))
-    (tmp_path / ".tileops-port/operators/A.json").write_text(text)
-    with pytest.raises(BadInput, match=r"A\.json: error J2"):
-        write(tmp_path, port("B"))

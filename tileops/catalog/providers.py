@@ -10,9 +10,10 @@ from typing import Any
 
 import tileops
 from tileops.catalog.implementation import Implementation, Metadata, OpCaller, Workload
-from tileops.catalog.ported import NOT_A_PROJECT, STATE
+from tileops.catalog.ported import NOT_A_PROJECT
 from tileops.catalog.results import STAGES, Results
 from tileops.catalog.standing import Standing, standings
+from tileops.catalog.stored import STATE
 from tileops.diagnostics import BadInput
 
 ENTRY_POINTS = "tileops.catalog.providers"

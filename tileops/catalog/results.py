@@ -4,37 +4,31 @@ from __future__ import annotations
 
 import difflib
 import functools
-import hashlib
 import json
 import os
 import time
-import uuid
 from collections.abc import Iterable, Iterator, Mapping, Set
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from tileops.catalog.ported import STATE, base_file, ported, reading, shares_file, to_json
-from tileops.diagnostics import BadInput, Code, Diagnostic, Refused
+from tileops.catalog.ported import state_of
+from tileops.catalog.stored import (
+    RESULTS,
+    Damaged,
+    key_of,
+    packed,
+    reading,
+    stored_in,
+    subject,
+    to_json,
+    unpacked,
+)
+from tileops.diagnostics import Diagnostic, Refused
+from tileops.ownership import CANNOT_WRITE, digest, writable, write
 
 STAGES = ("ported", "simulated", "lowered", "compiler-checked", "on-device")
-
-OUTSIDE_PROJECT = Code(
-    "J4",
-    "outside-project",
-    "Every file is written inside the project. A name with `..` in it, or a symbolic link that "
-    "leads out of the project, stops the run before anything is written.",
-    "Correct the name, or replace the link with a real file or folder.",
-)
-CANNOT_WRITE = Code(
-    "J7",
-    "cannot-write",
-    "Files are staged inside the project and then moved into place. A run that stops while "
-    "staging has changed nothing, and the next run completes one that stops while moving.",
-    "Remove the cause and run the command again.",
-)
 
 # Licences and packaging are among an operator's files too, but no result depends on them.
 _CODE_FOLDERS = ("tileops/", "tests/", "benchmarks/")
@@ -70,20 +64,15 @@ class Result:
         return "stale" if self.stale else verdicts[self.passed]
 
 
-def results_folder(op: str) -> str:
-    return f"{STATE}/results/{op}"
+def result_files(root: Path, op: str) -> list[str]:
+    """Where an operator's results are. Format 1 has a plain `{stage}.json` for each."""
+    folder = f"{RESULTS}/{op}"
+    plain = (f"{folder}/{stage}.json" for stage in STAGES)
+    return [*stored_in(root, folder), *(path for path in plain if (root / path).is_file())]
 
 
-def contained(root: Path, path: str) -> Path:
-    """The real file that a project's `path` names, which must be inside the real folder `root`."""
-    file = Path(os.path.realpath(root / path))
-    if (
-        not file.is_relative_to(root)
-        or ".." in Path(path).parts
-        or file.is_relative_to(root / ".git")
-    ):
-        raise BadInput(OUTSIDE_PROJECT.at(f"leads out of the project's files, to {file}.", path))
-    return file
+def result_file(op: str, stage: str, text: str) -> str:
+    return f"{RESULTS}/{op}/{stage}.{key_of(text)}"
 
 
 class Results:
@@ -91,13 +80,14 @@ class Results:
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
-        self.operators = ported(self.root)
+        self._state = state_of(self.root)
+        self.operators = self._state.operators
         self._began = time.time()
         # The simulator, the lowering and the checks are part of what a result depends on.
         self._version = version("tileops-port")
         self.fingerprint = functools.cache(self._fingerprint)
-        self._digest = functools.cache(lambda path: _digest(self._read(path)))
-        self._shared = functools.cache(self._shared_digests)
+        self._digest = functools.cache(lambda path: digest(self._read(path)))
+        self._edits = functools.cache(self._edited_lines)
 
     def record(
         self,
@@ -139,39 +129,48 @@ class Results:
         return result
 
     def _write(self, op: str, stage: str, fields: Mapping[str, Any]) -> None:
-        file = contained(self.root, f"{results_folder(op)}/{stage}.json")
-        draft = file.with_name(f"{uuid.uuid4().hex}.tmp")
+        text = to_json(fields)
+        path = result_file(op, stage, text)
+        earlier = {each for each in result_files(self.root, op) if subject(each) == stage} - {path}
+        superseded = [writable(self.root, each) for each in earlier]
         try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(to_json(fields).encode())
-            draft.replace(file)
+            write(self.root, path, packed(text))
+            for file in superseded:
+                file.unlink(missing_ok=True)
         except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
             message = f"{error.strerror}. The result was not recorded."
-            raise Refused(CANNOT_WRITE.at(message, file)) from error
+            raise Refused(CANNOT_WRITE.at(message, self.root / path)) from error
 
     def of(self, op: str) -> dict[str, Result]:
         """The operator's results by stage."""
-        results = {}
-        for file in sorted((self.root / results_folder(op)).glob("*.json")):
-            with reading(file) as fields:
-                imported = set(fields.get("imported", ()))
-                results[file.stem] = Result(
+        found = [(subject(path), self._result(op, path)) for path in result_files(self.root, op)]
+        # Merged branches may each have one. A current result counts, and of those a failure.
+        found.sort(key=lambda each: (each[0], not each[1].stale, each[1].passed is False))
+        return dict(found)
+
+    def _result(self, op: str, path: str) -> Result:
+        file = self.root / path
+        try:
+            with reading(file) as data:
+                fields = json.loads(data if file.suffix == ".json" else unpacked(file))
+                result = Result(
                     fields["passed"],
-                    fields["fingerprint"] != self._with(op, imported)
-                    or fields.get("version", self._version) != self._version,
+                    fields.get("version", self._version) != self._version,
                     [Diagnostic(**diagnostic) for diagnostic in fields["diagnostics"]],
                     fields["details"],
                     fields.get("parts") or _whole(fields["passed"], fields["details"]),
-                    imported,
+                    set(fields.get("imported", ())),
                 )
-        return results
+                fingerprint = fields["fingerprint"]
+        except Damaged:
+            # It no longer shows anything, and running the check again replaces it.
+            return Result(None, True, [], {})
+        return replace(result, stale=result.stale or fingerprint != self._with(op, result.imported))
 
     def _with(self, op: str, imported: Set[str]) -> str:
         """The operator's fingerprint, extended to these other files."""
         others = "".join(map(self._digest, sorted(imported)))
-        return _digest(self.fingerprint(op) + others) if others else self.fingerprint(op)
+        return digest(self.fingerprint(op) + others) if others else self.fingerprint(op)
 
     def _changed_meanwhile(self, path: str) -> bool:
         """What a run imports is known only after it, too late to take a digest first."""
@@ -183,32 +182,24 @@ class Results:
         needed = [op]
         for name in needed:
             needed += sorted((self.operators.keys() & self.operators[name].requires) - {*needed})
-        return _digest(json.dumps([sorted(self._digests(name)) for name in needed]))
+        return digest(json.dumps([sorted(self._digests(name)) for name in needed]))
 
     def _digests(self, op: str) -> Iterator[tuple[str, str]]:
         operator = self.operators[op]
         for path in {*operator.files, *files_under(self.root, operator.meta.package)}:
             if path.startswith(_CODE_FOLDERS) and path != operator.meta.meta_path:
                 yield path, self._digest(path)
-        for path in operator.shared:
-            yield path, self._shared(path).get(op, "")
+        # Of a shared file, its own entries and the user's edits: not its neighbours' entries.
+        for path, share in self._state.shares(op).items():
+            names = {"exports": share.exports, "imports": share.imports, "keys": [*share.blocks]}
+            yield path, digest(json.dumps([names, [*share.blocks.values()], self._edits(path)]))
 
-    def _shared_digests(self, path: str) -> dict[str, str]:
-        """For each operator, its own entries and the user's edits: not its neighbours' entries."""
-        if not (self.root / shares_file(path)).exists():  # A run is still moving files into place.
-            return {}
-        generated, current = self._read(base_file(path)), self._read(path)
-        edits = []
-        if generated != current:
-            diff = difflib.unified_diff(generated.split("\n"), current.split("\n"), n=0)
-            edits = [line for line in diff if not line.startswith("@@") and line[1:].strip()]
-        with reading(self.root / shares_file(path)) as fields:
-            return {
-                op: _digest(
-                    json.dumps([share, [fields["blocks"][k] for k in share["keys"]], edits])
-                )
-                for op, share in fields["operators"].items()
-            }
+    def _edited_lines(self, path: str) -> list[str]:
+        generated, current = self._state.as_ported(path) or "", self._read(path)
+        if generated == current:
+            return []
+        diff = difflib.unified_diff(generated.split("\n"), current.split("\n"), n=0)
+        return [line for line in diff if not line.startswith("@@") and line[1:].strip()]
 
     def _read(self, path: str) -> str:
         file = self.root / path
@@ -226,8 +217,5 @@ def files_under(root: Path, top: str) -> Iterator[str]:
     for folder, folders, names in os.walk(root / top):
         folders[:] = [name for name in folders if name != "__pycache__"]
         prefix = Path(folder).relative_to(root).as_posix()
-        yield from (f"{prefix}/{name}" for name in names)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+        links = [name for name in folders if Path(folder, name).is_symlink()]
+        yield from (f"{prefix}/{name}" for name in (*names, *links))

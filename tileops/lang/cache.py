@@ -7,10 +7,9 @@ checksum. Its name is a digest of the traced kernel, its sizes, the chip and the
 from __future__ import annotations
 
 import functools
-import hashlib
 import json
 import os
-import uuid
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,9 +21,11 @@ from tileops import ir
 from tileops.diagnostics import BadInput
 from tileops.lang.codes import CACHE_UNWRITABLE
 from tileops.npuir.targets import TargetSoc
+from tileops.ownership import digest, link_to, read, sealed, unsealed, write
 
 FORMAT = 1
 _TRAILER = "\n# tileops-port cache entry: "
+_NAME = re.compile(r"\w+-[0-9a-f]{32}\.py")
 # Every package whose code can change what is emitted for a traced kernel.
 _TOOLCHAIN = ("ir", "lower", "npuir")
 
@@ -43,7 +44,7 @@ class Entry:
 
 def directory() -> Path:
     chosen = os.environ.get("TILEOPS_CACHE_DIR")
-    return Path(chosen).resolve() if chosen else platformdirs.user_cache_path("tileops-port")
+    return (Path(chosen) if chosen else platformdirs.user_cache_path("tileops-port")).resolve()
 
 
 def shelf(package: str) -> Path:
@@ -53,7 +54,7 @@ def shelf(package: str) -> Path:
 
 def fetch(kernel: ir.Kernel, target: TargetSoc, sizes: Mapping[str, int], package: str) -> Entry:
     """The lowered form of a GPU kernel: from the cache if it is there and sound, or made anew."""
-    key = _digest(repr((ir.show(kernel), sorted(sizes.items()), target)))
+    key = digest(repr((ir.show(kernel), sorted(sizes.items()), target)), 32)
     path = shelf(package) / f"{_toolchain()}-{key}.py"
     if entry := _read(path):
         return entry
@@ -62,12 +63,19 @@ def fetch(kernel: ir.Kernel, target: TargetSoc, sizes: Mapping[str, int], packag
     lowered = lower(kernel, target, sizes)
     views = [None if p.shape is None else (p.shape, p.dtype) for p in lowered.parameters]
     text = lowered.source + _TRAILER + json.dumps({"factory": lowered.factory, "views": views})
-    write_sealed(path, text)
+    try:
+        write(directory(), _inside(path), sealed(text))
+    except OSError as error:
+        message = f"cannot write a lowered kernel: {error.strerror}."
+        raise BadInput(CACHE_UNWRITABLE.at(message, path.parent)) from error
     return _entry(path, text)
 
 
 def entries(package: str) -> Iterator[tuple[Path, State]]:
     for path in sorted(shelf(package).glob("*.py")):
+        # What someone else has put here is no entry, and so is never deleted.
+        if not _NAME.fullmatch(path.name) or link_to(directory(), _inside(path)):
+            continue
         if not path.name.startswith(_toolchain()):
             yield path, "outdated"
         else:
@@ -81,18 +89,16 @@ def discard(package: str, everything: bool) -> None:
             path.unlink(missing_ok=True)
 
 
+def _inside(path: Path) -> str:
+    return path.relative_to(directory()).as_posix()
+
+
 def _read(path: Path) -> Entry | None:
-    text = read_sealed(path)
-    return None if text is None else _entry(path, text)
-
-
-def read_sealed(path: Path) -> str | None:
-    """What `write_sealed` wrote, or None if the file is missing, damaged or edited."""
     try:
-        text, _, checksum = path.read_bytes().decode().removesuffix("\n").rpartition(" ")
-    except (OSError, UnicodeDecodeError):
+        text = unsealed(read(path))
+    except OSError:
         return None
-    return text if checksum == _digest(text) else None
+    return None if text is None else _entry(path, text)
 
 
 def _entry(path: Path, text: str) -> Entry:
@@ -102,28 +108,8 @@ def _entry(path: Path, text: str) -> Entry:
     return Entry(path, source, fields["factory"], views)
 
 
-def write_sealed(path: Path, text: str) -> None:
-    """Write text that ends in a comment, with its checksum at the end of that comment."""
-    # Renamed into place, so that another process reads all of the entry or none.
-    draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(f"{text} {_digest(text)}\n".encode())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        message = f"cannot write a lowered kernel: {error.strerror}."
-        raise BadInput(CACHE_UNWRITABLE.at(message, path.parent)) from error
-
-
 @functools.cache
 def _toolchain() -> str:
     root = Path(__file__).parent.parent
     files = sorted(file for package in _TOOLCHAIN for file in (root / package).rglob("*.py"))
-    return _digest(repr((FORMAT, [file.read_bytes() for file in files])))[:12]
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return digest(repr((FORMAT, [file.read_bytes() for file in files])), 12)

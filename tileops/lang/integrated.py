@@ -29,6 +29,8 @@ class Integration:
     original_digest: str
     # Of the kernel's file as it was installed, which tells whether it has been edited since.
     digest: str
+    # The file that was copied here. Empty if the kernel was integrated from where it lay.
+    source: str = ""
 
     @property
     def file(self) -> str:

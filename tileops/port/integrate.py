@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import hashlib
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -11,8 +10,9 @@ from dataclasses import dataclass, replace
 from inspect import Parameter, Signature
 from pathlib import Path
 
-from tileops.catalog.ported import STATE, Meta, base_file
-from tileops.catalog.results import results_folder
+from tileops.catalog.ported import Meta, State
+from tileops.catalog.results import result_files
+from tileops.catalog.stored import STATE, subject
 from tileops.diagnostics import BadInput, Diagnostic
 from tileops.lang import codes, signatures
 from tileops.lang.integrated import INDEX, Integration, index_text, kernel_folder, read_index
@@ -20,6 +20,7 @@ from tileops.npuir.codes import NOT_TRACED
 from tileops.npuir.mode import Mode
 from tileops.npuir.parsing import declared_mode, has_kernel, implied_mode, parse
 from tileops.npuir.targets import TargetSoc
+from tileops.ownership import BOM, decoded, digest, link_to, read
 from tileops.port.outcome import Outcome
 from tileops.port.project.store import Project
 from tileops.port.verify.tier2 import Options, tier2
@@ -57,7 +58,7 @@ def candidate(path: Path, meta: Meta, function: str | None, mode: Mode | None) -
         bare = codes.BAD_KERNEL_FILE.at("it defines no T.prim_func of its own.", path)
         raise BadInput(replace(bare, remedy=remedy))
     mode = mode or declared_mode(tree) or implied_mode(tree)
-    return Candidate(path, path.read_bytes().decode(errors="surrogateescape"), chosen[0], mode)
+    return Candidate(path, decoded(path.read_bytes()), chosen[0], mode)
 
 
 def integrate(
@@ -72,21 +73,20 @@ def integrate(
     if len(set(names)) < len(names):
         raise BadInput(codes.BAD_KERNEL_FILE.at("two of the files are for the same function."))
     with project.locked():
-        found = [
-            d for each in candidates for d in _static_findings(project.root, meta, each, target)
-        ]
+        state = State(project.root)
+        found = [d for each in candidates for d in _static_findings(state, meta, each, target)]
         if any(each.severity == "error" for each in found):
             return Outcome(meta.op_name, "refused", "the project is unchanged", found)
-        changes = _installation(project.root, meta, candidates, target)
+        changes = _installation(state, meta, candidates, target)
         with tempfile.TemporaryDirectory(prefix="tileops-integrate-") as name:
             trial = _copy(project.root, Path(name))
             Project(trial).commit(changes)
             [tested] = tier2(trial, [meta], options)
             # They are tied to the files' contents, so they hold for the project too.
-            results = {
-                file.relative_to(trial).as_posix(): file.read_text("utf-8")
-                for file in (trial / results_folder(meta.op_name)).glob("*.json")
-            }
+            results = {path: read(trial / path) for path in result_files(trial, meta.op_name)}
+        for path in result_files(project.root, meta.op_name):
+            if subject(path) in map(subject, results):
+                results.setdefault(path, None)
         folder = _folder(meta)
         sources = {f"{folder}/{each.definition.name}.py": str(each.path) for each in candidates}
         found += [replace(d, file=sources.get(d.file or "", d.file)) for d in tested.diagnostics]
@@ -117,25 +117,24 @@ def undo(project: Project, meta: Meta, function: str | None) -> Outcome:
         notes = []
         for integration in map(index.pop, names):
             path = f"{_folder(meta)}/{integration.file}"
-            if _digest_of(project.root / path) in (None, integration.digest):
+            if _is_spare_copy(project.root, path, integration):
                 changes[path] = None
-            else:
-                note = codes.EDITED.at(
-                    "you edited this file, so it stays; nothing uses it now.", path
-                )
+            elif (project.root / path).exists():
+                message = "this may be your only copy, so it stays; nothing uses it now."
+                note = codes.EDITED.at(message, path)
                 notes.append(replace(note, severity="note", remedy=""))
         changes[f"{_folder(meta)}/{INDEX}"] = index_text(index) if index else None
         project.commit(changes)
     return Outcome(meta.op_name, "ok", f"{', '.join(names)} taken out", notes, {"functions": names})
 
 
-def outdated(root: Path, meta: Meta) -> list[Diagnostic]:
+def outdated(state: State, meta: Meta) -> list[Diagnostic]:
     """The operator's integrated kernels whose GPU original has changed or gone."""
     found = []
-    for name, integration in read_index(root / meta.package).items():
-        digest = _original_digest(root, meta, name)
-        if digest != integration.original_digest:
-            what = "has changed" if digest else "is gone"
+    for name, integration in read_index(state.root / meta.package).items():
+        original = _original_digest(state, meta, name)
+        if original != integration.original_digest:
+            what = "has changed" if original else "is gone"
             message = f"the GPU function `{name}` {what} since this kernel was integrated."
             found.append(codes.ORIGINAL_CHANGED.at(message, f"{_folder(meta)}/{integration.file}"))
     return found
@@ -149,9 +148,22 @@ def _functions(tree: ast.Module) -> dict[str, ast.FunctionDef]:
     return {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
 
 
-def _generated(root: Path, path: str) -> str:
+def _generated(state: State, path: str) -> str:
     """A file as it was ported, without the user's edits or conflict markers."""
-    return (root / base_file(path)).read_text("utf-8")
+    return state.as_ported(path) or ""
+
+
+def _is_our_copy(root: Path, path: str, installed: Integration | None) -> bool:
+    if installed is None or not installed.source or link_to(root, path):
+        return False
+    return _holds(root / path, installed.digest)
+
+
+def _is_spare_copy(root: Path, path: str, installed: Integration) -> bool:
+    """Whether we wrote the file, and the one that we copied is still there."""
+    source = Path(installed.source)
+    is_elsewhere = source.resolve() != (root / path).resolve()
+    return _is_our_copy(root, path, installed) and is_elsewhere and _holds(source, installed.digest)
 
 
 def _signature(function: ast.FunctionDef) -> Signature:
@@ -168,17 +180,20 @@ def _signature(function: ast.FunctionDef) -> Signature:
     )
 
 
-def _static_findings(root: Path, meta: Meta, new: Candidate, target: TargetSoc) -> list[Diagnostic]:
+def _static_findings(
+    state: State, meta: Meta, new: Candidate, target: TargetSoc
+) -> list[Diagnostic]:
     from tileops.npuir.lint import lint_file
 
     name = new.definition.name
-    original = _functions(ast.parse(_generated(root, meta.extracted_file)))[name]
+    original = _functions(ast.parse(_generated(state, meta.extracted_file)))[name]
     if problem := signatures.mismatch(_signature(original), _signature(new.definition)):
         return [codes.SIGNATURE_DIFFERS.at(f"`{name}` {problem}.", new.path, new.definition.lineno)]
     path = f"{_folder(meta)}/{name}.py"
-    installed = read_index(root / meta.package).get(name)
-    if _digest_of(root / path) not in (None, _digest(new.text), installed and installed.digest):
-        return [codes.EDITED.at("this file has your edits, and would be overwritten.", path)]
+    root = state.root
+    is_free = not (root / path).exists() or _holds(root / path, _digest(new.text))
+    if not is_free and not _is_our_copy(root, path, read_index(root / meta.package).get(name)):
+        return [codes.EDITED.at("this file is yours, and would be overwritten.", path)]
     # The tests go on to check the kernel at real sizes, so what lint could not trace is no news.
     return [
         each
@@ -188,17 +203,23 @@ def _static_findings(root: Path, meta: Meta, new: Candidate, target: TargetSoc) 
 
 
 def _installation(
-    root: Path, meta: Meta, candidates: Sequence[Candidate], target: TargetSoc
+    state: State, meta: Meta, candidates: Sequence[Candidate], target: TargetSoc
 ) -> Mapping[str, str]:
+    root = state.root
     index, files = read_index(root / meta.package), {}
     module = Path(meta.extracted_file).stem
     for each in candidates:
-        name = each.definition.name
-        original = _original_digest(root, meta, name)
+        name, checksum = each.definition.name, _digest(each.text)
+        path = f"{_folder(meta)}/{name}.py"
+        if _holds(root / path, checksum):
+            # It is left as it lies, and is no more ours than it was.
+            source = index[name].source if _is_our_copy(root, path, index.get(name)) else ""
+        else:
+            files[path], source = each.text, str(each.path.resolve())
+        original = _original_digest(state, meta, name)
         index[name] = Integration(
-            name, module, each.mode.value, target.name, original, _digest(each.text)
+            name, module, each.mode.value, target.name, original, checksum, source
         )
-        files[f"{_folder(meta)}/{index[name].file}"] = each.text
     return {**files, f"{_folder(meta)}/{INDEX}": index_text(index)}
 
 
@@ -222,9 +243,9 @@ def _unproven(tested: Outcome, names: Sequence[str]) -> str | None:
     return f"no test runs `{unused[0]}`; add a case that does." if unused else None
 
 
-def _original_digest(root: Path, meta: Meta, function: str) -> str:
+def _original_digest(state: State, meta: Meta, function: str) -> str:
     """Of the GPU function and the definitions that it reaches. Empty if it is gone."""
-    text = _generated(root, meta.extracted_file)
+    text = _generated(state, meta.extracted_file)
     statements = ast.parse(text).body
     definitions = {name: node for node in statements for name in _bound_names(node)}
     if function not in definitions:
@@ -235,7 +256,7 @@ def _original_digest(root: Path, meta: Meta, function: str) -> str:
         reached += [d for d in dict.fromkeys(map(definitions.get, names)) if d and d not in reached]
     texts = [_segment(text, node) for node in reached]
     # An elementwise kernel's formula is a static method of its class, passed in as an argument.
-    wrapper = _generated(root, meta.wrapper_path)
+    wrapper = _generated(state, meta.wrapper_path)
     for method in ast.walk(ast.parse(wrapper)):
         if isinstance(method, ast.FunctionDef) and method.name.endswith("_func"):
             texts.append(_segment(wrapper, method))
@@ -253,10 +274,10 @@ def _segment(text: str, node: ast.stmt) -> str:
     return ast.get_source_segment(text, node) or ""
 
 
-def _digest_of(file: Path) -> str | None:
-    return _digest(file.read_bytes().decode(errors="surrogateescape")) if file.is_file() else None
+def _holds(file: Path, checksum: str) -> bool:
+    return file.is_file() and _digest(read(file) or "") == checksum
 
 
 def _digest(text: str) -> str:
-    # A checkout may change line endings, which is no edit.
-    return hashlib.sha256(text.replace("\r\n", "\n").encode(errors="surrogateescape")).hexdigest()
+    # An editor or a checkout may change line endings, which is no edit.
+    return digest(text.removeprefix(BOM).replace("\r\n", "\n"))

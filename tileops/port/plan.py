@@ -5,9 +5,10 @@ Paths are POSIX strings relative to the project's root.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tileops.catalog.ported import Meta
+from tileops.catalog.shares import Share
 from tileops.diagnostics import Diagnostic
 
 
@@ -20,19 +21,6 @@ class Edit:
     line: int
     before: str
     after: str
-
-
-@dataclass
-class Share:
-    """One operator's part of a file that several operators write.
-
-    Equal keys mean equal text, and the file lists its blocks in key order. So the file
-    depends on which operators are ported, but not on the order in which they were.
-    """
-
-    imports: list[str] = field(default_factory=list)
-    blocks: dict[str, str] = field(default_factory=dict)
-    exports: list[str] = field(default_factory=list)
 
 
 @dataclass

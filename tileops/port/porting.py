@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from tileops.catalog.ported import Meta, Ported
+from tileops.catalog.ported import Meta, Ported, State
 from tileops.catalog.results import Results
 from tileops.diagnostics import Diagnostic
 from tileops.port.cli.output import progress
@@ -22,8 +22,9 @@ def write_ports(
     project: Project, planner: Planner, names: Sequence[str], dry_run: bool = False
 ) -> tuple[list[Outcome], dict[str, Meta], str]:
     """An outcome for each operator, the meta of those that were written, and a dry run's diff."""
-    project.require_revision(planner.revision)
-    names = [*names, *_importers_of_moved(project.operators(), planner.families, names)]
+    state = State(project.root)
+    project.require_revision(state, planner.revision)
+    names = [*names, *_importers_of_moved(state.operators, planner.families, names)]
     ports, refusals = planner.plan(names, progress)
     entries = {name: entry.data for name, entry in planner.entries.items()}
     written = project.write(ports, planner.revision, entries, dry_run)

@@ -66,4 +66,8 @@ def main() -> None:
 
     \b
         tileops-port SoftmaxFwdOp --gpu-repo-root ../TileOPs
+
+    Porting reads the library as text. Every check imports the ported files, and so runs the
+    library's code with your rights: Tier 1 after `port` and `update`, and `verify`, `prompts`,
+    `lower`, `integrate` and `cache warm`.
     """

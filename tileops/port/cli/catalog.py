@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from tileops.catalog.ported import STATE
 from tileops.catalog.results import STAGES, Results
 from tileops.catalog.standing import Standing, standings
+from tileops.catalog.stored import STATE
 
 library = click.option(
     "--gpu-repo-root",

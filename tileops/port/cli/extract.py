@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from tileops.diagnostics import BadInput, Code
+from tileops.ownership import publish
 from tileops.port.cli import options
 from tileops.port.cli.errors import reported
 from tileops.port.names import path_of
@@ -42,20 +43,12 @@ def command(op_name: str, source: Path, out: Path) -> None:
         if target.resolve().is_relative_to(library.root.resolve()):
             raise BadInput(CANNOT_EXTRACT.at("this is inside the GPU library.", target))
         beside = {posixpath.relpath(path, folder): text for path, text in draft.files.items()}
-        _write({target.parent / (target.name if p == name else p): t for p, t in beside.items()})
+        beside[target.name] = beside.pop(name)
+        files = {Path(os.path.normpath(target.parent.resolve() / p)): t for p, t in beside.items()}
+        # A header may be found above the file that uses it.
+        top = Path(os.path.commonpath([file.parent for file in files]))
+        publish(top, {str(f.relative_to(top)): t for f, t in files.items()}, CANNOT_EXTRACT)
     click.echo(f"extracted {len(functions)} functions:")
     for function in functions:
         click.echo(f"  {function}")
     click.echo(f"[ok] wrote {target}")
-
-
-def _write(files: dict[Path, str]) -> None:
-    for file, text in files.items():
-        if file.exists() and file.read_text("utf-8-sig", "replace") != text:
-            raise BadInput(CANNOT_EXTRACT.at("the file exists with other contents.", file))
-    for file, text in files.items():
-        if not file.exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            partial = file.with_name(f".{file.name}.{os.getpid()}")
-            partial.write_text(text, "utf-8", newline="\n")
-            partial.replace(file)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from tileops.catalog.ported import State
 from tileops.port.cli import options
 from tileops.port.cli.output import finish
 from tileops.port.names import check_name
@@ -36,12 +37,16 @@ def command(
     no_verify: bool,
     as_json: bool,
 ) -> None:
-    """Port operators from a GPU library, verify them (Tier 1) and print their prompts."""
+    """Port operators from a GPU library, verify them (Tier 1) and print their prompts.
+
+    Tier 1 imports the ported files, and so runs the library's code. With --no-verify or --dry-run
+    the library is only read.
+    """
     if family is not None:
         check_name(family, "a family")
     with open_library(source) as library:
         project = Project(root)
-        kept = {name: ported.meta.family for name, ported in project.operators().items()}
+        kept = {name: ported.meta.family for name, ported in State(root).operators.items()}
         planner = Planner(library, kept)
         chosen = options.select(names, every, planner.entries, "the GPU library")
         if family:

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 import click
 
 from tileops.catalog.ported import ported
-from tileops.catalog.results import CANNOT_WRITE
-from tileops.diagnostics import BadInput
+from tileops.diagnostics import BadInput, Code
+from tileops.ownership import CANNOT_WRITE, contained, publish, read, sealed
 from tileops.port.cli import catalog, options
-from tileops.port.project import Project
 from tileops.port.report import render
 
+NOT_OUR_REPORT = Code(
+    "J18",
+    "not-our-report",
+    "A report ends in its checksum, and replaces only a report that still matches its own.",
+    "Move that file away, or choose another --out.",
+)
+
 _FOLDER = "report"
+_HEADING = re.compile(r": port report\b.*?Source revision", re.DOTALL)
+_SEAL = "Written by tileops-port report, which leaves an edited file alone. Checksum:"
+_COMMENTS = {"report.html": ("<!-- ", " -->"), "report.md": ("[//]: # (", ")")}
 
 
 @click.command("report")
@@ -27,15 +37,22 @@ _FOLDER = "report"
 def command(out: Path | None, source: Path | None, root: Path) -> None:
     """Write one self-contained HTML page, and Markdown, from the project's recorded results."""
     ported(root)  # Stops at a wrong folder before a library is read.
-    files = render(root, catalog.load(root, source))
-    if out is None:
-        Project(root).commit({f"{_FOLDER}/{name}": text for name, text in files.items()})
-    else:
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-            for name, text in files.items():
-                (out / name).write_text(text, "utf-8")
-        except OSError as error:
-            raise BadInput(CANNOT_WRITE.at(f"{error.strerror}.", out)) from error
-    for name in files:
-        click.echo(f"Wrote {(out or root / _FOLDER) / name}")
+    top, folder = (out.resolve(), ".") if out else (root, _FOLDER)
+    files = {}
+    for name, text in render(root, catalog.load(root, source)).items():
+        opening, closing = _COMMENTS[name]
+        files[f"{folder}/{name}"] = sealed(f"{text}\n{opening}{_SEAL}", closing)
+    try:
+        earlier = {path: text for path in files if (text := _unsealed_report(top, path))}
+        copies = {path.replace("/report.", "/report.old."): text for path, text in earlier.items()}
+        publish(top, copies | files, NOT_OUR_REPORT, saved=earlier)
+    except OSError as error:
+        raise BadInput(CANNOT_WRITE.at(f"{error.strerror}.", top / folder)) from error
+    for path in (*copies, *files):
+        click.echo(f"Wrote {(out or root) / path}")
+
+
+def _unsealed_report(top: Path, path: str) -> str | None:
+    """A report of release 0.1.0. It has no checksum to show it unedited, so a copy is kept."""
+    text = read(contained(top, path)) or ""
+    return text if _HEADING.search(text) and _SEAL not in text else None

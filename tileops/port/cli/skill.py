@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from tileops.diagnostics import BadInput, Code
+from tileops.diagnostics import Code
+from tileops.ownership import publish
 from tileops.port.cli import options
 
 CANNOT_INSTALL = Code(
     "P12",
     "cannot-install-the-skill",
-    "The skill is not written over a copy that differs from it, nor through a link that leaves "
-    "the project.",
+    "The skill is not written over a copy that differs from it.",
     "Move that file away, and install again.",
 )
 
@@ -31,17 +31,10 @@ def command() -> None:
 def install(root: Path) -> None:
     """Put the skill in the project's .agents/skills and .claude/skills."""
     text = _skill_file().read_text("utf-8")
-    targets = [root / folder / _SKILL for folder in _AGENT_FOLDERS]
-    for target in targets:
-        if not target.resolve().is_relative_to(root):
-            raise BadInput(CANNOT_INSTALL.at("this leads out of the project.", target))
-        if target.exists() and target.read_text("utf-8-sig", "replace") != text:
-            raise BadInput(CANNOT_INSTALL.at("the file exists with other contents.", target))
-    for target in targets:
-        if not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_text(text, "utf-8")
-        click.echo(f"[ok] installed {target}")
+    files = {f"{folder}/{_SKILL}": text for folder in _AGENT_FOLDERS}
+    publish(root, files, CANNOT_INSTALL)
+    for path in files:
+        click.echo(f"[ok] installed {root / path}")
 
 
 def _skill_file() -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from tileops.catalog.ported import ported
+from tileops.catalog.ported import state_of
 from tileops.catalog.results import Results
 from tileops.port.cli import options
 from tileops.port.cli.output import finish, progress
@@ -24,6 +24,7 @@ from tileops.port.prompts import path_in_repository
 @click.option("--all", "every", is_flag=True, help="Also port the operators not yet ported.")
 @click.option("--drop", multiple=True, metavar="OP", help="Take this operator out of the project.")
 @click.option("--restore", is_flag=True, help="Write again the generated files that you deleted.")
+@click.option("--repair", is_flag=True, help="Rebuild missing or damaged state.")
 @click.option("--dry-run", is_flag=True, help="Print the diff and write nothing.")
 @click.option("--no-verify", is_flag=True, help="Skip Tier 1.")
 @options.as_json
@@ -33,14 +34,21 @@ def command(
     every: bool,
     drop: tuple[str, ...],
     restore: bool,
+    repair: bool,
     dry_run: bool,
     no_verify: bool,
     as_json: bool,
 ) -> None:
-    """Move the whole project to another revision of the GPU library, keeping your edits."""
-    operators = ported(root)
+    """Move the whole project to another revision of the GPU library, keeping your edits.
+
+    With the revision that it has, this settles the shared files after a git merge.
+
+    Tier 1 imports the ported files, and so runs the library's code. With --no-verify or --dry-run
+    the library is only read.
+    """
+    state = state_of(root, repair)
     if drop:
-        options.select(drop, False, operators, "this project")
+        options.select(drop, False, {*state.operators, *state.lost}, "this project")
     with open_library(source) as library:
         planner = Planner(library)
         updated = update(
@@ -49,6 +57,7 @@ def command(
             every=every,
             drop=drop,
             restore=restore,
+            repair=repair,
             dry_run=dry_run,
             progress=progress,
         )

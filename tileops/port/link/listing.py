@@ -7,9 +7,9 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tileops.catalog.shares import export_list, import_block
 from tileops.port.link.imports import Binding
 from tileops.port.link.section import Section
-from tileops.port.project.assemble import export_list, import_block
 
 FUTURE_IMPORT = "from __future__ import annotations"
 

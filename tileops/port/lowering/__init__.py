@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tileops.catalog.ported import Meta
-from tileops.catalog.results import Results, contained
+from tileops.catalog.results import Results
 from tileops.diagnostics import BadInput, Diagnostic
 from tileops.lang import cache
-from tileops.lang.codes import EDITED, NO_WORKLOAD
+from tileops.lang.codes import CACHE_UNWRITABLE, EDITED, NO_WORKLOAD
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.ownership import contained, is_foreign, link_to, publish, read, sealed, unsealed
 from tileops.port.cli.output import progress
 from tileops.port.outcome import Outcome, Status
 from tileops.port.verify.codes import NO_BASELINE
@@ -26,7 +27,8 @@ CASE_TIME_LIMIT_SECONDS = 300
 
 _PRELOAD = ["torch", "torch._dynamo", f"{__name__}.capture"]
 _VERDICT = {"compiler": "not-run", "ub_bytes": None, "double_buffered": None, "scalar_loops": None}
-_SEAL = "\n# Written by `tileops-port lower`, which leaves an edited file alone. Checksum:"
+# It names the file, so that a copy under another name is the user's.
+_SEAL = "\n# Written to {} by `tileops-port lower`, which leaves an edited file alone.\n# Checksum:"
 
 
 def lower_operators(
@@ -38,13 +40,16 @@ def lower_operators(
 ) -> list[Outcome]:
     """Write each operator's kernels to a folder of its own under `out`, and record the verdicts."""
     results = Results(root)
-    out = out or contained(results.root, DEFAULT_OUT)
+    top = out.resolve() if out else results.root
+    below = "." if out else DEFAULT_OUT
+    contained(top, below)
     for name in names:
         results.fingerprint(name)  # An edit made during the run leaves the result stale.
     metas = [results.operators[name].meta for name in names]
     outcomes = {}
     for meta, finished in captured(root, metas, target, jobs, judged=True):
-        outcome = outcome_of(meta, finished, _Folder(out / meta.op_slug, results.root))
+        folder = _Folder(top, f"{below}/{meta.op_slug}", results.root)
+        outcome = outcome_of(meta, finished, folder)
         kernels = outcome.details["kernels"]
         passed: bool | None = outcome.status == "ok"
         if passed and any(kernel["compiler"] == "not-run" for kernel in kernels):
@@ -87,8 +92,9 @@ def captured(
 class _Folder:
     """One operator's written kernels. Only files that still match their checksum are replaced."""
 
-    def __init__(self, path: Path, root: Path) -> None:
-        self.path, self.root = path, root
+    def __init__(self, top: Path, folder: str, root: Path) -> None:
+        # Links are followed as far as `top`, which the user named, and no further.
+        self.top, self.path, self.root = top, top / folder, root
         self.names: dict[str, Path] = {}
         self.diagnostics: list[Diagnostic] = []
 
@@ -103,20 +109,31 @@ class _Folder:
         source = kernel["source"]
         if source not in self.names:
             self.names[source] = file = self._free_name(kernel)
-            if file.exists() and cache.read_sealed(file) is None:
-                edited = EDITED.at(
-                    "you edited this file, so it is not the kernel that was judged.",
-                    self.shown(file),
-                )
-                self.diagnostics.append(replace(edited, severity="warning"))
-            else:
-                cache.write_sealed(file, source + _SEAL)
+            self._write(file, sealed(source + _SEAL.format(file.name)))
         return self.shown(self.names[source])
 
     def sweep(self) -> None:
         for file in set(self.path.glob("*.py")) - set(self.names.values()):
-            if cache.read_sealed(file) is not None:
-                file.unlink()
+            if file.is_file() and not link_to(self.top, self._inside(file)):
+                text = unsealed(read(file)) or ""
+                if text.endswith(_SEAL.format(file.name)):
+                    file.unlink()
+
+    def _write(self, file: Path, text: str) -> None:
+        path = self._inside(file)
+        try:
+            if file.is_symlink() or is_foreign(self.top, path, text):
+                message = "this file is yours, so it is not the kernel that was judged."
+                yours = EDITED.at(message, self.shown(file))
+                self.diagnostics.append(replace(yours, severity="warning"))
+            else:
+                publish(self.top, {path: text}, EDITED)
+        except OSError as error:
+            message = f"cannot write a lowered kernel: {error.strerror}."
+            raise BadInput(CACHE_UNWRITABLE.at(message, self.path)) from error
+
+    def _inside(self, file: Path) -> str:
+        return file.relative_to(self.top).as_posix()
 
     def _free_name(self, kernel: dict[str, Any]) -> Path:
         words = re.findall(r"[A-Za-z0-9]+", "{function} {label} {dtype}".format_map(kernel))

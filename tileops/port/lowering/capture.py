@@ -91,9 +91,20 @@ class Capture:
         module = importlib.import_module(self.meta.op_path.removesuffix(".py").replace("/", "."))
         return getattr(module, self.meta.op_class_name)
 
+    @functools.cached_property
+    def _listed(self) -> dict[str, Case]:
+        rows = importlib.import_module("tileops.manifest").load_workloads(self.meta.op_name)
+        return {case.id: case for case in cases(*rows)}
+
+    @functools.cached_property
+    def _escaped(self) -> dict[str, str]:
+        """The cases' names by their spelling in pytest's ids, which are ASCII."""
+        return {name.encode("unicode_escape").decode(): name for name in self._listed}
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         name = item.callspec.id if hasattr(item, "callspec") else item.name
+        name = self._escaped.get(name, name)
         attempt = _Attempt()
         with attempt.running(self.op_class):
             yield
@@ -102,8 +113,7 @@ class Capture:
     def run(self) -> None:
         if run_pytest(self.emit, self.meta.bench_path, [], plugins=[self]) is None:
             return
-        rows = importlib.import_module("tileops.manifest").load_workloads(self.meta.op_name)
-        listed = {case.id: case for case in cases(*rows)}
+        listed = self._listed
         reached = {name: each for name, each in self.attempts.items() if each.operator is not None}
         # Some benchmarks name their cases in their own way, and so cannot be matched to the rows.
         unmatched = len(reached.keys() - listed.keys())

@@ -25,8 +25,8 @@ CLASH = Code(
 CONFLICT = Code(
     "J8",
     "merge-conflict",
-    "You and the new port changed the same lines. Both versions are in the file, between "
-    "conflict markers.",
+    "You and the new port changed the same lines, or two merged branches did. Both versions are "
+    "in the file, between conflict markers.",
     "Keep the lines that you want, and delete the markers.",
 )
 NOT_OURS = Code(
@@ -46,7 +46,7 @@ STAYS_DELETED = Code(
 ORPHAN = Code(
     "J11",
     "edited-file-kept",
-    "A file that is no longer generated is deleted, unless you have edited it.",
+    "A file that is no longer generated is deleted, unless you have edited it or it is a link.",
     "Move your changes to where they now belong, and delete the file.",
     severity="warning",
 )
@@ -77,4 +77,16 @@ CANNOT_MERGE = Code(
     "A file that both you and the port have changed is merged by `git merge-file`. The project "
     "need not be a git repository.",
     "Install git, and check that the file is text.",
+)
+DAMAGED_RUN = Code(
+    "J17",
+    "damaged-unfinished-run",
+    "An interrupted run is finished from the files that it staged, unless they have changed.",
+    "Delete `.tileops-port/pending`, and run the interrupted command again.",
+)
+UNSETTLED = Code(
+    "J19",
+    "unsettled-merge",
+    "One of two merged branches dropped an operator, whose entries the other may have kept.",
+    "Run `tileops-port update --gpu-repo-root DIR` first.",
 )

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import io
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from tileops.port.project.assemble import origin
+from tileops.catalog.shares import origin
 
 DOCSTRING = "__doc__"
 
@@ -61,6 +62,10 @@ def split(text: str, is_python: bool) -> dict[str, Entry]:
     if comments:
         add(comments, Entry(gap, comments, ""))
     return entries
+
+
+def text_of(entries: Mapping[str, Entry]) -> str:
+    return "".join("\n" * e.gap + e.comments + e.code for e in entries.values()).lstrip("\n")
 
 
 def _python_starts(text: str) -> dict[int, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tileops.catalog.ported import STATE
+from tileops.catalog.stored import STATE
 from tileops.diagnostics import BadInput
 from tileops.port.project.codes import FOREIGN_FOLDER
 

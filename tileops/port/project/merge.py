@@ -6,18 +6,21 @@ import ast
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tileops.catalog.shares import export_list, from_import, origin
 from tileops.diagnostics import BadInput
-from tileops.port.project.assemble import export_list, from_import, origin
+from tileops.ownership import BOM, decoded, encoded, normalised
 from tileops.port.project.codes import CANNOT_MERGE
-from tileops.port.project.entries import DOCSTRING, Entry, split
+from tileops.port.project.entries import DOCSTRING, Entry, split, text_of
 
-_YOURS, _GENERATED = "yours", "tileops-port"
-_MARKER = re.compile(rf"^<<<<<<< {_YOURS}\r?$", re.MULTILINE)
-_BOM = "\ufeff"
+Entries = dict[str, Entry]
+Labels = tuple[str, str]
+
+_LABELS = "yours", "tileops-port"
+_MARKER = re.compile(r"^<<<<<<< ", re.MULTILINE)
 _ABSENT = Entry(0, "", "")
 
 
@@ -26,44 +29,48 @@ def merge(path: str, base: str, yours: str, new: str, shared: bool = False) -> s
     base, plain, new = normalised(base), normalised(yours), normalised(new)
     if new in (base, plain):
         return yours
-    try:
+    with needing_git(path):
         merged = _merge_shared(path, base, plain, new) if shared else _merge_lines(base, plain, new)
+    return styled_as(yours, merged)
+
+
+@contextmanager
+def needing_git(path: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise BadInput(
-            CANNOT_MERGE.at(f"git could not merge your edits: {error}.", path)
-        ) from error
-    bom = _BOM if yours.startswith(_BOM) else ""
-    return bom + (merged.replace("\n", "\r\n") if "\r\n" in yours else merged)
+        message = f"git could not merge your edits: {error}."
+        raise BadInput(CANNOT_MERGE.at(message, path)) from error
 
 
-def normalised(text: str) -> str:
-    """Without what an editor or git may change unasked: the byte order mark and line endings."""
-    text = text.removeprefix(_BOM).replace("\r\n", "\n")
-    return text if text.endswith("\n") or not text else text + "\n"
+def styled_as(yours: str, text: str) -> str:
+    """The text with the byte order mark and the line endings of the user's file."""
+    bom = BOM if yours.startswith(BOM) else ""
+    return bom + (text.replace("\n", "\r\n") if "\r\n" in yours else text)
 
 
 def conflict_line(text: str) -> int | None:
-    """The line of the first unresolved conflict."""
-    marker = _MARKER.search(text.removeprefix(_BOM))
+    """The line of the first unresolved conflict, ours or git's."""
+    marker = _MARKER.search(text.removeprefix(BOM))
     return marker.string.count("\n", 0, marker.start()) + 1 if marker else None
 
 
-def _merge_lines(base: str, yours: str, new: str) -> str:
+def _merge_lines(base: str, yours: str, new: str, labels: Labels = _LABELS) -> str:
     if yours == base:
         return new
     if new in (base, yours):
         return yours
     # Git labels each side with the name of its file.
-    sides = {_YOURS: yours, "base": base, _GENERATED: new}
+    sides = {labels[0]: yours, "base": base, labels[1]: new}
     with tempfile.TemporaryDirectory() as folder:
         for name, text in sides.items():
-            Path(folder, name).write_bytes(text.encode(errors="surrogateescape"))
+            Path(folder, name).write_bytes(encoded(text))
         command = ["git", "merge-file", "--stdout", *sides]
         merged = subprocess.run(command, cwd=folder, capture_output=True)
     # The status is the number of conflicts, up to 127.
     if merged.returncode not in range(128):
         raise OSError(merged.stderr.decode(errors="replace").strip())
-    return merged.stdout.decode(errors="surrogateescape")
+    return decoded(merged.stdout)
 
 
 def _merge_shared(path: str, base: str, yours: str, new: str) -> str:
@@ -72,35 +79,35 @@ def _merge_shared(path: str, base: str, yours: str, new: str) -> str:
         # A file that the user has left unparsable can still be merged by lines.
         with suppress(SyntaxError, ValueError):
             old, mine, theirs = (split(text, is_python) for text in (base, yours, new))
-            return _merge_entries(old, mine, theirs, is_python)
+            if DOCSTRING in mine and DOCSTRING not in old:
+                theirs.pop(DOCSTRING, None)
+            return text_of(merge_entries(old, mine, theirs, is_python))
     return _merge_lines(base, yours, new)
 
 
-def _merge_entries(
-    base: dict[str, Entry], yours: dict[str, Entry], new: dict[str, Entry], is_python: bool
-) -> str:
+def merge_entries(
+    base: Entries, yours: Entries, new: Entries, is_python: bool, labels: Labels = _LABELS
+) -> Entries:
     """Merge each entry with its namesakes.
 
     By lines, neighbours would conflict, and since entries look alike an edit could land in the
     wrong one.
     """
     reordered = [key for key in yours if key in base] != [key for key in base if key in yours]
-    merged = []
+    merged = {}
     for key in _interleave(yours, new) if reordered else _interleave(new, yours):
         old, mine, theirs = (entries.get(key, _ABSENT) for entries in (base, yours, new))
-        if key == DOCSTRING and old is _ABSENT and mine is not _ABSENT:
-            theirs = _ABSENT
-        code = _merge_lines(old.code, mine.code, theirs.code)
-        if is_python and conflict_line(code):
+        code = _merge_lines(old.code, mine.code, theirs.code, labels)
+        if is_python and conflict_line(code) and not conflict_line(mine.code):
             names = _merge_names(old.code, mine.code, theirs.code)
             code = code if names is None else names
-        text = _merge_lines(old.comments, mine.comments, theirs.comments) + code
+        comments = _merge_lines(old.comments, mine.comments, theirs.comments, labels)
         spaced = (
             mine if theirs is _ABSENT or mine.gap != old.gap and mine is not _ABSENT else theirs
         )
-        if text:
-            merged.append("\n" * spaced.gap + text)
-    return "".join(merged).lstrip("\n")
+        if comments or code:
+            merged[key] = Entry(spaced.gap, comments, code)
+    return merged
 
 
 def _interleave(leading: Iterable[str], other: Iterable[str]) -> list[str]:
@@ -135,4 +142,5 @@ def _merge_names(*versions: str) -> str | None:
     kept = (yours | new) - (base - (yours & new))
     statement = (from_import(module, kept) if module else export_list(kept)) if kept else ""
     # The statement is written afresh, so the user's comments in it move to the lines above.
-    return "".join(f"{comment}\n" for comment in re.findall("#.*", versions[1])) + statement
+    comments = dict.fromkeys(re.findall("#.*", "".join(versions[1:])))
+    return "".join(f"{comment}\n" for comment in comments) + statement

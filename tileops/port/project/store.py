@@ -5,43 +5,30 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tileops.catalog.ported import SOURCE_FILE, STATE, Meta, Ported, ported, reading, to_json
-from tileops.catalog.results import CANNOT_WRITE, contained
+from tileops.catalog.ported import Meta, State
+from tileops.catalog.stored import JOURNAL, STATE, to_json
 from tileops.diagnostics import BadInput, Diagnostic
+from tileops.ownership import CANNOT_WRITE, writable
 from tileops.port.plan import Port
-from tileops.port.project.codes import OTHER_REVISION
+from tileops.port.project.codes import OTHER_REVISION, UNSETTLED
 from tileops.port.project.folder import check_folder
+from tileops.port.project.records import stage_state
 from tileops.port.project.staging import Staging
-from tileops.port.project.transaction import JOURNAL, Transaction, finish_pending, is_state
+from tileops.port.project.transaction import Transaction, finish_pending, is_state
 
-_GIT_IGNORE = "/lock\n/pending/\n*.tmp\n"
+# Each operator's family, status and reference: enough to compare with a later manifest.
+Listing = dict[str, dict[str, str]]
 
 
-@dataclass(frozen=True)
-class Source:
-    """The revision of the GPU library that a project holds, and what its manifest listed."""
-
-    revision: str
-    # Each operator's family, status and reference: enough to compare with a later manifest.
-    operators: dict[str, dict[str, str]]
-
-    @classmethod
-    def of(cls, revision: str, entries: Mapping[str, Mapping[str, Any]]) -> Source:
-        keys = ("family", "status", "ref_api")
-        return cls(
-            revision,
-            {op: {key: str(entry.get(key) or "") for key in keys} for op, entry in entries.items()},
-        )
-
-    @property
-    def implemented(self) -> set[str]:
-        return {op for op, entry in self.operators.items() if entry["status"] != "spec-only"}
+def listing(entries: Mapping[str, Mapping[str, Any]]) -> Listing:
+    keys = ("family", "status", "ref_api")
+    return {op: {key: str(entry.get(key) or "") for key in keys} for op, entry in entries.items()}
 
 
 @dataclass(frozen=True)
@@ -63,25 +50,15 @@ class Project:
             check_folder(self.root)
         except OSError as error:
             raise BadInput(CANNOT_WRITE.at(f"{error.strerror}.", root)) from error
-        self._lock = FileLock(contained(self.root, f"{STATE}/lock"))
+        self._lock = FileLock(writable(self.root, f"{STATE}/lock"))
 
     def exists(self) -> bool:
         return (self.root / STATE).is_dir()
 
-    def source(self) -> Source | None:
-        if not (self.root / SOURCE_FILE).is_file():
-            return None
-        with reading(self.root / SOURCE_FILE) as fields:
-            return Source(**fields)
-
-    def operators(self) -> dict[str, Ported]:
-        return ported(self.root) if self.exists() else {}
-
-    def require_revision(self, revision: str) -> None:
+    def require_revision(self, state: State, revision: str) -> None:
         """Refuse a second revision. An unfinished run may be about to change the first."""
-        source = self.source()
-        if source and source.revision != revision and not (self.root / JOURNAL).exists():
-            message = f"this project is of revision {source.revision}, not {revision}."
+        if state.revision not in ("", revision) and not (self.root / JOURNAL).exists():
+            message = f"this project is of revision {state.revision}, not {revision}."
             raise BadInput(OTHER_REVISION.at(message, self.root))
 
     @contextmanager
@@ -122,16 +99,21 @@ class Project:
             return Written([], {}, {}, "")
 
         def stage() -> Staging:
-            self.require_revision(revision)
-            staging = Staging(Transaction(self.root), self.operators())
+            state = State(self.root)
+            self.require_revision(state, revision)
+            if state.departed:
+                message = f"a merged branch dropped {', '.join(sorted(state.departed))}."
+                raise BadInput(UNSETTLED.at(message, self.root))
+            staging = Staging(state, revision, to_json(listing(entries)))
             staging.stage(ports)
+            staging.files.check()
             return staging
 
         # A new project is staged before the lock creates its folder, so a refusal leaves nothing.
         first = None if self.exists() else stage()
         with self.guarded(dry_run):
-            staging = first if first and self.source() is None else stage()
-            return self.conclude(staging, Source.of(revision, entries), dry_run)
+            is_first = first and not State(self.root).records
+            return self.conclude(first if first and is_first else stage(), dry_run)
 
     def guarded(self, dry_run: bool) -> AbstractContextManager[None]:
         """The lock, which a dry run does without since it may not create or repair anything."""
@@ -140,10 +122,9 @@ class Project:
             raise BadInput(CANNOT_WRITE.at(message, self.root))
         return nullcontext() if dry_run else self.locked()
 
-    def conclude(self, staging: Staging, source: Source, dry_run: bool) -> Written:
+    def conclude(self, staging: Staging, dry_run: bool) -> Written:
         files = staging.files
-        files[SOURCE_FILE] = to_json(asdict(source))
-        files[f"{STATE}/.gitignore"] = _GIT_IGNORE
+        stage_state(files, staging.state, staging.records)
         if not dry_run:
             files.commit()
         changed = [path for path in files.changed() if not is_state(path)]

@@ -7,18 +7,18 @@ from then on whichever run holds the lock moves them to their files.
 from __future__ import annotations
 
 import difflib
+import json
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from tileops.catalog.ported import STATE, reading, to_json
-from tileops.catalog.results import CANNOT_WRITE, contained
+from tileops.catalog.stored import JOURNAL, OBJECTS, PENDING, STATE, Damaged, reading, to_json
 from tileops.diagnostics import BadInput, Refused
+from tileops.ownership import CANNOT_WRITE, contained, digest, encoded, read, writable
+from tileops.port.project.codes import DAMAGED_RUN
 from tileops.port.project.entries import lines_of
 from tileops.port.project.merge import merge
-
-PENDING = f"{STATE}/pending"
-JOURNAL = f"{PENDING}/journal.json"
 
 
 class Transaction:
@@ -39,7 +39,7 @@ class Transaction:
     def _original(self, path: str) -> str | None:
         if path not in self._found:
             try:
-                self._found[path] = _read(contained(self.root, path))
+                self._found[path] = read(contained(self.root, path))
             except OSError as error:
                 raise BadInput(CANNOT_WRITE.at(f"{error.strerror}.", path)) from error
         return self._found[path]
@@ -49,8 +49,14 @@ class Transaction:
         paths = (path for path, text in self._wanted.items() if text != self._found[path])
         return sorted(paths, key=self._turn)
 
-    def _turn(self, path: str) -> tuple[bool, bool, bool, str]:
-        return is_state(path), self._wanted[path] is None, self._found[path] is not None, path
+    def _turn(self, path: str) -> tuple[bool, bool, bool, bool, str]:
+        goes, existed = self._wanted[path] is None, self._found[path] is not None
+        return is_state(path), goes, existed, path.startswith(OBJECTS) == goes, path
+
+    def check(self) -> None:
+        """Refuse a change that would be made through a link."""
+        for path in self.changed():
+            writable(self.root, path)
 
     def diff(self) -> str:
         lines: list[str] = []
@@ -68,13 +74,14 @@ class Transaction:
         paths = self.changed()
         if not paths:
             return
-        pending = contained(self.root, PENDING)
+        self.check()
+        pending = writable(self.root, PENDING)
         try:
             pending.mkdir()
             for number, path in enumerate(paths):
                 _write(pending / f"{number}.new", self._wanted[path])
                 _write(pending / f"{number}.old", None if is_state(path) else self._found[path])
-            steps = [{"path": path, "delete": self._wanted[path] is None} for path in paths]
+            steps = [self._step(path) for path in paths]
             _write(pending / "journal.tmp", to_json({"steps": steps}))
             (pending / "journal.tmp").replace(self.root / JOURNAL)
         except OSError as error:
@@ -83,6 +90,10 @@ class Transaction:
             raise BadInput(CANNOT_WRITE.at(message, self.root)) from error
         finish_pending(self.root)
 
+    def _step(self, path: str) -> dict[str, Any]:
+        text = self._wanted[path]
+        return {"path": path, "delete": text is None, "digest": digest(text or "")}
+
 
 def is_state(path: str) -> bool:
     return path.startswith(f"{STATE}/")
@@ -90,15 +101,12 @@ def is_state(path: str) -> bool:
 
 def finish_pending(root: Path) -> None:
     """Complete a committed transaction, and discard one that was still being staged."""
-    pending = contained(root, PENDING)
+    pending = writable(root, PENDING)
     if not pending.exists():
         return
     try:
         if (root / JOURNAL).exists():
-            with reading(root / JOURNAL) as fields:
-                steps = [(step["path"], step["delete"]) for step in fields["steps"]]
-            for number, (path, delete) in enumerate(steps):
-                old, new = pending / f"{number}.old", pending / f"{number}.new"
+            for path, delete, old, new in _steps(root):
                 if delete:
                     _delete(root, path, old)
                 elif new.exists():
@@ -110,26 +118,50 @@ def finish_pending(root: Path) -> None:
         raise Refused(CANNOT_WRITE.at(message, error.filename2 or error.filename)) from error
 
 
+def _steps(root: Path) -> list[tuple[str, bool, Path, Path]]:
+    """The journal's steps, each checked against the file that was staged for it."""
+    steps = []
+    try:
+        with reading(root / JOURNAL) as data:
+            for number, step in enumerate(json.loads(data)["steps"]):
+                path, delete = step["path"], step["delete"]
+                old, new = (root / PENDING / f"{number}.{side}" for side in ("old", "new"))
+                if not delete and not _is_as_staged(root / path, old, new, step.get("digest")):
+                    raise Damaged(new, "is not as it was staged")
+                steps.append((path, delete, old, new))
+    except Damaged as fault:
+        found = fault.diagnostic
+        raise BadInput(DAMAGED_RUN.at(found.message, found.file)) from fault
+    return steps
+
+
+def _is_as_staged(file: Path, old: Path, new: Path, expected: str | None) -> bool:
+    staged = read(new)
+    if staged is None:  # Then it must have been moved into place.
+        return read(file) != read(old)
+    return expected in (None, digest(staged))  # A journal of format 1 has no digests.
+
+
 def _install(root: Path, path: str, old: Path, new: Path) -> None:
-    file = contained(root, path)
+    file, source = writable(root, path), new
     if not is_state(path):
-        expected, current = _read(old), _read(file)
+        expected, current = read(old), read(file)
         if current != expected:
             # The user changed the file after the transaction read it.
             if current is None:
                 return
-            draft = new.with_suffix(".tmp")
-            _write(draft, merge(path, expected or "", current, _read(new) or ""))
-            draft.replace(new)
+            source = new.with_suffix(".tmp")
+            _write(source, merge(path, expected or "", current, read(new) or ""))
         if current is not None:
-            shutil.copymode(file, new)
+            shutil.copymode(file, source)
     file.parent.mkdir(parents=True, exist_ok=True)
-    new.replace(file)
+    source.replace(file)
+    new.unlink(missing_ok=True)
 
 
 def _delete(root: Path, path: str, old: Path) -> None:
-    file = contained(root, path)
-    if is_state(path) or _read(file) == _read(old):
+    file = writable(root, path)
+    if is_state(path) or read(file) == read(old):
         file.unlink(missing_ok=True)
     for folder in file.parents[: len(file.relative_to(root).parts) - 1]:
         with suppress(FileNotFoundError):
@@ -139,13 +171,6 @@ def _delete(root: Path, path: str, old: Path) -> None:
             shutil.rmtree(folder)
 
 
-def _read(file: Path) -> str | None:
-    try:
-        return file.read_bytes().decode(errors="surrogateescape")
-    except FileNotFoundError:
-        return None
-
-
 def _write(file: Path, text: str | None) -> None:
     if text is not None:
-        file.write_bytes(text.encode(errors="surrogateescape"))
+        file.write_bytes(encoded(text))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import tileops.port.rules  # noqa: F401  It registers the rules' codes.
-from tileops.catalog.ported import SOURCE_FILE, Meta, edits_file, ported, reading
+from tileops.catalog.ported import Meta, State, state_of
 from tileops.catalog.results import STAGES
 from tileops.catalog.standing import NOT_PORTED, Standing, blockers, stage_counts
 from tileops.diagnostics import CODES
@@ -55,21 +56,19 @@ class Lowering:
 
 
 def gather(root: Path, operators: Sequence[Standing]) -> dict[str, Any]:
-    metas = {op: operator.meta for op, operator in ported(root).items()}
-    with reading(root / SOURCE_FILE) as source:
-        revision = source["revision"]
+    state = state_of(root)
     return {
         "project": root.name,
-        "revision": revision,
+        "revision": state.revision,
         "stages": STAGES,
         "furthest_stages": (NOT_PORTED, *STAGES),
         "operators": operators,
         "families": sorted({standing.family for standing in operators}),
         "counts": stage_counts(operators),
         "blockers": blockers(operators),
-        "rules": _rules(root, list(metas)),
+        "rules": _rules(state),
         "lowerings": {
-            standing.op: _lowering(root, metas[standing.op], standing)
+            standing.op: _lowering(root, state.operators[standing.op].meta, standing)
             for standing in operators
             if "compiler-checked" in standing.results
         },
@@ -77,12 +76,11 @@ def gather(root: Path, operators: Sequence[Standing]) -> dict[str, Any]:
     }
 
 
-def _rules(root: Path, operators: Sequence[str]) -> list[Rule]:
+def _rules(state: State) -> list[Rule]:
     fired: dict[str, dict[Edit, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for op in operators:
-        with reading(root / edits_file(op)) as fields:
-            for edit in (Edit(**edit) for edit in fields["edits"]):
-                fired[edit.code][edit].append(op)
+    for op, operator in state.operators.items():
+        for edit in (Edit(**fields) for fields in json.loads(state.objects[operator.edits])):
+            fired[edit.code][edit].append(op)
     return [
         Rule(
             code,

@@ -1,19 +1,57 @@
-"""The text of a file that several operators write."""
+"""The text of a file that several operators write.
+
+That text is the base of the file's merges and is not stored, so a change to how it is laid out is
+a change to the format of the state.
+"""
 
 from __future__ import annotations
 
 import ast
+import json
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
-from tileops.port.plan import Share
+from tileops.catalog.stored import to_json
 
 # The key of the block that stands above the imports.
 HEADER = ""
 
 _LINE_LENGTH = 100
 _FIRST_PARTY = {"benchmarks", "tests", "tileops"}
+
+
+@dataclass
+class Share:
+    """One operator's part of a file that several operators write.
+
+    Equal keys mean equal text, and the file lists its blocks in key order. So the file
+    depends on which operators are ported, but not on the order in which they were.
+    """
+
+    imports: list[str] = field(default_factory=list)
+    blocks: dict[str, str] = field(default_factory=dict)
+    exports: list[str] = field(default_factory=list)
+
+
+def joined(shares: Iterable[Share]) -> Share:
+    """All of them as one, in a fixed order."""
+    shares = list(shares)
+    return Share(
+        sorted({line for share in shares for line in share.imports}),
+        dict(sorted({key: text for share in shares for key, text in share.blocks.items()}.items())),
+        sorted({name for share in shares for name in share.exports}),
+    )
+
+
+def shares_text(shares: Mapping[str, Share]) -> str:
+    """One operator's shares, by path, as they are stored."""
+    return to_json({path: vars(joined([share])) for path, share in shares.items()})
+
+
+def shares_from(text: str) -> dict[str, Share]:
+    return {path: Share(**fields) for path, fields in json.loads(text).items()}
 
 
 def assemble(path: str, share: Share) -> str:
