@@ -1,6 +1,6 @@
 """What a manifest entry says about its operator, in either of TileOPs' manifest languages.
 
-Only the `workload` and `testing` modules import torch, so the porter can use the rest.
+Only `workload`, `testing` and `references` import torch, so the porter can use the rest.
 """
 
 from tileops.spec.case import Case, cases
