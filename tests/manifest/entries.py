@@ -115,3 +115,7 @@ def read(folder, **files):
 
 def loaded(text):
     return yaml.load(text, yaml.CSafeLoader)
+
+
+def as_op(function):
+    return lambda **_: function

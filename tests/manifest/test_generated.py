@@ -10,8 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.manifest.entries import TYPED, UNTYPED, read
-from tileops.device import reset_device_backend
+from tests.manifest.entries import TYPED, UNTYPED, as_op, read
 from tileops.diagnostics import Refused
 from tileops.lang.routes import selected_kernels, using
 from tileops.port import generate
@@ -23,25 +22,12 @@ META = SimpleNamespace(family="family", op_slug="slug")
 
 
 @pytest.fixture
-def workload_of(tmp_path, monkeypatch):
-    """Generates a workload class, with a stand-in for the project's manifest."""
-    monkeypatch.setenv("TILEOPS_DEVICE", "sim")
-    reset_device_backend()
-
+def workload_of(tmp_path, generated):
     def workload_of(text, name):
         entry = read(tmp_path, a=text).entries[name]
-        manifest = SimpleNamespace(load_manifest=lambda: {name: entry.data})
-        monkeypatch.setitem(sys.modules, "tileops.manifest", manifest)
-        share, names = generate.workload_share(entry), {}
-        exec("\n".join([*share.imports, *share.blocks.values()]), names)
-        return names[f"{name}Workload"](smoke_cases(entry)[0])
+        return generated(entry)(smoke_cases(entry)[0])
 
-    yield workload_of
-    reset_device_backend()
-
-
-def as_op(function):
-    return lambda **_: function
+    return workload_of
 
 
 def test_cases_start_with_three_floats_and_cover_the_other_kinds_of_row(tmp_path):

@@ -25,13 +25,23 @@ TOLERANCES = {
     torch.float8_e4m3fn: 1.25e-1,
     torch.float8_e5m2: 2.5e-1,
 }
+_STAGED_ROUNDINGS = 3
 
 
-def check_against_torch(op_class: OpClass, workload: ManifestWorkload, widen: bool = True) -> None:
-    """Compare with `ref_program` on the CPU, in at least float32 unless `widen` is false."""
+def check_against_torch(
+    op_class: OpClass, workload: ManifestWorkload, widen: bool = True, staged: str = ""
+) -> None:
+    """Compare with `ref_program` on the CPU, in at least float32 unless `widen` is false.
+
+    A chain of products, whose intermediate results are `staged` in the dtype of the "inputs" or in
+    the one named, has the error of several roundings.
+    """
     op, inputs = _prepared(op_class, workload)
     expected, copies = run_reference(workload.ref_program, inputs, widen)
-    _compare(workload, _outputs(op, workload, inputs), expected, inputs, copies)
+    least = _STAGED_ROUNDINGS * _least(inputs) if staged else 0
+    if staged not in ("", "inputs"):
+        least = max(least, _STAGED_ROUNDINGS * TOLERANCES[getattr(torch, staged)])
+    _compare(workload, _outputs(op, workload, inputs), expected, inputs, copies, least)
 
 
 def check_against_original(op_class: OpClass, workload: ManifestWorkload) -> None:
@@ -63,7 +73,9 @@ def check_dropout(op_class: OpClass, workload: ManifestWorkload) -> None:
 def agrees(actual: torch.Tensor, expected: torch.Tensor, least: float = 0.0) -> torch.Tensor:
     """Which elements `assert_close` accepts, as a mask on the CPU."""
     actual, expected, relative, absolute = _comparable(actual, expected, least)
-    if not relative:  # `isclose` would round large integers to floats
+    if (
+        not actual.is_floating_point() and not actual.is_complex()
+    ):  # `isclose` would round large integers to floats
         return actual == expected
     return torch.isclose(actual, expected, relative, absolute, equal_nan=True)
 
@@ -95,6 +107,9 @@ def _comparable(
     """Both tensors on the CPU in one dtype, then the relative and the absolute tolerance."""
     dtype = actual.dtype
     relative = absolute = 0.0
+    if dtype == torch.int8 and expected.is_floating_point():
+        # Codes before their rounding. Division's last bit decides a tie, so either side is right.
+        return actual.cpu().float(), expected.cpu().float(), 0.0, 0.5 + 1e-4
     actual, expected = _on_host(actual, widen=True), _on_host(expected.to(dtype), widen=True)
     if dtype.to_real() in TOLERANCES:
         relative = max(TOLERANCES[dtype.to_real()], least)
@@ -131,17 +146,22 @@ def _compare(
     expected: Sequence[Input],
     inputs: Sequence[Input],
     expected_inputs: Sequence[Input],
+    least: float = 0,
 ) -> None:
     """The inputs are compared too: some operators must update theirs, and the rest must not."""
     signature = workload.signature
-    # A float32 statistic of half-precision inputs is only as exact as they are.
-    least = max((TOLERANCES.get(x.dtype, 0) for x in inputs if x is not None), default=0)
+    least = max(least, _least(inputs))
     names = [*signature.inputs, *(signature.outputs or ["result"])]
     pairs = zip(names, [*inputs, *outputs], [*expected_inputs, *expected], strict=True)
     for name, actual, wanted in pairs:
         if actual is not None:
             assert wanted is not None, f"the reference gives no {name}"
             assert_close(name, actual, wanted, least)
+
+
+def _least(inputs: Sequence[Input]) -> float:
+    """A float32 statistic of half-precision inputs is only as exact as they are."""
+    return max((TOLERANCES.get(x.dtype, 0) for x in inputs if x is not None), default=0)
 
 
 def _listed(result: Any) -> list[Input]:

@@ -29,6 +29,8 @@ Input = torch.Tensor | None
 _SPECIAL_VALUES = (math.nan, math.inf, -math.inf, 0.0, -0.0)
 # Integers are drawn as floats and scaled by this, so that they fit int8 and do not all round to 0.
 _INTEGER_SCALE = 16
+# The spread of successive slices, and which is off centre. 1e-3 squared is about a usual `eps`.
+_UNEVEN_SLICES = ((1, 0), (1e-3, 0), (0, 0), (1, 1), (4, 0), (1, 0), (1, 0))
 
 
 class ManifestWorkload:
@@ -62,7 +64,7 @@ class ManifestWorkload:
     def build(self, op_class: Callable[..., Any]) -> Any:
         """Construct the operator. Older ones take their shapes and dtype here, not at the call."""
         accepted = inspect.signature(op_class).parameters
-        arguments = {name: self.uniform(name, 0.5, 2) for name in self.signature.held}
+        arguments = {name: self.held(name) for name in self.signature.held}
         arguments |= {name: value for name, value in self.params.items() if name in accepted}
         if not self.signature.forall:
             offered = {"dtype": getattr(torch, self.case.dtypes.get("dtype", ""), None)}
@@ -110,6 +112,47 @@ class ManifestWorkload:
         is_float = self._dtype(name).is_floating_point
         return self._drawn(name, fill) if is_float else self.normal(name)
 
+    def uneven(self, name: str, axis: int = 0, offset: float = 3) -> Input:
+        """Normal, but some slices along the axis are tiny, zero, off centre or large."""
+
+        def fill(empty: torch.Tensor) -> torch.Tensor:
+            slices = torch.atleast_1d(empty.normal_()).movedim(axis, 0)
+            for start, (spread, mean) in enumerate(_UNEVEN_SLICES):
+                slices[start :: len(_UNEVEN_SLICES)].mul_(spread).add_(mean * offset)
+            return empty
+
+        return self._drawn(name, fill)
+
+    def shifted(self, name: str, offset: float) -> Input:
+        """Normal, but of every four slices one is far above zero and one far below."""
+
+        def fill(empty: torch.Tensor) -> torch.Tensor:
+            slices = torch.atleast_2d(empty.normal_())
+            slices[1::4] += offset
+            slices[2::4] -= offset
+            return empty
+
+        return self._drawn(name, fill)
+
+    def weights(self, name: str) -> Input:
+        """Scaled so that a product over the last axis is as large as its other operand."""
+        return self._drawn(name, lambda empty: empty.normal_(0, empty.shape[-1] ** -0.5))
+
+    def decays(self, name: str) -> Input:
+        """The running sum of logarithms of decays, slow enough that the first token counts."""
+        return self._drawn(name, lambda empty: empty.uniform_(-4 / empty.shape[-1], 0).cumsum(-1))
+
+    def segments(self, name: str) -> Input:
+        """Ids that rise along the last axis, at places where no tile ends."""
+        return self._counted(name, lambda places: places // 101)
+
+    def alternating(self, name: str) -> Input:
+        return self._counted(name, lambda places: places % 2 == 0)
+
+    def held(self, name: str) -> Input:
+        """A tensor that the constructor takes. It is not random, so a reference gets the same."""
+        return self._counted(name, lambda places: 0.5 + places % 7 / 4)
+
     def probabilities(self, name: str) -> Input:
         """Rows that sum to one."""
         return self._drawn(name, lambda empty: empty.normal_().softmax(-1))
@@ -138,6 +181,15 @@ class ManifestWorkload:
         elif not dtype.is_floating_point:
             values = (values if dtype.is_signed else values.abs()) * _INTEGER_SCALE
         return values.to(dtype)
+
+    def _counted(self, name: str, value: Callable[[torch.Tensor], torch.Tensor]) -> Input:
+        """A tensor whose values depend on their place along the last axis."""
+        if name not in self.call.tensors:
+            return None
+        shape = self._shape(name)
+        places = torch.arange(math.prod(shape[-1:]), device=self._device(name))
+        values = value(places.reshape(shape[-1:])).to(self._dtype(name))
+        return values.expand(shape).contiguous()
 
     @property
     def _present_inputs(self) -> list[str]:

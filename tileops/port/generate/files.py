@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import math
+import textwrap
 from typing import Any
 
 from tileops.diagnostics import Code, Refused
 from tileops.port.generate.domains import draws
 from tileops.port.generate.reference import Reference, torch_reference, unusable_name
-from tileops.port.generate.selection import full_cases, smoke_cases
+from tileops.port.generate.selection import generated_cases
 from tileops.port.manifest import Entry
 from tileops.port.plan import Meta, Share
 from tileops.spec import Case
@@ -94,32 +95,42 @@ def workload_share(entry: Entry) -> Share:
     ]
     body = "\n".join(["        return (", *(f"            {line}" for line in lines), "        )"])
     text = _WORKLOAD.format(op=entry.name, body=body if lines else "        return ()")
+    imports = ["import torch", "from tileops.spec.workload import ManifestWorkload"]
     if reference:
         parameters = ", ".join(["self", *entry.signature.inputs])
-        text += _REF_PROGRAM.format(parameters=parameters, call=reference.call)
-    imports = ["import torch", "from tileops.spec.workload import ManifestWorkload"]
+        call = textwrap.indent(reference.call, " " * 8).lstrip()
+        text += _REF_PROGRAM.format(parameters=parameters, call=call)
+        imports += ["from tileops.spec import references"] if reference.is_formula else []
     return Share(imports, {f"{entry.name}Workload": text})
 
 
 def test_file(entry: Entry, meta: Meta) -> str:
-    smoke = smoke_cases(entry)
+    reference = torch_reference(entry)
+    smoke, full = generated_cases(entry)
 
     def param(case: Case, *marks: str) -> str:
-        row = "SMOKE" if case.row == smoke[0].row else _literal(case.row)
+        base, row = smoke[0].row, _literal(case.row)
+        if base.keys() <= case.row.keys():
+            changes = {
+                key: value for key, value in case.row.items() if (key, value) not in base.items()
+            }
+            row = f"SMOKE | {_literal(changes)}" if changes else "SMOKE"
         listed = ", ".join(f"pytest.mark.{mark}" for mark in marks)
         listed = f"[{listed}]" if len(marks) > 1 else listed
         return f"    pytest.param(Case({row}, {_literal(case.dtypes)}), marks={listed}),\n"
 
     params = [param(smoke[0], "smoke", "packaging"), *(param(case, "smoke") for case in smoke[1:])]
-    params += [param(case, "full") for case in full_cases(entry, smoke)]
-    fields = _comparison(entry, torch_reference(entry))
+    params += [param(case, "full") for case in full]
+    fields = _comparison(entry, reference)
     return _TEST.format(
         op=entry.name, meta=meta, smoke=_literal(smoke[0].row), cases="".join(params), **fields
     )
 
 
 def bench_file(entry: Entry, meta: Meta) -> str:
-    baseline = ', "torch": workload.ref_program' if torch_reference(entry) else ""
+    reference = torch_reference(entry)
+    # A formula is no baseline: it is written for the CPU, and not for speed.
+    baseline = ', "torch": workload.ref_program' if reference and not reference.is_formula else ""
     return _BENCH.format(op=entry.name, meta=meta, baseline=baseline)
 
 
@@ -137,12 +148,16 @@ def _comparison(entry: Entry, reference: Reference | None) -> dict[str, str]:
         }
     called = reference.call.partition("(")[0]
     origin = "" if reference.function == entry.ref_api else ", which its `ref_api` reimplements"
+    if reference.is_formula:
+        called, origin = f"tileops.spec.{called}", ", a formula in plain torch"
+    options = "" if reference.may_widen else ", widen=False"
+    options += f', staged="{reference.staged}"' if reference.staged else ""
     return {
         "reference": f"The reference is `{called}`{origin}.",
         "check": "check_dropout" if reference.is_random else "check_against_torch",
         "claim": "distribution" if reference.is_random else "matches_torch",
         "marker": "",
-        "options": "" if reference.may_widen else ", widen=False",
+        "options": options,
     }
 
 

@@ -1,4 +1,4 @@
-"""How to call the torch function that an entry's `ref_api` names.
+"""How to call an entry's reference: one of our formulas, or the torch function that it names.
 
 The tables here hold facts about torch's functions. They know nothing of any operator.
 """
@@ -6,11 +6,13 @@ The tables here hold facts about torch's functions. They know nothing of any ope
 from __future__ import annotations
 
 import re
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from keyword import iskeyword
 from typing import TYPE_CHECKING, Any
 
+from tileops.port.generate.formulas import INERT, Formula, formula_for
 from tileops.port.manifest import Entry
 
 if TYPE_CHECKING:
@@ -29,6 +31,9 @@ _NAMESAKES = {
 
 # Functions whose result depends on the dtype's range, so that widening would change it.
 _RANGE_BOUND = {"nan_to_num"}
+
+# Functions that manifests name for operators with other arguments or layouts. Only a formula fits.
+_LOOSELY_NAMED = {"scaled_dot_product_attention", "_scaled_mm", "topk"}
 
 # Inputs that torch takes after other arguments, or in another order than a manifest may.
 _BY_NAME = {"weight", "bias", "running_mean", "running_var"}
@@ -53,10 +58,16 @@ class Reference:
     function: str
     # An expression over the entry's inputs and `self.params`.
     call: str
+    # The dtype to which kernels round intermediate results, as `check_against_torch` takes it.
+    staged: str = ""
 
     @property
     def name(self) -> str:
         return self.function.removesuffix(".default").rpartition(".")[2]
+
+    @property
+    def is_formula(self) -> bool:
+        return self.function.startswith("references.")
 
     @property
     def is_random(self) -> bool:
@@ -70,11 +81,13 @@ class Reference:
         """What a generated `ref_program` returns for CPU copies of the inputs."""
         import torch  # porting alone does not load it
 
+        from tileops.spec import references
         from tileops.spec.testing import run_reference
 
         def program(*copies: Input) -> Any:
             names = dict(zip(workload.signature.inputs, copies, strict=True))
-            return eval(self.call, {"torch": torch, "self": workload, **names})
+            modules = {"torch": torch, "references": references}
+            return eval(self.call, {"self": workload, **modules, **names})
 
         return run_reference(program, inputs, self.may_widen)[0]
 
@@ -86,13 +99,32 @@ def unusable_name(entry: Entry) -> str | None:
 
 
 def torch_reference(entry: Entry) -> Reference | None:
+    """The reference that takes all of the entry's inputs and parameters, if there is one."""
+    if unusable_name(entry) is not None:
+        return None
+    formula = formula_for(entry)
+    return _formula_call(entry, formula) if formula else _torch_call(entry)
+
+
+def _formula_call(entry: Entry, formula: Formula) -> Reference:
+    signature, function = entry.signature, f"references.{formula.name}"
+    arguments = [
+        *(f"{name}={name}" for name in signature.inputs),
+        *(f'{name}=self.params["{name}"]' for name in signature.params if name not in INERT),
+        *(f'{name}=self.held("{name}")' for name in signature.held),
+    ]
+    lines = "".join(f"    {argument},\n" for argument in arguments)
+    return Reference(function, f"{function}(\n{lines})", formula.staged)
+
+
+def _torch_call(entry: Entry) -> Reference | None:
     """Required inputs go by position; optional ones and parameters by name."""
     library, _, name = (function := entry.ref_api or "").rpartition(".")
     if library in _MIRRORS and name in _NAMESAKES:
         function = f"{_NAMESAKES[name]}.{name}"
-    if not _TORCH_NAME.fullmatch(function) or unusable_name(entry) is not None:
-        return None
     signature, bare = entry.signature, Reference(function, "")
+    if not _TORCH_NAME.fullmatch(function) or bare.name in _LOOSELY_NAMED or signature.held:
+        return None
     required = [
         name
         for name, tensor in signature.inputs.items()
@@ -101,10 +133,10 @@ def torch_reference(entry: Entry) -> Reference | None:
     named = {name: name for name in signature.inputs if name not in required}
     named |= {name: f'self.params["{name}"]' for name in signature.params}
     if template := _CALLS.get((bare.name, len(signature.outputs))):
-        try:
-            return Reference(function, template.format(*required, **named, function=function))
-        except LookupError:
+        fields = {field for _, field, _, _ in string.Formatter().parse(template) if field}
+        if fields - {"function"} != {*named, *map(str, range(len(required)))}:
             return None
+        return Reference(function, template.format(*required, **named, function=function))
     if "max_pool" in bare.name and len(signature.outputs) == 2:
         named["return_indices"] = "True"
     if bare.name in ("layer_norm", "rms_norm") and required:

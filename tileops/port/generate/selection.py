@@ -8,13 +8,24 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tileops.port.generate.reference import torch_reference
+from tileops.port.generate.settings import option_cases, varied_case
 from tileops.port.manifest import Entry
 from tileops.port.manifest.resize import Resizer
-from tileops.port.manifest.rows import call_of, smoke_row
+from tileops.port.manifest.rows import call_of, small_case, smoke_row
 from tileops.spec import Case, Invalid, cases
 
 _FLOATS = ("float32", "float16", "bfloat16")
 MAX_VARIANTS = 8
+
+
+def generated_cases(entry: Entry) -> tuple[list[Case], list[Case]]:
+    """The smoke and the full cases. With a reference, they also make each parameter matter."""
+    smoke = smoke_cases(entry)
+    full = full_cases(entry, smoke)
+    if torch_reference(entry):
+        smoke += filter(None, [varied_case(entry, smoke[0])])
+        full += option_cases(entry, smoke, full)
+    return smoke, full
 
 
 def smoke_cases(entry: Entry) -> list[Case]:
@@ -45,8 +56,8 @@ def _odd_rows(entry: Entry, case: Case) -> Iterator[dict[str, Any]]:
         tensors = signature.bind(Case(row, case.dtypes)).tensors
         return [tensors.get(name) for name in signature.outputs]
 
-    is_unary = len(signature.inputs) == 1
-    if is_unary or torch_reference(entry):
+    is_unary, reference = len(signature.inputs) == 1, torch_reference(entry)
+    if is_unary or (reference and not reference.is_formula):
         resizer = Resizer(signature, {**case.row, "dtype_cases": [case.dtypes]}, entry.rows)
         with contextlib.suppress(Invalid):
             for row in resizer.neighbours(lambda size: size + 1 | 1):
@@ -59,8 +70,7 @@ def _variants(entry: Entry, smoke: Case) -> Iterator[Case]:
     for row in entry.rows:
         if (kind := _kind(entry, row)) not in seen:
             seen.append(kind)
-            case = next(cases(Resizer(entry.signature, row, entry.rows).shrunk()))
-            yield Case(call_of(case.row) | {"label": f"small-{case.label}"}, case.dtypes)
+            yield small_case(entry, row)
 
 
 def _kind(entry: Entry, row: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from tileops.diagnostics import Code, Refused
 from tileops.port.manifest.reader import Entry
 from tileops.port.manifest.resize import SMOKE_ELEMENTS, Resizer, halved
-from tileops.spec import cases
+from tileops.spec import Case, cases
 from tileops.spec.case import BOOKKEEPING, Row
 
 NO_WORKLOADS = Code(
@@ -63,6 +63,12 @@ def extra_rows(entry: Entry, count: int) -> list[Derived]:
         seen.append(call_of(new.row))
         extras.append(Derived(new.row | {"label": f"derived-{number}"}, new.origin))
     return extras
+
+
+def small_case(entry: Entry, row: Row) -> Case:
+    """One of the library's rows at smoke size."""
+    case = next(cases(Resizer(entry.signature, row, entry.rows).shrunk()))
+    return Case(call_of(case.row) | {"label": f"small-{case.label}"}, case.dtypes)
 
 
 def call_of(row: Row) -> dict[str, Any]:
