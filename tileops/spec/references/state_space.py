@@ -43,8 +43,10 @@ def mamba2(
     state = x.new_zeros(len(x), *x.shape[2:], B.shape[-1])
     if initial_states is not None:
         state += initial_states
-    tokens = zip(*(tensor.unbind(1) for tensor in (dt[..., None], x, B, C)), strict=True)
-    return torch.stack([step(A[:, None, None], *token, state) for token in tokens], 1), state
+    y = torch.empty_like(x)
+    for t in range(x.shape[1]):
+        y[:, t] = step(A[:, None, None], dt[:, t, :, None], x[:, t], B[:, t], C[:, t], state)
+    return y, state
 
 
 @formula("selective_scan_fn", gives="y final_states", u="B D S", A="D N", B="B G N S")
