@@ -13,7 +13,7 @@ ROLES = {
     "kernel": "K5 K6 K7 K8 K9 C1 C8 C12",
     "op": "O1 O2 O3 O4 O5 C3 C5 C7",
     "workload": "W1 C2",
-    "test": "T1 T2 T3 C9 C10 C14",
+    "test": "T1 T2 T3 C9 C10 C14 C16 C17",
     "bench": "T4",
 }
 

@@ -216,18 +216,6 @@ def test_prose_and_other_calls_are_no_leftovers():
     )
 
 
-@pytest.mark.parametrize("reference, skips", [("torch.maximum", True), ("torch.neg", False)])
-def test_the_sign_of_a_zero_is_not_taken_from_the_cpus_maximum(tmp_path, reference, skips):
-    source = f"""
-    REFERENCES = [{reference}]
-
-    @pytest.mark.parametrize("reference", REFERENCES)
-    def test_zero(reference):
-        assert torch.signbit(op(x)) == torch.signbit(reference(x))
-    """
-    assert ("is_simulator" in adapt(tmp_path, source, role="test").text) == skips
-
-
 def test_a_row_that_expects_a_cpu_tensor_to_be_rejected_skips_on_the_simulator(tmp_path):
     source = 'ROWS = [pytest.param("must be a CUDA tensor"), pytest.param("must be 2-D")]'
     assert adapt(tmp_path, source, role="test").text.count("is_simulator") == 1

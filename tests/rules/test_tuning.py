@@ -4,7 +4,6 @@ import random
 import pytest
 
 from tests.rules.adapting import PRELUDE, adapt, assert_becomes
-from tileops.port.rules import dropped_cases
 
 CASES = {
     "branch-and-its-locals": (
@@ -162,13 +161,13 @@ def test_dropped_cases_are_listed_at_their_lines(tmp_path):
         def test_sum(n, tune):
             check(n)
 
-        def test_autotune_is_quick():
-            check(1)
+        def test_is_quick():
+            op.autotune()
     """
     result, top = adapt(tmp_path, source, "test"), PRELUDE.count("\n")
-    assert [(edit.code, edit.line - top, edit.before) for edit in dropped_cases(result.edits)] == [
-        ("T3", 3, "pytest.param(8, True)"),
-        ("T3", 9, "def test_autotune_is_quick"),
+    assert [(note.code, note.line - top, note.message) for note in result.diagnostics] == [
+        ("T3", 3, "a row of test_sum is left out: it repeats another but for `tune`."),
+        ("T3", 9, "test_is_quick is left out: it uses the autotuner's `autotune`."),
     ]
     assert 'pytest.param(9, id="odd")' in result.text
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -72,7 +72,7 @@ class Planner:
             for name in Places(entry.name, entry.family, slug(entry.name, entry.ref_api)).modules
         }
         self._resolver = Resolver(library, self.entries, graph)
-        self._selector = Selector(graph, self._resolver.sharers, self._resolver.reach)
+        self._selector = Selector(graph, self._resolver)
         self._linking: list[str] = []
         self._context = Context(
             graph,
@@ -133,6 +133,10 @@ class Planner:
         format_ports(planned)
         return planned, refusals
 
+    def unclaimed_tests(self, ported: Collection[str]) -> list[Diagnostic]:
+        """The library's tests that are neither in, nor listed by, these planned operators."""
+        return list(self._selector.unclaimed(ported))
+
     def extract(self, name: str) -> tuple[Draft, list[str]]:
         """A draft with only the extracted file and its headers, and the kernel functions in it."""
         draft = self._draft(name)
@@ -169,7 +173,7 @@ class Planner:
 
         sections = dict.fromkeys(draft.sections)
         edits = dict.fromkeys(edit for section in sections for edit in section.edits)
-        notes = dict.fromkeys([*(d for s in sections for d in s.diagnostics), *draft.notes])
+        notes = dict.fromkeys([*(d for s in sections for d in cases.notes_of(s)), *draft.notes])
         requires = sorted(draft.linker.requires)
         return Port(meta, draft.files, draft.shares, requires, list(edits), list(notes))
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from functools import cache, cached_property
 from typing import Literal
 
 from tileops.diagnostics import BadInput, Code, Diagnostic, Refused
+from tileops.port.link.effects import Effects
 from tileops.port.link.graph import Graph
 from tileops.port.link.section import MISSING_SOURCE
 from tileops.port.manifest import Entry
 from tileops.port.names import slug
 from tileops.port.source.library import Library
 from tileops.port.source.module import Module, Statement
+from tileops.port.walk import reachable
 
 NOT_IMPLEMENTED = Code(
     "P7",
@@ -32,6 +35,8 @@ class Resolver:
         self._library, self._entries, self._graph = library, entries, graph
         self.op_class = cache(self._op_class)
         self.reach = cache(self._reach)
+        self.own_code = cache(self._own_code)
+        self._effects = Effects(graph)
         self.main_file = cache(self._main_file)
 
     def check_pointers(self, entry: Entry) -> None:
@@ -83,6 +88,18 @@ class Resolver:
         if not any(self._library.modules("op", mentioning=f"class {op}")):
             return set()
         return self._graph.reach(self.op_class(op))
+
+    def _own_code(self, op: str) -> set[Statement]:
+        """The kernel and op code that an operator uses on the GPU, less that of its parts."""
+        graph, lineage = self._graph, self._library.mro(self.op_class(op))
+
+        def needed(current: Statement) -> Iterable[Statement]:
+            sections = [graph.verbatim(current), *self._effects.on(current)]
+            named = (symbol.statement for section in sections for symbol in section.symbols)
+            own = (s for s in named if s in lineage or not graph.is_operator(s))
+            return (s for s in own if graph.is_helper(s) or graph.is_operator_code(s))
+
+        return set(reachable(lineage[:1], needed))
 
     def _main_file(self, op: str, kind: Kind) -> str | None:
         """The module that the manifest points to, or else the one that is most about `op`."""

@@ -31,9 +31,13 @@ class Mentions:
         self.of = cache(self._of)
         self.under = cache(self._under)
         self.rosters = cache(self._rosters)
+        self.inner_functions = cache(_inner_functions)
 
     def _direct(self, section: Section) -> dict[ast.AST, Subject]:
-        found: dict[ast.AST, Subject] = {**_quoted_operators(self._graph, section)}
+        # To the tests of the library's own machinery, an operator's name is just a word.
+        is_about_operators = section.module.name.count(".") > 1
+        quoted = _quoted_operators(self._graph, section) if is_about_operators else {}
+        found: dict[ast.AST, Subject] = {**quoted}
         for link in section.links:
             if isinstance(link.target, Symbol):
                 statement = link.target.statement
@@ -54,6 +58,8 @@ class Mentions:
             return frozenset([self.direct(section)[node]])
         if helper := self._suite.helper(section, node):
             return self.of(helper)
+        if function := self.inner_functions(section).get(node):
+            return self.under(section, function)
         return frozenset().union(*(self.under(section, x) for x in ast.iter_child_nodes(node)))
 
     def in_row(self, section: Section, row: Row) -> frozenset[Subject]:
@@ -70,6 +76,18 @@ class Mentions:
                         found.add(node)
         # Of nested ones the innermost counts: the outer one only groups tables.
         return {node for node in found if not any(x in found for x in [*ast.walk(node)][1:])}
+
+
+def _inner_functions(section: Section) -> dict[ast.AST, ast.FunctionDef]:
+    """For the names by which a function's own statements refer to its inner functions, those."""
+    found: dict[ast.AST, ast.FunctionDef] = {}
+    for outer in (node for node in section.tree.body if isinstance(node, ast.FunctionDef)):
+        inner = {node.name: node for node in outer.body if isinstance(node, ast.FunctionDef)}
+        others = [node for node in outer.body if not isinstance(node, ast.FunctionDef)]
+        for name in (n for node in others for n in ast.walk(node)) if inner else ():
+            if isinstance(name, ast.Name) and name.id in inner:
+                found[name] = inner[name.id]
+    return found
 
 
 def _quoted_operators(graph: Graph, section: Section) -> dict[ast.AST, str]:

@@ -13,11 +13,16 @@ from tileops.port.cases.suite import Table
 from tileops.port.cases.tracing import Place, Trace, tested_classes
 from tileops.port.link.section import Section
 from tileops.port.link.spans import Splice, Text
+from tileops.port.source.module import dotted_name
 
 
 class Pruner:
-    def __init__(self, mentions: Mentions, is_own: Callable[[Subject], bool]) -> None:
-        self._mentions, self._is_own = mentions, is_own
+    """`promotes` is for files that an operator's smoke cases come from."""
+
+    def __init__(
+        self, mentions: Mentions, is_own: Callable[[Subject], bool], promotes: bool
+    ) -> None:
+        self._mentions, self._is_own, self._promotes = mentions, is_own, promotes
         self._texts: dict[Section, Text] = {}
         self._splices: dict[Section, list[Splice]] = defaultdict(list)
 
@@ -27,6 +32,29 @@ class Pruner:
 
     def drop_statement(self, section: Section, node: ast.stmt) -> None:
         self._splices[section].append((*self._text(section).statement_span(node), ""))
+
+    def drop_foreign(self, section: Section, statements: Iterable[ast.stmt]) -> None:
+        """Of statements that nothing depends on, drop those that are only about others."""
+        for node in statements:
+            if self._has_foreign(section, [node]) and not self._has_own(section, [node]):
+                self.drop_statement(section, node)
+
+    def drop_unused_functions(self, section: Section) -> None:
+        """An inner function goes with the last row that named it."""
+        for outer in (node for node in section.tree.body if isinstance(node, ast.FunctionDef)):
+            inner = [node for node in outer.body if isinstance(node, ast.FunctionDef)]
+            nodes = ast.walk(outer) if inner else ()
+            names = {node.id for node in nodes if isinstance(node, ast.Name)}
+            unused = (node for node in inner if node.name not in names and not node.decorator_list)
+            self.drop_foreign(section, unused)
+
+    def unbind_unused(self, section: Section, before: Section) -> None:
+        """A local that only a branch now gone read keeps its value's effect, and loses its name."""
+        text, unused = self._text(section), _names_read(before) - _names_read(section)
+        for node in ast.walk(section.tree) if unused else ():
+            is_local = isinstance(node, ast.Assign) and node.col_offset and len(node.targets) == 1
+            if is_local and isinstance(node, ast.Assign) and dotted_name(node.targets[0]) in unused:
+                self._splices[section].append((*text.span(node), f"({text.of(node.value)})"))
 
     def narrow_annotations(self, section: Section) -> None:
         """Leave only this operator in a union such as `type[Pool1dOp | Pool2dOp]`."""
@@ -88,7 +116,9 @@ class Pruner:
         if left and display.lineno == display.end_lineno:
             # A trailing comma would make the formatter spread it over several lines.
             cuts.append((text.span(left[-1].last)[1], text.span(display)[1] - 1, ""))
-        self._splices[section] += [*cuts, *_promotions(text, [r.last for r in items], kept)]
+        if self._promotes:
+            cuts += _promotions(text, [row.last for row in items], kept)
+        self._splices[section] += cuts
 
     def keep_cases(self, table: Table, kept: Collection[ast.expr]) -> None:
         self.keep_rows(table.section, table.rows, kept)
@@ -147,6 +177,11 @@ def _promotions(text: Text, items: list[ast.expr], kept: Collection[ast.expr]) -
     if smoke and not any(item in kept for item in smoke):
         for item in [item for item in items if item in kept][:1]:
             yield (*text.span(item), re.sub(r"\bmark\.full\b", "mark.smoke", text.of(item)))
+
+
+def _names_read(section: Section) -> set[str]:
+    names = (node for node in ast.walk(section.tree) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Load)}
 
 
 def _is_atom(node: ast.expr) -> bool:

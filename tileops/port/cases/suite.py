@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from tileops.port.link.section import Section, Symbol
+from tileops.port.rules.classes import constant
+from tileops.port.rules.objections import is_test
 from tileops.port.source.layout import is_case_module
 from tileops.port.source.module import Module, Statement, dotted_name
 from tileops.port.walk import reachable
@@ -43,6 +45,17 @@ class Test:
         return f"{self.group.name}::{self.node.name}" if self.group else self.node.name
 
     @property
+    def line(self) -> int:
+        """Where the library defines it, if the section is as written. So for `lines`."""
+        return self.section.source.line + self.node.lineno - 1
+
+    @property
+    def lines(self) -> range:
+        first = (self.node.decorator_list or [self.node])[0].lineno
+        offset = self.line - self.node.lineno
+        return range(first + offset, (self.node.end_lineno or first) + offset + 1)
+
+    @property
     def decorators(self) -> list[ast.expr]:
         return [*(self.group.decorator_list if self.group else []), *self.node.decorator_list]
 
@@ -53,10 +66,8 @@ class Suite:
     def __init__(self, module: Module, sections: Sections) -> None:
         self.module, self.sections = module, sections
 
-    @cached_property
-    def tests(self) -> list[Test]:
-        statements = (s for s in self.module.statements if is_test(s.node))
-        return [test for statement in statements for test in tests_in(self.sections(statement))]
+    def tests(self, statements: Iterable[Statement]) -> list[Test]:
+        return [test for s in statements if is_test(s.node) for test in tests_in(self.sections(s))]
 
     def helper(self, section: Section, node: ast.AST) -> Section | None:
         """The statement of test code that a name refers to."""
@@ -68,7 +79,7 @@ class Suite:
     def with_helpers(self, sections: list[Section]) -> Iterator[Section]:
         def helpers(section: Section) -> Iterator[Section]:
             statements = (symbol.statement for symbol in section.symbols)
-            return map(self.sections, filter(is_test_code, statements))
+            return map(self.sections, [*filter(is_test_code, statements), *self.fixtures(section)])
 
         return reachable(sections, helpers)
 
@@ -110,31 +121,32 @@ class Suite:
         is_literal = not any(isinstance(row, ast.Starred) for row in rows.elts)
         return Table(names, rows, section, ids) if is_literal else None
 
-    def fixtures(self, section: Section) -> list[Statement]:
+    def fixtures(self, section: Section, node: ast.AST | None = None) -> list[Statement]:
         """The file's pytest fixtures that a test or fixture asks for by name."""
-        names = {node.arg for node in ast.walk(section.tree) if isinstance(node, ast.arg)}
-        names.update(str(node.value) for node in section.uses.strings)
-        return [fixture for fixture in self._fixtures if fixture.name in names]
-
-    @property
-    def implicit(self) -> list[Statement]:
-        """What pytest applies to every test of the file."""
-        automatic = [fixture for fixture in self._fixtures if "autouse=True" in fixture.text]
-        return [*self.module.definitions.get("pytestmark", ()), *automatic]
+        if not self.all_fixtures:
+            return []
+        nodes = ast.walk(node or section.tree)
+        names = {inner.arg for inner in nodes if isinstance(inner, ast.arg)}
+        names.update(str(string.value) for string in section.uses.strings)
+        return [fixture for fixture in self.all_fixtures if fixture.name in names]
 
     @cached_property
-    def _fixtures(self) -> list[Statement]:
-        return [
-            statement
-            for statement in self.module.statements
-            if any("fixture" in ast.unparse(d)[:20] for d in _decorators(statement.node))
-        ]
+    def all_fixtures(self) -> list[Statement]:
+        return [s for s in self.module.statements if self._fixture_decorator(s.node)]
 
+    def autouse(self, section: Section) -> ast.keyword | None:
+        """The argument that has pytest apply a fixture to every test of the file."""
+        decorators = (self._fixture_decorator(node) for node in section.tree.body)
+        keywords = (keyword for d in decorators for keyword in getattr(d, "keywords", ()))
+        return next((k for k in keywords if k.arg == "autouse" and constant(k.value)), None)
 
-def is_test(node: ast.stmt) -> bool:
-    if isinstance(node, ast.ClassDef):
-        return node.name.startswith("Test") and any(map(is_test, node.body))
-    return isinstance(node, ast.FunctionDef) and node.name.startswith("test")
+    def _fixture_decorator(self, node: ast.stmt) -> ast.expr | None:
+        for decorator in node.decorator_list if isinstance(node, ast.FunctionDef) else ():
+            name = dotted_name(getattr(decorator, "func", decorator)) or ""
+            head, dot, rest = name.partition(".")
+            if f"{self.module.imports.get(head)}{dot}{rest}" == "pytest.fixture":
+                return decorator
+        return None
 
 
 def is_test_code(statement: Statement) -> bool:
@@ -147,10 +159,6 @@ def tests_in(section: Section) -> Iterator[Test]:
         for function in filter(is_test, group.body) if group else [node]:
             if isinstance(function, ast.FunctionDef):
                 yield Test(section, function, group)
-
-
-def _decorators(node: ast.stmt) -> list[ast.expr]:
-    return node.decorator_list if isinstance(node, ast.FunctionDef) else []
 
 
 def _class_params(section: Section) -> list[ast.expr]:

@@ -81,6 +81,10 @@ class Tracer:
         setup = [node for node in siblings if not getattr(node, "name", "").startswith("test")]
         for node in (*loose, *setup):
             self._visit(test.section, node, {})
+        for fixture in self._suite.fixtures(test.section, test.node):
+            self._enter(self._suite.sections(fixture), None, None)
+        if is_checklist(test.node):
+            self._found = self._trace.listed
         self._run_block(test.section, test.node.body, values)
         # An entry under a class can be looked up only by a case that has the class.
         for section, lookup, entry in self._keyed_by_class:
@@ -107,6 +111,8 @@ class Tracer:
             leaves = [self._run_block(section, arm, dict(values)) for arm in arms]
             values.update(dict.fromkeys(bound_names(node), UNKNOWN))
             return all(leaves)
+        if node in self._mentions.inner_functions(section).values():
+            return False  # It counts where it is named.
         names = bound_names(node)
         is_plain = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
         if is_plain and isinstance(node, ast.Assign) and len(names) == 1:
@@ -157,6 +163,8 @@ class Tracer:
             for argument in (*node.args, *node.keywords):
                 self._visit(section, argument, values)
             self._enter(callee, node, lambda arg: self._constant(section, arg, values))
+        elif function := mentions.inner_functions(section).get(node):
+            self._visit(section, function, {})
         elif helper := self._suite.helper(section, node):
             self._enter(helper, None, None)
         else:
@@ -250,6 +258,16 @@ class Tracer:
                 return UNKNOWN
             return compare(*known)
         return known
+
+
+def is_checklist(test: ast.FunctionDef) -> bool:
+    """Whether a test is a series of assertions that share no state, so that any can be cut."""
+    checks = [node for node in test.body if not isinstance(node, ast.Import | ast.ImportFrom)]
+    checks = checks[1:] if ast.get_docstring(test) else checks
+    bodies = (node.body if isinstance(node, ast.For) else [node] for node in checks)
+    is_plain = all(isinstance(node, ast.Assert) for body in bodies for node in body)
+    calls = (inner for node in checks for inner in ast.walk(node) if isinstance(inner, ast.Call))
+    return is_plain and len(checks) > 1 and not any(calls)
 
 
 def tested_classes(condition: ast.expr) -> list[ast.expr]:

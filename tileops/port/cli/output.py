@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from typing import NoReturn, TypeVar
 
 import click
@@ -46,10 +47,17 @@ def show_diagnostics(
             click.echo(f"{indent}  {diagnostic.remedy}", err=err)
 
 
-def finish(outcomes: Sequence[Outcome], as_json: bool, epilogue: str = "") -> NoReturn:
+def finish(
+    outcomes: Sequence[Outcome],
+    as_json: bool,
+    epilogue: str = "",
+    tests_left_out: Sequence[Diagnostic] | None = None,
+) -> NoReturn:
     """Print the outcomes, and exit with 1 unless all are ok."""
     if as_json:
         report = {"ops": [outcome.to_json() for outcome in outcomes]}
+        if tests_left_out is not None:
+            report["tests_left_out"] = [asdict(note) for note in tests_left_out]
         click.echo(json.dumps(report, indent=2, ensure_ascii=False))
     else:
         notes = sum(d.severity == "note" for outcome in outcomes for d in outcome.diagnostics)
@@ -57,6 +65,9 @@ def finish(outcomes: Sequence[Outcome], as_json: bool, epilogue: str = "") -> No
             show(outcome, with_notes=notes <= _MAX_NOTES)
         if notes > _MAX_NOTES:
             click.echo(f"{notes} notes are not shown; --json has them.")
+        if tests_left_out:
+            count = len(tests_left_out)
+            click.echo(f"{count} of the library's tests belong to no operator; --json lists them.")
         if epilogue:
             click.echo(epilogue)
     sys.exit(any(outcome.status != "ok" for outcome in outcomes))

@@ -52,10 +52,11 @@ def command(
         if family:
             planner.families |= dict.fromkeys(chosen, family)
         outcomes, metas, diff = write_ports(project, planner, chosen, dry_run)
+        left_out = planner.unclaimed_tests(metas) if every else None
     if not (dry_run or no_verify):
         prefix = path_in_repository(root) if path_prefix is None else path_prefix
         verify_and_prompt(root, outcomes, metas, prefix)
     if diff and not as_json:
         click.echo(diff, nl=False)
     blocks = (block for outcome in outcomes for block in outcome.details.get("prompts", ()))
-    finish(outcomes, as_json, "\n".join(f"\n{block}" for block in blocks))
+    finish(outcomes, as_json, "\n".join(f"\n{block}" for block in blocks), left_out)

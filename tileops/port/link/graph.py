@@ -60,6 +60,11 @@ class Graph:
         """Whether this is kernel or op code that only the operators which reach it carry."""
         return statement.module.role in ("kernel", "op") and not self.is_shared(statement.module)
 
+    def is_helper(self, statement: Statement) -> bool:
+        """Whether this is shared kernel or op code, other than the bases that all stand on."""
+        is_shared = statement.module.role in ("kernel", "op") and self.is_shared(statement.module)
+        return is_shared and not any(b.method("forward") for b in self.library.mro(statement))
+
     def _is_factory(self, statement: Statement) -> bool:
         """Whether this is a function that is, or holds, a `tilelang.jit` kernel."""
         if "jit" not in statement.text or not isinstance(statement.node, ast.FunctionDef):

@@ -58,6 +58,9 @@ class Unit:
             self._names[section, name] = chosen = self._choose_name(section, name)
             self._owners.setdefault(chosen, section)
 
+    def defines(self, name: str) -> bool:
+        return name in self._owners
+
     def _choose_name(self, section: Section, name: str) -> str:
         def is_free(candidate: str) -> bool:
             # A module may bind one name in several steps.

@@ -8,6 +8,7 @@ from tileops.port.rules import (  # noqa: F401 (importing a module registers its
     device,
     harness,
     manifest_loader,
+    skips,
     tables,
     threads,
     timing,
@@ -15,7 +16,6 @@ from tileops.port.rules import (  # noqa: F401 (importing a module registers its
     wording,
     wrappers,
 )
-from tileops.port.rules.cases import dropped_cases
 from tileops.port.rules.custom_ops import qualify_custom_ops
 from tileops.port.rules.engine import Adapted, Adapter
 from tileops.port.rules.guide import adaptation_guide
@@ -26,7 +26,6 @@ __all__ = [
     "Adapted",
     "Adapter",
     "adaptation_guide",
-    "dropped_cases",
     "leftovers",
     "qualify_custom_ops",
     "rename_globals",

@@ -136,7 +136,10 @@ class Site:
 
     def qualified(self, node: cst.CSTNode) -> str:
         """The absolute name that `node` stands for, or the empty string if it is no global."""
-        name = syntax.dotted(node)
+        return self.absolute(syntax.dotted(node))
+
+    def absolute(self, name: str) -> str:
+        """The same, for a name or a chain of attributes."""
         head, dot, rest = name.partition(".")
         if head in self._local_imports:
             origin = self._local_imports[head] + dot + rest

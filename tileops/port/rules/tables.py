@@ -157,6 +157,8 @@ def _repeated_rows(node: cst.List | cst.Tuple, site: Site) -> Result | None:
         key = re.sub(r"\s", "", ",".join(cells))
         if (key, not tuned) in seen:
             site.record(T3, old.value)
+            message = "is left out: it repeats another but for `tune`."
+            site.report(T3, f"a row of {site.statement.name} {message}", old.value)
             repeats.append(new)
         seen.add((key, tuned))
     return node.with_changes(elements=syntax.without(node.elements, repeats)) if repeats else None

@@ -83,7 +83,9 @@ def is_library_name(dotted: str) -> bool:
 
 def is_case_module(module: str) -> bool:
     """Whether a module holds, or helps, operators' tests or benchmarks."""
-    return module.startswith(("tests.ops.", "benchmarks.ops.", "scripts."))
+    in_folder = module.startswith("tests.") and module.count(".") > 1
+    is_suite = module.startswith(("tests.test_", "benchmarks.ops.", "scripts."))
+    return in_folder or (is_suite and module != "tests.test_base")
 
 
 def role_of(module: str) -> Role:

@@ -1,0 +1,215 @@
+"""A test skips only where it cannot run, and otherwise gets what it needs to."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+import libcst as cst
+
+from tileops.diagnostics import Code
+from tileops.port.rules import classes, syntax
+from tileops.port.rules.absent import Absent
+from tileops.port.rules.cases import as_written, excerpt, is_test_function
+from tileops.port.rules.device import backend
+from tileops.port.rules.engine import Site, rule
+from tileops.port.rules.objections import ARCHITECTURE_QUERIES, Excerpt, is_test
+from tileops.port.rules.rewriting import REMOVE, Result
+from tileops.port.source.module import Statement, bound_names
+
+C10 = Code(
+    "C10",
+    "not-on-the-simulator",
+    "A test that a CPU tensor is rejected, or told from the device's, runs on an NPU or a GPU. On "
+    "the simulator the CPU is the device, so there it skips with that reason.",
+    before='def test_rejects():\n    with pytest.raises(ValueError, match="CUDA tensor"):\n'
+    "        op(torch.ones(4))",
+    after="@pytest.mark.skipif(get_device_backend().is_simulator, "
+    'reason="the simulator\'s device is the CPU")\n'
+    'def test_rejects():\n    with pytest.raises(ValueError, match="device tensor"):\n'
+    "        op(torch.ones(4))",
+    severity="note",
+)
+C16 = Code(
+    "C16",
+    "architecture-skip",
+    "A test no longer skips for want of a certain GPU. The simulator runs Hopper's instructions, "
+    "and a kernel rewritten for an NPU must pass the same test. The skip stays in a file about a "
+    "kernel that keeps its list of architectures (K5).",
+    before='def test_wide():\n    if not is_hopper():\n        pytest.skip("needs Hopper")\n'
+    "    check()",
+    after="def test_wide():\n    check()",
+    severity="note",
+)
+C17 = Code(
+    "C17",
+    "signed-zero-reference",
+    "torch's `maximum` and `minimum` put -0 below +0 on a GPU, and return either zero on a CPU. A "
+    "test that compares signs takes a reference that orders them on every device.",
+    before="def test_zeros():\n    assert op(a, b).signbit() == torch.maximum(a, b).signbit()",
+    after="def test_zeros():\n    assert op(a, b).signbit() == ordered_maximum(a, b).signbit()",
+    severity="note",
+)
+
+# These read the messages that tests expect, which are prose.
+_NAMES_CUDA = re.compile(r"(?i)^cuda|\bcuda\b.* | cuda\b")
+_NAMES_A_DEVICE = re.compile(r"(?i)cuda|device| on cpu")
+
+
+@rule(C10, cst.FunctionDef, when="raises", roles=("test",))
+def _cpu_rejection(node: cst.FunctionDef, site: Site) -> Result | None:
+    if not is_test_function(node) or not _expects_rejection(excerpt(site.original, site)):
+        return None
+    skip = cst.Decorator(_skip(site))
+    site.record(C10, site.original, skip)
+    return node.with_changes(decorators=[*node.decorators, skip])
+
+
+def _expects_rejection(test: Excerpt) -> bool:
+    errors = [call for call in test.calls if test.meaning(call.func) == "pytest.raises"]
+    patterns = [k.value for call in errors for k in call.keywords if k.arg == "match"]
+    messages = [str(n.value) for p in patterns for n in ast.walk(p) if isinstance(n, ast.Constant)]
+    if any(map(_NAMES_CUDA.search, messages)):
+        return True
+    asks_for_cpu = any(map(_asks_for_cpu, test.calls))
+    if not patterns:
+        return bool(errors) and asks_for_cpu
+    on_cpu = asks_for_cpu or any(_makes_default_tensor(call, test) for call in test.calls)
+    return on_cpu and any(map(_NAMES_A_DEVICE.search, messages))
+
+
+def _asks_for_cpu(call: ast.Call) -> bool:
+    arguments = (*call.args, *(keyword.value for keyword in call.keywords))
+    return getattr(call.func, "attr", "") == "cpu" or "cpu" in map(classes.constant, arguments)
+
+
+def _makes_default_tensor(call: ast.Call, test: Excerpt) -> bool:
+    makers = ("tensor", "empty", "zeros", "ones", "full", "arange", "rand", "randn", "randint")
+    is_maker = test.meaning(call.func) in (f"torch.{name}" for name in makers)
+    return is_maker and all(keyword.arg not in ("device", None) for keyword in call.keywords)
+
+
+@rule(C10, cst.Call, when=" CUDA ", roles=("test",))
+def _cpu_rejection_row(node: cst.Call, site: Site) -> Result | None:
+    """A row of a table of bad inputs, known by the message that it expects."""
+    if site.qualified(node.func) != "pytest.param":
+        return None
+    messages = (syntax.string(cell.value) or "" for cell in syntax.positional(site.original))
+    if not any(" CUDA " in message for message in messages):
+        return None
+    marks = syntax.keyword(node, "marks")
+    if marks is None:
+        tight = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+        return node.with_changes(args=[*node.args, cst.Arg(_skip(site), cst.Name("marks"), tight)])
+    given = getattr(marks.value, "elements", [cst.Element(marks.value)])
+    both = marks.with_changes(value=cst.List([*given, cst.Element(_skip(site))]))
+    return node.with_changes(args=[both if cell is marks else cell for cell in node.args])
+
+
+@rule(C10, cst.Element, when=r"""(?s)parametrize.*["']cuda["']""", roles=("test",))
+def _second_device_row(node: cst.Element, site: Site) -> Result | None:
+    """A row that puts a tensor on the device, for a test whose other tensors are on the CPU."""
+    if type(node.value) is not cst.Tuple or type(site.parent) is not cst.List:
+        return None
+    values = map(syntax.string, syntax.walk(site.original))
+    if not site.enclosing(cst.Decorator) or "cuda" not in values:
+        return None
+    nodes = (node for part in as_written(site).with_helpers() for node in part.nodes)
+    defaults = (value for node in nodes for value in getattr(node, "defaults", ()))
+    if "cpu" not in map(classes.constant, defaults):
+        return None
+    cells = ", ".join(syntax.code(cell.value) for cell in node.value.elements)
+    row = f"pytest.param({cells}, marks={syntax.code(_skip(site))})"
+    return node.with_changes(value=syntax.expression(row))
+
+
+def _skip(site: Site) -> cst.BaseExpression:
+    site.require("pytest", "pytest")
+    condition = syntax.code(backend(site, "is_simulator"))
+    reason = "the simulator's device is the CPU"
+    return syntax.expression(f'pytest.mark.skipif({condition}, reason="{reason}")')
+
+
+@rule(C16, cst.Decorator, cst.Assign, cst.Element, when="skipif|mark.hopper", roles=("test",))
+def _architecture_mark(node: cst.Decorator | cst.Assign | cst.Element, site: Site) -> Result | None:
+    if isinstance(node, cst.Assign) and syntax.member_name(node) != "pytestmark":
+        return None  # Other statements use this mark by name.
+    mark = node.decorator if isinstance(node, cst.Decorator) else node.value
+    if isinstance(mark, cst.Call) and site.qualified(mark.func) == "pytest.mark.skipif":
+        return REMOVE if mark.args and _asks_architecture(mark.args[0].value, site) else None
+    return REMOVE if site.qualified(mark) == "pytest.mark.hopper" else None
+
+
+def _may_skip_by_architecture(site: Site) -> bool:
+    return site.mentions(r"skip\(") and _has_query(as_written(site))
+
+
+@rule(C16, cst.If, when=_may_skip_by_architecture, roles=("test",))
+def _architecture_branch(node: cst.If, site: Site) -> Result | None:
+    call = getattr(syntax.only(node.body.body[0]), "value", None)
+    skips = isinstance(call, cst.Call) and site.qualified(call.func) == "pytest.skip"
+    return REMOVE if skips and not node.orelse and _asks_architecture(node.test, site) else None
+
+
+def _calls_a_guard(site: Site) -> bool:
+    named = as_written(site).statements if "skip(" in site.module.text else ()
+    return any(_is_guard(statement, site) for statement in named)
+
+
+def _is_guard(function: Statement | None, site: Site) -> bool:
+    """Whether a function does nothing but ask for the GPU's model, and skip."""
+    if function is None or "skip(" not in function.text or _is_about_hopper(site):
+        return False
+    code = as_written(Site(site.adapter, function))
+    callees = set(map(code.callee, code.calls)) - {"skip", "is_available"}
+    has_result = any(isinstance(node, ast.Return | ast.Assert | ast.Raise) for node in code.nodes)
+    return bool(callees) and callees <= ARCHITECTURE_QUERIES and not has_result
+
+
+def _is_about_hopper(site: Site) -> bool:
+    """Whether the file imports a kernel that still refuses other devices."""
+    return any(map(site.adapter.analysis(Absent).needs_hopper, site.module.imports))
+
+
+@rule(C16, cst.Expr, when=_calls_a_guard, roles=("test",))
+def _guard(node: cst.Expr, site: Site) -> Result | None:
+    return REMOVE if _is_guard(site.definition(getattr(node.value, "func", node)), site) else None
+
+
+def _asks_architecture(condition: cst.BaseExpression, site: Site) -> bool:
+    """Whether a condition is about the GPU's model and nothing else, with no need to be."""
+    if _is_about_hopper(site):
+        return False
+    if isinstance(condition, cst.BooleanOperation):
+        return all(_asks_architecture(side, site) for side in (condition.left, condition.right))
+    names = {name.value for name in syntax.find(condition, cst.Name)}
+    assignments = (node for node in as_written(site).nodes if isinstance(node, ast.Assign))
+    held = [Excerpt(site, node.value) for node in assignments if names & set(bound_names(node))]
+    return any(map(_has_query, [excerpt(condition, site), *held]))
+
+
+def _has_query(code: Excerpt) -> bool:
+    # Helpers are read as written, since one that is being adapted may be among them.
+    helpers = (s for s in code.statements if s.module is code.site.module)
+    parts = [code, *(Excerpt(Site(code.site.adapter, s), s.node) for s in helpers)]
+    return any(part.callee(call) in ARCHITECTURE_QUERIES for part in parts for call in part.calls)
+
+
+def _decides_a_sign(site: Site) -> bool:
+    """Whether the statement is a test that reads sign bits, or a table or helper of one."""
+    if "signbit" not in site.module.text or not site.mentions("m(ax|in)imum"):
+        return False
+    statement = site.statement
+    tests = (s for s in site.module.statements if is_test(s.node) and "signbit" in s.text)
+    return any(
+        test is statement or statement in as_written(Site(site.adapter, test)).statements
+        for test in tests
+    )
+
+
+@rule(C17, cst.Attribute, cst.Name, when=_decides_a_sign, roles=("test",))
+def _ordered_reference(node: cst.Attribute | cst.Name, site: Site) -> Result | None:
+    package, _, name = site.qualified(node).partition(".")
+    if package != "torch" or name not in ("maximum", "minimum"):
+        return None
+    return site.require(f"ordered_{name}", f"tileops.spec.zeros.ordered_{name}")
