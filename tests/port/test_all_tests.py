@@ -115,6 +115,10 @@ FILES = {
         def test_relu_keeps_the_size(op, size):
             assert len(op(torch.ones(size, device="cuda"))) == 5
 
+        class Mixin:
+            def test_inherited(self):
+                ReluFwdOp()
+
         def test_changelog_mentions_it():
             assert "ReluFwdOp" in open("CHANGELOG.md").read()
     """,
@@ -135,7 +139,8 @@ def suite(sample, tmp_path_factory):
 
 def test_each_test_is_ported_or_listed(suite):
     assert {name: verdict for name, verdict in suite[2].items() if verdict != "ported"} == {
-        "test_stale": "T6",
+        "test_stale": "T5",
+        "Mixin::test_inherited": "T6",
         "test_changelog_mentions_it": "T6",
         "test_none_is_missed": "C9",
     }
@@ -190,4 +195,4 @@ def test_the_census_notices_a_test_that_vanished(suite, tmp_path, monkeypatch):
     monkeypatch.setitem(CENSUS["census"].__globals__, "port", lambda *_: [])
     verdicts = CENSUS["census"](suite[0], project)
     lost = {name for (_, name), verdict in verdicts.items() if verdict == "neither"}
-    assert lost == {"test_relu_of_negatives", "test_stale", "test_changelog_mentions_it"}
+    assert lost == {"test_relu_of_negatives", "Mixin::test_inherited", "test_changelog_mentions_it"}

@@ -15,7 +15,7 @@ from tileops.port.cases.mentions import Subject
 from tileops.port.cases.ownership import Case, Ownership
 from tileops.port.cases.pruning import Pruner
 from tileops.port.cases.search import Search
-from tileops.port.cases.suite import Suite, Table, Test, tests_in
+from tileops.port.cases.suite import Suite, Table, Test, hidden_tests, tests_in
 from tileops.port.cases.tracing import is_checklist
 from tileops.port.link.graph import Graph
 from tileops.port.link.linker import Linker
@@ -93,6 +93,9 @@ class Selector:
                 if self._claims[test].isdisjoint(operators):
                     message = f"{test.name} is left out: {self._topic(test)}"
                     yield T6.at(message, module.path, test.line)
+            for node in hidden_tests(module):
+                reason = "it is neither at the top of its file nor a method of a `Test` class there"
+                yield T6.at(f"{node.name} is left out: {reason}.", module.path, node.lineno)
 
     def _topic(self, test: Test) -> str:
         if fault := self._fault(test):
@@ -128,7 +131,13 @@ class Selector:
         else:
             # A fault in an operator's own file stops its port, and one elsewhere does not.
             likely = original.suite.tests(s for s in statements if self.search.may_test(op, s))
-            tests = [test for test in likely if not self._fault(test)]
+            tests = []
+            for test in likely:
+                if not (fault := self._fault(test)):
+                    tests.append(test)
+                elif op in test.section.text:
+                    self._claims[test].add(op)
+                    selection.notes.append(_note(test, f"because {fault.message.rstrip('.')}"))
         taken = []
         for test in tests:
             others = [case for case in original.cases(test) if not original.owns(op, case)]
@@ -145,7 +154,7 @@ class Selector:
         """What is left for the operator of a test as written: the adapted test, or nothing."""
         op, source = linker.op_class.name, test.section.source
         whole, section = self._whole(source.module), self._graph.adapted(source)
-        ported = [other for other in whole.suite.tests([source]) if other.name == test.name]
+        ported = [other for other in whole.suite.tests([source]) if other.name == test.name][-1:]
         if not ported:
             selection.removed.append(section)
             selection.notes += [note for note in section.diagnostics if note.line == test.line]

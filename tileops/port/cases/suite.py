@@ -161,6 +161,17 @@ def tests_in(section: Section) -> Iterator[Test]:
                 yield Test(section, function, group)
 
 
+def hidden_tests(module: Module) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+    """What pytest may collect and `tests_in` does not see: under an `if`, in a mixin, async."""
+    functions = (ast.FunctionDef, ast.AsyncFunctionDef)
+    tests = list(filter(is_test, module.tree.body))
+    seen = {*tests, *(member for test in tests for member in getattr(test, "body", ()))}
+    root: ast.AST = module.tree
+    nodes = reachable([root], lambda n: () if isinstance(n, functions) else ast.iter_child_nodes(n))
+    found = (node for node in nodes if isinstance(node, functions) and node.name.startswith("test"))
+    return [node for node in found if not (node in seen and is_test(node))]
+
+
 def _class_params(section: Section) -> list[ast.expr]:
     classes = (node for node in section.tree.body if isinstance(node, ast.ClassDef))
     for node in (statement for fixture in classes for statement in fixture.body):

@@ -46,6 +46,8 @@ def _is_described_by(graph: Graph, unit: Unit, module: Module) -> bool:
         ]
         if any(map(graph.is_factory, module.statements)):
             return False  # It went with the kernels.
+        if module.role == "test" and any(s.module is not module for s in unit.sections):
+            return False  # It would seem to be about the other files' tests too.
     return bool(subjects) and all(statement in unit.provided for statement in subjects)
 
 
