@@ -143,6 +143,20 @@ def test_the_dropout_check_fails_a_wrong_rate_or_scale(workload_of, wrong):
         testing.check_dropout(as_op(wrong), workload)
 
 
+def test_the_dropout_check_fails_an_ignored_seed(workload_of):
+    text = TYPED.replace("torch.log", "torch.nn.functional.dropout").replace(
+        "    inputs:\n      input:",
+        "    params: {p: {default: 0.5}, seed: {default: 1}}\n    inputs:\n      input:",
+    )
+
+    def seeded(seed):
+        return lambda x: 2 * x * (torch.rand(x.shape, generator=torch.manual_seed(seed)) < 0.5)
+
+    testing.check_dropout(seeded, workload_of(text, "LogFwdOp"))
+    with pytest.raises(AssertionError, match="seed"):
+        testing.check_dropout(lambda seed: seeded(1), workload_of(text, "LogFwdOp"))
+
+
 def test_a_library_without_tests_gets_ones_that_pass(run, library, tmp_path):
     for folder in ("tests", "benchmarks", "workloads"):
         shutil.rmtree(library / folder)

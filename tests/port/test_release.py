@@ -28,3 +28,13 @@ def test_operators_port_and_compute_the_right_numbers(run, tmp_path):
     for kernels in ("original", "lowered"):
         options = ("--tier", 2, "--device", "sim", "--kernels", kernels, "--smoke")
         assert [*report(run("verify", *VECTOR, *options, *here))] == VECTOR
+
+
+def test_generated_tests_fail_a_norm_that_ignores_eps(run, tmp_path):
+    name, here = "FusedAddRMSNormFwdOp", ("--project", tmp_path, "--json")
+    report(run(name, "--gpu-repo-root", WHEEL, "--no-verify", *here))
+    verify = ("verify", name, "--tier", 2, "--device", "sim", "--kernels", "original", "--smoke")
+    report(run(*verify, *here))
+    (kernels,) = tmp_path.glob("tileops/kernels/*/*/_*kernels.py")
+    kernels.write_text(kernels.read_text().replace(" + eps", ""))
+    assert run(*verify, *here).exit_code == 1

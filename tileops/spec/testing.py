@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,14 +34,14 @@ def check_against_torch(
 ) -> None:
     """Compare with `ref_program` on the CPU, in at least float32 unless `widen` is false.
 
-    A chain of products, whose intermediate results are `staged` in the dtype of the "inputs" or in
-    the one named, has the error of several roundings.
+    Where intermediate results are `staged` in the dtype of the "inputs" or in a named one, the
+    outputs may be off by several roundings to it.
     """
     op, inputs = _prepared(op_class, workload)
     expected, copies = run_reference(workload.ref_program, inputs, widen)
-    least = _STAGED_ROUNDINGS * _least(inputs) if staged else 0
-    if staged not in ("", "inputs"):
-        least = max(least, _STAGED_ROUNDINGS * TOLERANCES[getattr(torch, staged)])
+    is_named = staged not in ("", "inputs")
+    least = TOLERANCES[getattr(torch, staged)] if is_named else input_tolerance(inputs)
+    least *= _STAGED_ROUNDINGS if staged else 1
     _compare(workload, _outputs(op, workload, inputs), expected, inputs, copies, least)
 
 
@@ -53,7 +54,7 @@ def check_against_original(op_class: OpClass, workload: ManifestWorkload) -> Non
         pytest.skip("no reference: the operator ran and its outputs have the manifest's types")
     with using("original"):
         expected = _outputs(op, workload, copies)
-    _compare(workload, outputs, expected, inputs, copies)
+    _compare(workload, outputs, expected, inputs, copies, input_tolerance(inputs))
 
 
 def check_dropout(op_class: OpClass, workload: ManifestWorkload) -> None:
@@ -68,14 +69,17 @@ def check_dropout(op_class: OpClass, workload: ManifestWorkload) -> None:
     deviation = math.sqrt(rate * (1 - rate) / kept.numel())
     assert 1 - kept.float().mean().item() == pytest.approx(rate, abs=5 * deviation)
     assert_close("output", output, torch.where(kept, source / (1 - rate), 0))
+    if rate and (seed := workload.params.get("seed")) is not None:
+        reseeded = copy.copy(workload)
+        reseeded.params = workload.params | {"seed": seed + 1}
+        op, inputs = _prepared(op_class, reseeded)
+        assert not torch.equal(reseeded.run(op, *inputs), output), "the seed changes nothing"
 
 
 def agrees(actual: torch.Tensor, expected: torch.Tensor, least: float = 0.0) -> torch.Tensor:
     """Which elements `assert_close` accepts, as a mask on the CPU."""
     actual, expected, relative, absolute = _comparable(actual, expected, least)
-    if (
-        not actual.is_floating_point() and not actual.is_complex()
-    ):  # `isclose` would round large integers to floats
+    if not (relative or absolute):  # `isclose` would round large integers to floats
         return actual == expected
     return torch.isclose(actual, expected, relative, absolute, equal_nan=True)
 
@@ -91,6 +95,11 @@ def assert_close(name: str, actual: torch.Tensor, expected: torch.Tensor, least:
         equal_nan=True,
         msg=lambda text: f"{name}: {text}",
     )
+
+
+def input_tolerance(inputs: Sequence[Input]) -> float:
+    """A float32 statistic of half-precision inputs is only as exact as they are."""
+    return max((TOLERANCES.get(x.dtype, 0) for x in inputs if x is not None), default=0)
 
 
 def run_reference(
@@ -146,22 +155,16 @@ def _compare(
     expected: Sequence[Input],
     inputs: Sequence[Input],
     expected_inputs: Sequence[Input],
-    least: float = 0,
+    least: float,
 ) -> None:
     """The inputs are compared too: some operators must update theirs, and the rest must not."""
     signature = workload.signature
-    least = max(least, _least(inputs))
     names = [*signature.inputs, *(signature.outputs or ["result"])]
     pairs = zip(names, [*inputs, *outputs], [*expected_inputs, *expected], strict=True)
     for name, actual, wanted in pairs:
         if actual is not None:
             assert wanted is not None, f"the reference gives no {name}"
             assert_close(name, actual, wanted, least)
-
-
-def _least(inputs: Sequence[Input]) -> float:
-    """A float32 statistic of half-precision inputs is only as exact as they are."""
-    return max((TOLERANCES.get(x.dtype, 0) for x in inputs if x is not None), default=0)
 
 
 def _listed(result: Any) -> list[Input]:

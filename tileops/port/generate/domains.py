@@ -56,6 +56,7 @@ _BY_NAME: dict[str, Draw] = {
     r"A|g|gk|dA_chunk_cumsum": ("uniform", -1, 0),
     r"dA_cumsum": ("decays",),
     r"dt|delta": ("uniform", 0.01, 0.1),
+    r"(dt|delta)_bias": ("uniform", 0.1, 1),
     r"seed|offset": _POSITIVE,
     r"(shared_)?w_(gate_up|down)": ("weights",),
     r"rope_(cos|sin)|cos_sin_cache": ("uniform", -1, 1),
@@ -65,14 +66,16 @@ _BY_NAME: dict[str, Draw] = {
     r"has_initial_state": ("alternating",),
 }
 
+# Its state stays bounded only for keys of unit length, and is then small.
+_DELTA_RULE: dict[str, Draw] = {"k": ("unit_vectors",), "initial_state": ("normal", 0.1)}
+
 
 def draws(entry: Entry, reference: Reference | None) -> dict[str, Draw]:
     """How to draw each of an entry's inputs."""
     inputs = entry.signature.inputs
     function = reference.name if reference else ""
     in_turn = next((d for f, d in _BY_FUNCTION.items() if re.fullmatch(f, function)), (_NORMAL,))
-    # The delta rule's state stays bounded only for keys of unit length.
-    by_name = _BY_NAME | ({"k": ("unit_vectors",)} if "beta" in inputs else {})
+    by_name = _BY_NAME | (_DELTA_RULE if "beta" in inputs else {})
     if "dt_max" in entry.signature.params:  # the operator clamps it
         by_name = {"dt": _NORMAL} | by_name
     chosen: dict[str, Draw] = {}

@@ -23,8 +23,10 @@ def generated_cases(entry: Entry) -> tuple[list[Case], list[Case]]:
     smoke = smoke_cases(entry)
     full = full_cases(entry, smoke)
     if torch_reference(entry):
-        smoke += filter(None, [varied_case(entry, smoke[0])])
-        full += option_cases(entry, smoke, full)
+        # No case is derived from rows whose keys do not mean what the signature's names do.
+        with contextlib.suppress(Invalid):
+            smoke += filter(None, [varied_case(entry, smoke[0])])
+            full += option_cases(entry, smoke, full)
     return smoke, full
 
 

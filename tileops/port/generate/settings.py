@@ -56,6 +56,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "original_max_position": (1024,),
     "padding": (1,),
     "rotary_dim": (32,),
+    "seed": (7,),
     "seq_len": (100,),
     "stride": (3,),
     "top_k": (2,),
@@ -146,7 +147,9 @@ def _with_all_inputs(entry: Entry, base: Case) -> Case | None:
 
 
 def _sizes(entry: Entry, case: Case) -> list[str]:
-    return [name for name in case.row if entry.signature.forall.get(name) == "Dim"]
+    """The case's axes, except any that some row writes as an expression."""
+    axes = [name for name in case.row if entry.signature.forall.get(name) == "Dim"]
+    return [name for name in axes if all(type(row.get(name, 1)) is int for row in entry.rows)]
 
 
 def _optional(entry: Entry) -> list[str]:

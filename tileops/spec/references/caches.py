@@ -56,7 +56,7 @@ def write_latent(
     _store(kv_cache, slot_mapping, torch.cat([kv_c, k_pe], -1), kv_scale)
 
 
-@formula("gather_and_maybe_dequant_cache", gives="output", block_table="B W")
+@formula("gather_and_maybe_dequant_cache", gives="output", staged="float32", block_table="B W")
 def gather(
     kv_cache: Tensor,
     block_table: Tensor,

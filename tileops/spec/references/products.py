@@ -14,7 +14,7 @@ def gemm(a: Tensor, b: Tensor, trans_a: bool = False, trans_b: bool = False) -> 
     return (a.mT if trans_a else a) @ (b.mT if trans_b else b)
 
 
-@formula("fp8_gemm_nt", gives="d", a="M K", b="N K", d="M N")
+@formula("fp8_gemm_nt", gives="d", staged="float32", a="M K", b="N K", d="M N")
 def scaled_gemm(
     a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | None = None
 ) -> Tensor:
@@ -30,7 +30,7 @@ def int8_gemm(
     return scaled_gemm(a, b, a_scale, b_scale.T, bias)
 
 
-@formula("bmm_fp8", gives="d", a="B M K", a_scale="", b_scale="", d="B M N")
+@formula("bmm_fp8", gives="d", staged="float32", a="B M K", a_scale="", b_scale="", d="B M N")
 def scaled_bmm(
     a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, trans_b: bool = False
 ) -> Tensor:
