@@ -31,6 +31,7 @@ from tileops.port.source.module import BROKEN_SOURCE
 from tileops.port.steps import base, cases, kernel, op, workload
 from tileops.port.steps.draft import Draft
 from tileops.port.walk import reachable
+from tileops.spec.budget import TOO_COSTLY
 
 NEEDS_REFUSED = Code(
     "P9",
@@ -111,6 +112,9 @@ class Planner:
             try:
                 ports[name] = self._port(name)
             except DiagnosticError as error:
+                if error.diagnostic.code == TOO_COSTLY.code:  # An expression has no place.
+                    entry = self.entries[name]
+                    error.diagnostic = replace(error.diagnostic, file=entry.file, line=entry.line)
                 errors[name] = error
             except RecursionError:
                 message = f"the code that {name} needs is nested too deeply."

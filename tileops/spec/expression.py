@@ -14,6 +14,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tileops.diagnostics import Refused
+from tileops.spec.budget import TOO_COSTLY, Budget, Exhausted, product
+
 Shape = tuple[int, ...]
 
 MAX_CHARACTERS = 2000
@@ -59,7 +62,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.NotIn: lambda item, items: item not in items,
 }
 
-_OF_SHAPE: dict[str, Callable[[Shape], Any]] = {"shape": tuple, "ndim": len, "numel": math.prod}
+_OF_SHAPE: dict[str, Callable[[Shape], Any]] = {"shape": tuple, "ndim": len, "numel": product}
 
 
 @functools.cache
@@ -91,6 +94,7 @@ class Scope:
     values: dict[str, Any] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     present: dict[str, bool] = field(default_factory=dict)
+    budget: Budget = field(default_factory=Budget)
 
     def extended(self, values: Mapping[str, Any]) -> Scope:
         return replace(self, values={**self.values, **values})
@@ -100,8 +104,14 @@ class Scope:
             return self._value(node)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise Invalid(f"{ast.unparse(node)}: {error}") from None
+        except Exhausted as error:
+            raise Refused(TOO_COSTLY.at(f"`{ast.unparse(node)}` {error}.")) from None
 
     def _value(self, node: ast.expr) -> Any:
+        self.budget.charge(value := self._computed(node))
+        return value
+
+    def _computed(self, node: ast.expr) -> Any:
         match node:
             case ast.Name(name):
                 return self._named(name)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tileops.spec.budget import MAX_BITS, product
 from tileops.spec.expression import Shape
 
 MAX_SEQUENCE = 1 << 20
@@ -27,6 +28,7 @@ def _ceil_div(dividend: int, divisor: int) -> int:
 
 
 def _broadcast(*shapes: Shape) -> Shape:
+    _require(len(shapes) * max(map(len, shapes), default=0) <= MAX_SEQUENCE, "too many shapes")
     columns = itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
     sizes = [set(column) - {1} or {1} for column in columns]
     _require(all(len(size) == 1 for size in sizes), "the shapes do not broadcast")
@@ -101,6 +103,7 @@ def category(value: object) -> str:
 def _representable(value: float, dtype: str) -> bool:
     if category(dtype) == "int":
         bits = int(dtype.rpartition("int")[2]) - dtype.startswith("int")
+        _require(bits <= MAX_BITS, f"there is no {dtype}")
         return -(1 << bits) <= value < 1 << bits
     return dtype != "float16" or not math.isfinite(value) or abs(value) <= 65504
 
@@ -158,7 +161,7 @@ def _segments(offsets: Metadata) -> list[int]:
 
 
 _PRIMITIVES: dict[str, Callable[..., Any]] = {
-    **{f.__name__: f for f in (all, any, float, isinstance, len, max, min, sum, tuple, type)},
+    **{f.__name__: f for f in (all, any, float, isinstance, len, max, min, tuple, type)},
     "balanced_sizes": _balanced,
     "broadcast": _broadcast,
     "broadcast_shapes": _broadcast,
@@ -170,13 +173,14 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "moe.capacity": _capacity,
     "per_axis": _per_axis,
     "pool.out": _windows,
-    "prod": math.prod,
+    "prod": product,
     "promote_int_to_float": lambda dtype: "float32" if category(dtype) == "int" else dtype,
     "reduced": _reduced,
     "reduced_shape": _reduced,
     "repeat": _repeat,
     "representable": _representable,
     "same_as": lambda dtype: dtype,
+    "sum": lambda items, start=0: sum(items, +start),  # Joining sequences takes quadratic time.
     "unique_axes": lambda dim, rank: len(_axes(dim, rank)) == len(_listed(dim)),
     "valid_axes": _valid_axes,
 }

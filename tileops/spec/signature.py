@@ -11,9 +11,10 @@ import ast
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tileops.spec.budget import Budget
 from tileops.spec.case import Case
 from tileops.spec.expression import Invalid, Scope, Shape, Unknown, callee, frozen, parse
 from tileops.spec.functions import FUNCTIONS, PREDICATES, STRUCTURAL
@@ -54,6 +55,7 @@ class Signature:
         self._tensors = {**self.inputs, **self.held}
         self._tensors |= {n: t for n, t in self.outputs.items() if n not in self.inputs}
         self._types, self._combinations = section("types"), section("dtype_combos")
+        self._budget = Budget()
         self._constraints: list[Constraint] = [
             *(functools.partial(_let, name, text) for name, text in section("let").items()),
             *(functools.partial(self._tensor, name) for name in self._tensors),
@@ -109,7 +111,8 @@ class Signature:
     def _scope(self, given: Mapping[str, Any]) -> Scope:
         defaults = {name: p["default"] for name, p in self.params.items() if "default" in p}
         values = {name: frozen(value) for name, value in (defaults | dict(given)).items()}
-        scope = Scope(FUNCTIONS, values)
+        self._budget.begin_call()
+        scope = Scope(FUNCTIONS, values, budget=self._budget)
         for name in self.forall.keys() & values.keys():
             if isinstance(values[name], str):  # a list written as `repeat(512, 4)`
                 _attempt(functools.partial(_let, name, values.pop(name)), scope)
@@ -144,7 +147,7 @@ class Signature:
         for name in present:
             text = str(self._tensors[name].get("dtype"))
             # In an untyped entry a tensor's name stands for its dtype, once that is known.
-            known = scope if self.forall else Scope(FUNCTIONS, dtypes)
+            known = scope if self.forall else Scope(FUNCTIONS, dtypes, budget=self._budget)
             try:
                 allowed = [_dtype(choice, known) for choice in text.split("|")]
             except Unknown:
@@ -213,7 +216,7 @@ class Signature:
                     callee(function) in PREDICATES and name in scope.values
                 ):
                     check = ast.Call(function, [ast.Name(name), *arguments], [])
-                    if not Scope(FUNCTIONS | PREDICATES, scope.values).evaluate(check):
+                    if not replace(scope, functions=FUNCTIONS | PREDICATES).evaluate(check):
                         raise Invalid(f"{name} breaks {text}")
                 case _:
                     raise Unknown(text)
