@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib.util
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from typing import Literal
 from tileops.diagnostics import BadInput, Code
 
 Role = Literal["kernel", "op", "workload", "test", "bench", "support"]
+
+_CODING = re.compile(r"\A((?:[ \t\f]*(?:#.*)?\n)??[ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+")
 
 MAX_FILE_BYTES = 4 << 20
 
@@ -75,7 +78,8 @@ class Module:
             text = importlib.util.decode_source((root / path).read_bytes())
         except (OSError, SyntaxError, ValueError) as error:
             raise BadInput(BROKEN_SOURCE.at(f"cannot read the file: {error}.", path)) from None
-        return cls(name, path, role, text)
+        # What is ported is written as UTF-8, whatever the library's file was.
+        return cls(name, path, role, _CODING.sub(r"\1utf-8", text))
 
     def __repr__(self) -> str:
         return f"Module({self.name!r})"
