@@ -128,9 +128,9 @@ def publish(
     for path, text in files.items():
         found = read(contained(root, path))
         if found is None or normalised(found) != normalised(text):
-            changed[path] = text
             if path not in saved and is_foreign(root, path, text):
                 raise BadInput(refusal.at("the file exists with other contents.", root / path))
-            writable(root, path)
-    for path, text in changed.items():
-        write(root, path, text)
+            # Two names may lead to one new file.
+            changed[writable(root, path).resolve()] = path
+    for path in changed.values():
+        write(root, path, files[path])

@@ -1,11 +1,11 @@
 """Two git branches port operators, and are merged."""
 
-import shutil
+import random
 
 import pytest
 
 from tests.fixtures import append, edit
-from tests.project.ports import EXPORTS, commit, git, port, sources, write
+from tests.project.ports import EXPORTS, WORKLOADS, commit, git, port, sources, write
 from tileops.catalog.results import Results
 from tileops.catalog.stored import STATE
 
@@ -131,5 +131,18 @@ def test_a_class_that_both_bring_is_imported_once(root, tmp_path):
     merged(root, lambda: write(root, ports["Long"]), lambda: write(root, ports["Longer"]))
     write(root, ports["A"])
     write(tmp_path / "fresh", *ports.values())
-    shutil.rmtree(root / ".git")
+    assert sources(root) == sources(tmp_path / "fresh")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_branches_with_helpers_in_common(root, tmp_path, seed):
+    chance = random.Random(seed)
+    ports = [port(name) for name in chance.sample("ABCDEFGHI", 9)]
+    for each in ports:
+        for name in chance.sample("ABCDEFGHI", 2):
+            each.shares[WORKLOADS].blocks[f"{name}~"] = f"def help_{name}():\n    return 1\n"
+    write(root, *ports[:3])
+    merged(root, lambda: write(root, *ports[3:6]), lambda: write(root, *ports[6:]))
+    write(root, ports[0])
+    write(tmp_path / "fresh", *ports)
     assert sources(root) == sources(tmp_path / "fresh")

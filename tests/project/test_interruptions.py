@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -124,3 +125,17 @@ def test_runs_at_once_take_turns(tmp_path):
         assert run.returncode == 0
     write(tmp_path / "alone", *map(port, "ABCDEFGHIJ"))
     assert snapshot(tmp_path / "raced") == snapshot(tmp_path / "alone")
+
+
+@pytest.mark.parametrize("name", ["journal.json", "0.new"])
+def test_a_damaged_unfinished_run_is_refused_and_can_be_run_again(start, tmp_path, name):
+    change(finished := shutil.copytree(start, tmp_path / "finished"))
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+        patch.setattr("tileops.port.project.transaction._steps", Mock(side_effect=Killed))
+        change(start)
+    (start / ".tileops-port/pending" / name).write_text("{")
+    with pytest.raises(BadInput, match=f"{name}: error J17"):
+        change(start)
+    shutil.rmtree(start / ".tileops-port/pending")
+    change(start)
+    assert snapshot(start) == snapshot(finished)

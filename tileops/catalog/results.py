@@ -189,10 +189,18 @@ class Results:
         for path in {*operator.files, *files_under(self.root, operator.meta.package)}:
             if path.startswith(_CODE_FOLDERS) and path != operator.meta.meta_path:
                 yield path, self._digest(path)
+        yield from ((path, self._digest(path)) for path in self._stray_manifests)
         # Of a shared file, its own entries and the user's edits: not its neighbours' entries.
         for path, share in self._state.shares(op).items():
             names = {"exports": share.exports, "imports": share.imports, "keys": [*share.blocks]}
             yield path, digest(json.dumps([names, [*share.blocks.values()], self._edits(path)]))
+
+    @functools.cached_property
+    def _stray_manifests(self) -> set[str]:
+        """Those that no operator has. Each operator loads them all the same."""
+        files = self.root.glob("tileops/manifest/*.yaml")
+        owned = (path for op in self.operators.values() for path in (*op.files, *op.shared))
+        return {f"tileops/manifest/{file.name}" for file in files}.difference(owned)
 
     def _edited_lines(self, path: str) -> list[str]:
         generated, current = self._state.as_ported(path) or "", self._read(path)

@@ -23,6 +23,7 @@ from tileops.npuir.targets import TargetSoc
 from tileops.ownership import BOM, decoded, digest, link_to, read
 from tileops.port.outcome import Outcome
 from tileops.port.project.store import Project
+from tileops.port.project.transaction import Transaction
 from tileops.port.verify.tier2 import Options, tier2
 
 # All that the operator's tests need of a project.
@@ -78,6 +79,8 @@ def integrate(
         if any(each.severity == "error" for each in found):
             return Outcome(meta.op_name, "refused", "the project is unchanged", found)
         changes = _installation(state, meta, candidates, target)
+        # Staged now, so that a file which the user edits during the tests is merged and not lost.
+        files = Transaction(project.root, changes)
         with tempfile.TemporaryDirectory(prefix="tileops-integrate-") as name:
             trial = _copy(project.root, Path(name))
             Project(trial).commit(changes)
@@ -100,7 +103,8 @@ def integrate(
                 list(dict.fromkeys(found)),
                 details,
             )
-        project.commit({**changes, **results})
+        files.update(results)
+        files.commit()
     summary = f"{', '.join(names)} installed in {folder}; {tested.summary}"
     return Outcome(meta.op_name, "ok", summary, list(dict.fromkeys(found)), details)
 

@@ -10,8 +10,8 @@ from tileops.catalog.shares import Share, import_block, joined
 from tileops.diagnostics import BadInput
 from tileops.ownership import normalised
 from tileops.port.project.codes import CONFLICT
-from tileops.port.project.entries import split, text_of
-from tileops.port.project.merge import conflict_line, merge_entries, needing_git, styled_as
+from tileops.port.project.entries import REPEAT, split, text_of
+from tileops.port.project.merge import Entries, conflict_line, merge_entries, needing_git, styled_as
 from tileops.port.project.transaction import Transaction
 
 _FACTS_OF_A_RUN = re.compile(r'"(created_at|gpu_repo_root)": .*')
@@ -54,6 +54,8 @@ def _settled(path: str, text: str, common: str, generated: str, imports: Iterabl
         )
     except (SyntaxError, ValueError):
         return text
+    for side in (ours, theirs):
+        _drop_repeats(side, {key: after[key] for key in after.keys() - before.keys()})
     with needing_git(path):
         both = merge_entries(before, ours, theirs, is_python, ("ours", "theirs"))
         entries = merge_entries(before, both, after, is_python)
@@ -69,3 +71,13 @@ def _settled(path: str, text: str, common: str, generated: str, imports: Iterabl
             if key in entries and key not in after and entries[key][1:] == alone[1:]:
                 del entries[key]
     return styled_as(text, text_of(entries))
+
+
+def _drop_repeats(entries: Entries, added: Entries) -> None:
+    """Git keeps both copies of a helper that each branch added in a place of its own."""
+    for key, generated in added.items():
+        if (repeat := key + REPEAT) in entries and repeat not in added:
+            if entries[key][1:] == generated[1:]:
+                entries[key] = entries.pop(repeat)
+            elif entries[repeat][1:] == generated[1:]:
+                del entries[repeat]

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from tileops.catalog.shares import origin
 
 DOCSTRING = "__doc__"
+# It is added to a name that an earlier entry has.
+REPEAT = "'"
 
 _YAML_KEY = re.compile(r"""["']?([^\s#"'-][^:"']*)["']?\s*:""")
 
@@ -39,7 +41,7 @@ def split(text: str, is_python: bool) -> dict[str, Entry]:
 
     def add(key: str, entry: Entry) -> None:
         while key in entries:
-            key += "'"
+            key += REPEAT
         entries[key] = entry
 
     key, gap, comments, start = "", 0, "", 0

@@ -82,10 +82,7 @@ class Project:
     def commit(self, files: Mapping[str, str | None]) -> None:
         """Replace files, or delete those given as None, all together or not at all."""
         with self.locked():
-            transaction = Transaction(self.root)
-            for path, text in files.items():
-                transaction[path] = text
-            transaction.commit()
+            Transaction(self.root, files).commit()
 
     def write(
         self,

@@ -9,6 +9,7 @@ from __future__ import annotations
 import difflib
 import json
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,11 @@ from tileops.port.project.merge import merge
 class Transaction:
     """A view of the project with changes laid over it. None stands for a file that is absent."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, changes: Mapping[str, str | None] = {}) -> None:
         self.root = root
         self._found: dict[str, str | None] = {}
         self._wanted: dict[str, str | None] = {}
+        self.update(changes)
 
     def __getitem__(self, path: str) -> str | None:
         return self._wanted[path] if path in self._wanted else self._original(path)
@@ -35,6 +37,10 @@ class Transaction:
     def __setitem__(self, path: str, text: str | None) -> None:
         self._original(path)
         self._wanted[path] = text
+
+    def update(self, changes: Mapping[str, str | None]) -> None:
+        for path, text in changes.items():
+            self[path] = text
 
     def _original(self, path: str) -> str | None:
         if path not in self._found:
