@@ -65,6 +65,13 @@ FILES = {
             expected = half if name == "SigmoidFwdOp" else 0
             assert getattr(package, name)()(torch.zeros(1, device="cuda")).item() == expected
 
+        SLOPES = {"ReluFwdOp": 1.0, "SigmoidFwdOp": 0.25}
+
+        @pytest.mark.parametrize("name", sorted(SLOPES))
+        def test_slope(name):
+            y = getattr(package, name)()(torch.tensor([0.0, 0.01], device="cuda"))
+            assert (y[1] - y[0]).item() == pytest.approx(SLOPES[name] * 0.01, rel=1e-3)
+
         def test_kernels_have_a_forward():
             for kernel in (ReluFwdKernel, SigmoidFwdKernel):
                 assert callable(kernel.forward)
@@ -152,8 +159,8 @@ def test_a_test_goes_to_the_operators_that_it_is_about(suite):
         return {file.stem.removeprefix("test_") for file in files if test in definitions(file)}
 
     assert takers("test_relu_of_negatives") == takers("test_relu_keeps_the_size") == {"relu"}
-    for test in ("test_at_zero", "test_names", "test_by_name", "test_kernels_have_a_forward"):
-        assert takers(test) == {"relu", "sigmoid"}
+    for test in ("test_at_zero", "test_names", "test_by_name", "test_slope"):
+        assert takers(test) == takers("test_kernels_have_a_forward") == {"relu", "sigmoid"}
     assert takers("test_each_is_documented") == {"relu", "sigmoid", "add", "mul", "lerp_tensor"}
     assert "softmax" in takers("test_rounding") and "relu" not in takers("test_rounding")
 
@@ -171,7 +178,7 @@ def test_an_operator_ported_alone_has_the_same_tests_and_passes_them(suite, run,
         )
 
     assert python("ruff", "check", "tests").returncode == 0
-    assert " 12 passed in " in python("pytest").stdout.splitlines()[-1]
+    assert " 13 passed in " in python("pytest").stdout.splitlines()[-1]
 
 
 def test_the_report_of_all_gives_reasons_and_survives_a_broken_file(run, library, tmp_path):

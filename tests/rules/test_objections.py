@@ -86,6 +86,24 @@ def test_no_test_waits_for_a_hopper(tmp_path, source):
     assert "pytest" not in text and "run()" in text
 
 
+def test_a_skip_stays_where_the_op_itself_asks_for_the_gpu(tmp_path):
+    op = """
+        import torch
+
+        class Fused:
+            def __init__(self):
+                self.is_fused = torch.cuda.get_device_capability()[0] >= 9
+    """
+    source = """
+        from tileops.ops.fused import Fused
+
+        @pytest.mark.hopper
+        def test_a():
+            assert Fused().is_fused
+    """
+    assert "mark.hopper" in adapt(tmp_path, source, "test", {"tileops/ops/fused.py": op}).text
+
+
 def test_only_the_row_that_needs_two_devices_skips(tmp_path):
     source = """
     def inputs(rows=4, device="cpu"): ...

@@ -36,7 +36,7 @@ class Mentions:
     def _direct(self, section: Section) -> dict[ast.AST, Subject]:
         # To the tests of the library's own machinery, an operator's name is just a word.
         is_about_operators = section.module.name.count(".") > 1
-        quoted = _quoted_operators(self._graph, section) if is_about_operators else {}
+        quoted = self._quoted_operators(section) if is_about_operators else {}
         found: dict[ast.AST, Subject] = {**quoted}
         for link in section.links:
             if isinstance(link.target, Symbol):
@@ -46,6 +46,17 @@ class Mentions:
                 elif self._graph.is_operator_code(statement):
                     found[link.node] = statement
         return found
+
+    def _quoted_operators(self, section: Section) -> dict[ast.AST, str]:
+        """Operators' names in strings. One that is compared, or looked up, only offers a choice."""
+        names = {n: str(n.value) for n in section.uses.strings if n.value in self._graph.operators}
+        choices: set[ast.AST | None] = set()
+        for node in ast.walk(section.tree) if names else ():
+            if isinstance(node, ast.Compare):
+                choices.update(ast.walk(node))
+            elif isinstance(node, ast.Dict) and not self._suite.parametrises(section.source):
+                choices.update(node.keys)
+        return {node: name for node, name in names.items() if node not in choices}
 
     def _of(self, section: Section) -> frozenset[Subject]:
         """What a section mentions, by itself or through helpers."""
@@ -88,16 +99,6 @@ def _inner_functions(section: Section) -> dict[ast.AST, ast.FunctionDef]:
             if isinstance(name, ast.Name) and name.id in inner:
                 found[name] = inner[name.id]
     return found
-
-
-def _quoted_operators(graph: Graph, section: Section) -> dict[ast.AST, str]:
-    """Operators' names in strings. One that is a dict's key or is compared only offers a choice."""
-    names = {n: str(n.value) for n in section.uses.strings if n.value in graph.operators}
-    choices: set[ast.AST | None] = set()
-    for node in ast.walk(section.tree) if names else ():
-        if isinstance(node, ast.Dict | ast.Compare):
-            choices.update(node.keys if isinstance(node, ast.Dict) else ast.walk(node))
-    return {node: name for node, name in names.items() if node not in choices}
 
 
 def rows(node: ast.AST) -> list[Row]:

@@ -121,6 +121,15 @@ class Suite:
         is_literal = not any(isinstance(row, ast.Starred) for row in rows.elts)
         return Table(names, rows, section, ids) if is_literal else None
 
+    def parametrises(self, statement: Statement) -> bool:
+        """Whether a statement is a dict that a test's decorator takes its rows from."""
+        if not isinstance(getattr(statement.node, "value", None), ast.Dict):
+            return False
+        calls = (node for node in ast.walk(self.module.tree) if isinstance(node, ast.Call))
+        tables = (c.args[1:2] for c in calls if (dotted_name(c.func) or "").endswith("parametrize"))
+        names = (dotted_name(node) for table in tables for rows in table for node in ast.walk(rows))
+        return statement.name in names
+
     def fixtures(self, section: Section, node: ast.AST | None = None) -> list[Statement]:
         """The file's pytest fixtures that a test or fixture asks for by name."""
         if not self.all_fixtures:

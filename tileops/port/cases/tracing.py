@@ -88,7 +88,9 @@ class Tracer:
         self._run_block(test.section, test.node.body, values)
         # An entry under a class can be looked up only by a case that has the class.
         for section, lookup, entry in self._keyed_by_class:
-            if self._mentions.direct(section)[entry.first] in self._trace.subjects:
+            is_cut_as_roster = (section, lookup) in self._trace.rosters
+            has_class = self._mentions.direct(section)[entry.first] in self._trace.subjects
+            if has_class and not is_cut_as_roster:
                 self._take(section, lookup, entry, {})
         return self._trace
 

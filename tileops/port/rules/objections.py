@@ -116,6 +116,8 @@ def _autotuner(excerpt: Excerpt) -> Objection | None:
             return Objection(T3, f"uses the autotuner's `{node.attr}`")
         if isinstance(node, ast.Subscript) and is_switch(_text(node.slice)):
             return Objection(T3, "reads the `tune` switch")
+        if ", tune: bool" in _text(node):
+            return Objection(T3, "expects `tune` in a signature")
     return None
 
 

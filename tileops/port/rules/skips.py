@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 
 import libcst as cst
 
@@ -16,6 +17,7 @@ from tileops.port.rules.engine import Site, rule
 from tileops.port.rules.objections import ARCHITECTURE_QUERIES, Excerpt, is_test
 from tileops.port.rules.rewriting import REMOVE, Result
 from tileops.port.source.module import Statement, bound_names
+from tileops.port.walk import reachable
 
 C10 = Code(
     "C10",
@@ -34,8 +36,8 @@ C16 = Code(
     "C16",
     "architecture-skip",
     "A test no longer skips for want of a certain GPU. The simulator runs Hopper's instructions, "
-    "and a kernel rewritten for an NPU must pass the same test. The skip stays in a file about a "
-    "kernel that keeps its list of architectures (K5).",
+    "and a kernel rewritten for an NPU must pass the same test. The skip stays in a file about an "
+    "op that asks for the GPU's model, or a kernel that keeps its list of architectures (K5).",
     before='def test_wide():\n    if not is_hopper():\n        pytest.skip("needs Hopper")\n'
     "    check()",
     after="def test_wide():\n    check()",
@@ -137,7 +139,8 @@ def _architecture_mark(node: cst.Decorator | cst.Assign | cst.Element, site: Sit
     mark = node.decorator if isinstance(node, cst.Decorator) else node.value
     if isinstance(mark, cst.Call) and site.qualified(mark.func) == "pytest.mark.skipif":
         return REMOVE if mark.args and _asks_architecture(mark.args[0].value, site) else None
-    return REMOVE if site.qualified(mark) == "pytest.mark.hopper" else None
+    is_hopper = site.qualified(mark) == "pytest.mark.hopper"
+    return REMOVE if is_hopper and not _is_about_hopper(site) else None
 
 
 def _may_skip_by_architecture(site: Site) -> bool:
@@ -158,17 +161,31 @@ def _calls_a_guard(site: Site) -> bool:
 
 def _is_guard(function: Statement | None, site: Site) -> bool:
     """Whether a function does nothing but ask for the GPU's model, and skip."""
-    if function is None or "skip(" not in function.text or _is_about_hopper(site):
+    if function is None or "skip(" not in function.text:
         return False
     code = as_written(Site(site.adapter, function))
     callees = set(map(code.callee, code.calls)) - {"skip", "is_available"}
     has_result = any(isinstance(node, ast.Return | ast.Assert | ast.Raise) for node in code.nodes)
-    return bool(callees) and callees <= ARCHITECTURE_QUERIES and not has_result
+    only_asks = bool(callees) and callees <= ARCHITECTURE_QUERIES and not has_result
+    return only_asks and not _is_about_hopper(site)
 
 
 def _is_about_hopper(site: Site) -> bool:
-    """Whether the file imports a kernel that still refuses other devices."""
-    return any(map(site.adapter.analysis(Absent).needs_hopper, site.module.imports))
+    """Whether the file imports a kernel or an op that does something else on other devices."""
+    if any(map(site.adapter.analysis(Absent).needs_hopper, site.module.imports)):
+        return True
+
+    def code(statement: Statement) -> Excerpt:
+        return as_written(Site(site.adapter, statement))
+
+    def op_code(targets: Iterable[object]) -> list[Statement]:
+        found = (s for s in targets if isinstance(s, Statement) and s.module.role == "op")
+        # The root of all ops only checks its kernels' lists of architectures.
+        return [s for s in found if not s.method("dispatch_kernel")]
+
+    imported = op_code(map(site.library.find, site.module.run_time_imports))
+    used = reachable(imported, lambda statement: op_code(code(statement).statements))
+    return any(map(_has_query, map(code, used)))
 
 
 @rule(C16, cst.Expr, when=_calls_a_guard, roles=("test",))
@@ -178,14 +195,12 @@ def _guard(node: cst.Expr, site: Site) -> Result | None:
 
 def _asks_architecture(condition: cst.BaseExpression, site: Site) -> bool:
     """Whether a condition is about the GPU's model and nothing else, with no need to be."""
-    if _is_about_hopper(site):
-        return False
     if isinstance(condition, cst.BooleanOperation):
         return all(_asks_architecture(side, site) for side in (condition.left, condition.right))
     names = {name.value for name in syntax.find(condition, cst.Name)}
     assignments = (node for node in as_written(site).nodes if isinstance(node, ast.Assign))
     held = [Excerpt(site, node.value) for node in assignments if names & set(bound_names(node))]
-    return any(map(_has_query, [excerpt(condition, site), *held]))
+    return any(map(_has_query, [excerpt(condition, site), *held])) and not _is_about_hopper(site)
 
 
 def _has_query(code: Excerpt) -> bool:
