@@ -63,8 +63,11 @@ def _bounds(term: Term) -> tuple[int, int]:
                 return 0, 2 ** max(highs).bit_length() - 1
         case "cast" if not dtypes.is_float(term.args[0].dtype):
             low, high = bounds(term.args[0])
-            if term.dtype == INDEX or (widest[0] <= low and high <= widest[1]):
+            if widest[0] <= low and high <= widest[1]:
                 return low, high
+            if term.dtype == INDEX and term.args[0].dtype == "int64":
+                # It saturates.
+                return min(max(low, widest[0]), widest[1]), max(min(high, widest[1]), widest[0])
     return widest
 
 
@@ -134,6 +137,10 @@ def _recombined(factors: Linear, constant: int) -> tuple[Linear, int]:
                 candidates.append(
                     [(other, -scale), (remainder(value, divisor * other.data), factor)]
                 )
+            # Less its upper digits, a remainder is its lower ones.
+            unit = -scale // factor
+            if unit > 1 and scale == -factor * unit and divisor % unit == 0:
+                candidates.append([(quotient(atom, unit), -scale), (remainder(atom, unit), factor)])
         for parts in candidates:
             joined = _collect([*factors.items(), (atom, -factor), *parts], constant)
             if _divisions(joined[0]) < _divisions(factors):

@@ -166,9 +166,10 @@ def _interleaved(term: Term) -> Term | None:
     """Accumulators that each take every n-th element are one reduction."""
     if not _all_reduce(term.op, term):
         return None
-    parts = _operands(term.op, term)
-    for first in parts:
+    operands = _operands(term.op, term)
+    for first in operands:
         var, _, body = first.args
+        parts = [each for each in operands if each.args[0] is var]
         loads = [load for load in find("load", body) if var in load.free]
         if {indices.stride(indices.address(load), var) for load in loads} != {len(parts)}:
             continue
@@ -183,7 +184,9 @@ def _interleaved(term: Term) -> Term | None:
         bodies = (substitute(body, {lane: literal(at)}) for at in range(lane.extent))
         if Counter(algebra.reduce(term.op, var, each) for each in bodies) == Counter(parts):
             whole = algebra.reduce(term.op, var, algebra.reduce(term.op, lane, body))
-            return _fuse(whole) or whole
+            others = [each for each in operands if each not in parts]
+            rest = algebra.combined(term.op, [*others, _fuse(whole) or whole])
+            return _interleaved(rest) or rest if others else rest
     return None
 
 

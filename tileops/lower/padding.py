@@ -16,18 +16,25 @@ from .terms import Term, derived, find, literal
 
 
 def drop_padding(program: Program) -> Program:
-    return program.mapped(rewriter(_unpadded))
+    def rule(term: Term) -> Term | None:
+        return _unpadded(*term.args) if (term.op, term.dtype) == ("sub", "float32") else None
+
+    return program.mapped(rewriter(rule))
 
 
-def _unpadded(term: Term) -> Term | None:
-    if term.op != "sub" or term.dtype != "float32" or not (row := _as_row(term.args[0])):
+def _unpadded(total: Term, share: Term) -> Term | None:
+    if total.op == "add":
+        # The padding is in the last tile.
+        last = _unpadded(total.args[1], share)
+        return last and apply("add", total.args[0], last)
+    if not (row := _as_row(total)):
         return None
     column, body = row
     zeros = {load: constant(0, load.dtype) for load in find("load", body) if column in load.free}
     padding = substitute(
         rewriter(lambda _: None, zeros)(body), {column: literal(column.extent - 1)}
     )
-    padded = _multiple(term.args[1], padding)
+    padded = _multiple(share, padding)
     if not 0 < padded < column.extent:
         return None
     live = column.extent - padded
@@ -36,7 +43,7 @@ def _unpadded(term: Term) -> Term | None:
         head = derived(column, live)
         return algebra.reduce("add", head, substitute(body, {column: indices.plus(head, 0)}))
     # The caller pads, so the columns may hold anything. Each of the last gives up its own share.
-    is_padding = cast(indices.clamp(indices.plus(column, 1 - live), 2), term.dtype)
+    is_padding = cast(indices.clamp(indices.plus(column, 1 - live), 2), body.dtype)
     return algebra.reduce("add", column, apply("sub", body, apply("mul", is_padding, padding)))
 
 

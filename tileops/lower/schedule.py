@@ -21,13 +21,15 @@ from .codes import SIZE, refuse
 from .instructions import Assign, Branch, Call, Instruction, Loop, Transfer, flattened, tiles
 from .online import in_one_pass
 from .program import Nest, Program
-from .terms import BINDERS, Tensor, Term, derived, find, walk
+from .terms import BINDERS, Tensor, Term, TooManyTerms, derived, find, walk
 from .traps import fails_on_device
 from .vectorise import Group, Tiling, Vectorised, vectorise
 from .views import Views
 
 # The back end's plan has gaps that the estimate cannot see.
 _USABLE_SHARE = 0.8125
+# Every tiling that is tried visits them all. The library's kernels have under 400.
+_MOST_OPERATIONS = 4000
 _MOST_RANK = 3
 _LARGEST_TILE = 8192
 _LONGEST_ROW = 32768
@@ -49,6 +51,8 @@ class _Layout:
 
 
 def schedule(program: Program, target: TargetSoc) -> list[Vectorised]:
+    if len(walk(*program.terms)) > _MOST_OPERATIONS:
+        raise TooManyTerms
     views, done = Views(), []
     for group in groups(program):
         done.append(_best(group, target, views))
