@@ -18,8 +18,8 @@ pytestmark = pytest.mark.skipif(not hivm.installation(), reason="needs the `comp
 
 SHAPE = (16, 256)
 ZERO, ONE = ir.const(0), ir.const(1)
-# The cube's rows and the signals have no vector form; the front end expands these others itself.
-NOT_RENDERED = {"gemm", "load_nd2nz", "store_nz2nd", "store_fixpipe", "vbitcast"}
+# test_cube.py has the cube's rows, a bitcast leaves nothing, and the front end expands the others.
+ELSEWHERE = {"gemm", "load_nd2nz", "store_nz2nd", "store_fixpipe", "vbitcast"}
 EXPANDED = {"vexp2", "vlog2", "vclamp", "fill", "clear"}
 
 
@@ -142,7 +142,7 @@ ROWS = [
     name
     for name, row in OPERATIONS.items()
     if row.form is not Form.CONTROL
-    and name not in {*NOT_RENDERED, *EXPANDED, "vcast"}
+    and name not in {*ELSEWHERE, *EXPANDED, "vcast"}
     and not name.startswith("reduce_")
 ]
 

@@ -108,14 +108,11 @@ def test_tails_dynamic_sizes_and_carried_tiles_render(mode):
     assert ("iter_args" in hivm.render(main.kernel, mode).text) == (mode is Mode.DEVELOPER)
 
 
-def test_a_cube_kernel_is_not_judged():
+def test_a_kernel_that_prints_is_not_judged():
     @T.prim_func
     def main(a: T.Tensor((16, 16), "float16")):
         with T.Kernel(1, is_npu=True) as (cid, _):
-            left = T.alloc_shared((16, 16), "float16")
-            product = T.alloc_fragment((16, 16), "float32")
-            T.copy(a, left)
-            T.gemm(left, left, product, initC=True)
+            T.print(cid)
 
     verdict = hivm.check(main.kernel)
     assert (verdict.compiler, codes(verdict)) == ("not-run", ["H5"])

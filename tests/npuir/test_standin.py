@@ -51,6 +51,16 @@ def test_one_file_cannot_change_another_s_names(tmp_path):
     assert callable(Fork().module("tilelang.language").vabs)
 
 
+def test_a_workspace_may_be_larger_but_an_input_s_rows_may_not(tmp_path):
+    text = source("T.copy(x, a); T.copy(a, y)", "x:float32[2,2] y:float32[2,2]", "a:float32[2,2]")
+    kernel, spare = build(tmp_path, text), torch.zeros(3, 3)
+    with pytest.warns(KernelWarning, match="y has 9 elements"):
+        kernel(torch.ones(2, 2), spare)
+    assert spare.flatten().tolist() == [1] * 4 + [0] * 5
+    with pytest.raises(ValueError, match="must have shape"):
+        kernel(spare, torch.ones(2, 2))
+
+
 def test_an_argument_is_a_pointer(tmp_path):
     kernel = build(tmp_path, FILL)
     assert kernel(None).tolist() == [0] * 4

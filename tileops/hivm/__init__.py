@@ -1,4 +1,4 @@
-"""Huawei's compiler as a judge of npuir vector kernels, with no NPU and no CANN."""
+"""Huawei's compiler as a judge of npuir kernels, with no NPU and no CANN."""
 
 from __future__ import annotations
 

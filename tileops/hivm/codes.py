@@ -13,13 +13,13 @@ OVERFLOW = Code(
     "H2",
     "ub-overflow",
     "The compiler cannot fit the kernel's tiles, padding and temporaries into the unified buffer, "
-    "even without double buffering.",
+    "L1 or L0C, even without double buffering.",
     "Use smaller tiles, or fewer at once.",
 )
 RETRIED = Code(
     "H3",
     "fits-only-on-retry",
-    "The kernel overflowed the unified buffer, and fitted once the compiler had turned off code "
+    "The kernel overflowed on-chip memory, and fitted once the compiler had turned off code "
     "motion or double buffering. The older compiler of CANN 8.5 may not retry.",
     "Shrink the tiles that are loaded and stored in a loop.",
     severity="warning",
@@ -35,8 +35,8 @@ SCALAR_LOOP = Code(
 NOT_RENDERED = Code(
     "H5",
     "not-rendered",
-    "The compiler check covers vector kernels. A kernel that uses the cube core, signals between "
-    "cores or prints is not put to the compiler.",
+    "A kernel that prints, or that uses the cube core's own moves in Developer mode, is not put to "
+    "the compiler. An Expert kernel with a gemm may crash it at every attempt, sound or not.",
     "Compile it on a machine with CANN.",
     severity="note",
 )

@@ -5,41 +5,51 @@ from __future__ import annotations
 import functools
 import importlib.util
 import json
+import os
 import re
 import subprocess
 import tempfile
+import time
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tileops import ir
 from tileops.diagnostics import Code, Diagnostic
 from tileops.hivm import codes
+from tileops.npuir.table import OPERATIONS
 from tileops.npuir.targets import CHIPS, TargetSoc
 
 TIME_LIMIT_SECONDS = 120
+# Some Expert kernels with a gemm crash the compiler in three of four identical runs.
+MAX_ATTEMPTS = 24
 
 # The options that the fork's jit passes, and one that makes the compiler write its memory plan.
 _OPTIONS = (
-    "--enable-auto-multi-buffer=true",
     "--disable-hivm-auto-inject-sync=false",
     "--enable-triton-kernel-compile=true",
     "--enable-hivm-compile=true",
     "--enable-memory-display",
 )
+_PLANS = "memory_info_*.json"
 _EXPERT_OPTION = "--disable-hivm-tensor-compile=true"
 
 _ERROR = re.compile(r":(\d+):\d+\)+: error: (?!Failed to run)(.*)")
-_OVERFLOW = re.compile(r"ub overflow, requires (\d+) bits while (\d+) bits")
+_OVERFLOW = re.compile(r"(ub|cbuf|cc) overflow, requires (\d+) bits while (\d+) bits")
+_MEMORIES = {"ub": "UB", "cbuf": "L1", "cc": "L0C"}
 _RETRY = re.compile(r"automatically set ([\w-]+) to false and retrying")
 _ROUTINE = re.compile(r"func\.func private @(\w+)")
 _ELEMENT_ACCESS = re.compile(r"memref\.(load|store) ")
 
+# For each address space, each buffer's copies as byte offsets, and its size in bytes.
+Plan = dict[str, list[tuple[list[int], int]]]
+
 
 @dataclass(frozen=True)
 class Verdict:
-    """What the compiler made of one kernel. `ub_bytes` is also given for an overflow."""
+    """What the compiler made of one kernel. For an overflow, the bytes are those it needed."""
 
     compiler: Literal["accepted", "rejected", "not-run"]
     ub_bytes: int | None = None
@@ -47,6 +57,9 @@ class Verdict:
     scalar_loops: int | None = None
     retried: bool = False
     diagnostics: tuple[Diagnostic, ...] = ()
+    # None where the kernel does not use the cube core.
+    l1_bytes: int | None = None
+    l0c_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,7 @@ class Module:
     expert: bool
     location: ir.Location = ir.NOWHERE
     origins: Sequence[ir.Location] = ()
+    multi_buffer: bool = True
 
     def finding(self, code: Code, message: str, line: int = 0) -> Diagnostic:
         origin = self.origins[line - 1] if 0 < line <= len(self.origins) else self.location
@@ -74,15 +88,14 @@ def judge(module: Module, target: TargetSoc) -> Verdict:
     if package is None:
         return Verdict("not-run", diagnostics=(codes.NO_COMPILER.at("no compiler is installed."),))
     with tempfile.TemporaryDirectory(prefix="tileops-hivm-") as name:
-        folder = Path(name)
         try:
-            run = _compile(package, module, target, folder)
+            folder, run = _outlast_crashes(package, module, target, Path(name))
         except subprocess.TimeoutExpired:
             return _rejection(module, f"the compiler took over {TIME_LIMIT_SECONDS} s.")
         lowered = folder / "temps" / "module.hivm.opt.mlir"
         # The last stage, hivmc, ships only with CANN: without it a sound kernel fails there too.
         if not lowered.exists() or (run.returncode and "Cannot find hivmc" not in run.stderr):
-            return _failure(module, run)
+            return _failure(module, run, folder, target)
         text = lowered.read_text(encoding="utf-8")
         plan = _memory_plan(folder)
     for routine in _ROUTINE.findall(text):
@@ -105,65 +118,104 @@ def count_scalar_loops(lowered: str) -> int:
     return count
 
 
+def _outlast_crashes(
+    package: Path, module: Module, target: TargetSoc, root: Path
+) -> tuple[Path, subprocess.CompletedProcess[str]]:
+    """The first run that no signal ends, or the last one, and its folder. They share one limit."""
+    deadline = time.monotonic() + TIME_LIMIT_SECONDS
+    for attempt in range(MAX_ATTEMPTS):
+        (folder := root / str(attempt)).mkdir()
+        run = _compile(package, module, target, folder, deadline - time.monotonic())
+        if run.returncode >= 0:
+            break
+    return folder, run
+
+
 def _compile(
-    package: Path, module: Module, target: TargetSoc, folder: Path
+    package: Path, module: Module, target: TargetSoc, folder: Path, seconds: float
 ) -> subprocess.CompletedProcess[str]:
     (folder / "kernel.mlir").write_text(module.text, encoding="utf-8")
     chip = next(chip for chip in CHIPS.values() if target.is_portable_to(chip))
     command = [str(package / "bin" / "bishengir-compile"), "kernel.mlir", *_OPTIONS]
+    command += [f"--enable-auto-multi-buffer={str(module.multi_buffer).lower()}"]
     command += [_EXPERT_OPTION] * module.expert
     command += [f"--target={chip.name}", "--save-temps=temps", "-o", "kernel"]
+    # With no PATH it cannot go on to CANN's hivmc, so the verdict is the same on every machine.
+    bare = {**os.environ, "PATH": "", "BISHENG_INSTALL_PATH": ""}
     return subprocess.run(
-        command, cwd=folder, capture_output=True, text=True, timeout=TIME_LIMIT_SECONDS
+        command, cwd=folder, env=bare, capture_output=True, text=True, timeout=seconds
     )
 
 
-def _memory_plan(folder: Path) -> list[tuple[list[int], int]]:
-    """For each buffer in UB, the byte offsets of its copies and its size in bytes."""
-    path = folder / "memory_info_aiv.json"
-    records = json.loads(path.read_bytes())["Record"] if path.exists() else []
-    return [
-        (buffer["offset"], buffer["extent"] // 8)
-        for record in records
-        for buffer in record["memory_info_array"]
-    ]
+def _memory_plan(folder: Path) -> Plan:
+    plan: Plan = defaultdict(list)
+    for path in folder.glob(_PLANS):
+        for record in json.loads(path.read_bytes())["Record"]:
+            buffers = record["memory_info_array"]
+            plan[record["scope"]] += [(each["offset"], each["extent"] // 8) for each in buffers]
+    return plan
 
 
 @functools.cache
 def _has_routine(package: Path, routine: str) -> bool:
-    bitcode = (package / "lib" / "meta_op.aiv.c220.bc").read_bytes()
-    return f"_mlir_ciface_{routine}".encode() in bitcode
+    """The compiler checks no dtype of the cube core's, so a missing routine is the only sign."""
+    libraries = (package / "lib" / f"meta_op.{core}.c220.bc" for core in ("aiv", "aic"))
+    return any(f"_mlir_ciface_{routine}".encode() in path.read_bytes() for path in libraries)
 
 
-def _acceptance(
-    module: Module, plan: list[tuple[list[int], int]], scalar_loops: int, retries: list[str]
-) -> Verdict:
-    findings = []
-    if retries:
-        message = f"fits UB only without {' and '.join(retries)}."
-        findings.append(module.finding(codes.RETRIED, message))
+def _retried(module: Module, options: list[str]) -> Diagnostic:
+    return module.finding(codes.RETRIED, f"fits on chip only without {' and '.join(options)}.")
+
+
+def _acceptance(module: Module, plan: Plan, scalar_loops: int, retries: list[str]) -> Verdict:
+    findings = [_retried(module, retries)] if retries else []
     if scalar_loops:
         message = f"compiles to {scalar_loops} scalar loop{'s' * (scalar_loops > 1)}."
         findings.append(module.finding(codes.SCALAR_LOOP, message))
+    tops = {
+        space: max((max(offsets) + size for offsets, size in buffers), default=0)
+        for space, buffers in plan.items()
+    }
     return Verdict(
         "accepted",
-        ub_bytes=max((max(offsets) + size for offsets, size in plan), default=0),
-        double_buffered=any(len(offsets) > 1 for offsets, _ in plan),
+        ub_bytes=tops.get("ub", 0),
+        l1_bytes=tops.get("cbuf"),
+        l0c_bytes=tops.get("cc"),
+        double_buffered=any(len(at) > 1 for buffers in plan.values() for at, _ in buffers),
         scalar_loops=scalar_loops,
         retried=bool(retries),
         diagnostics=tuple(findings),
     )
 
 
-def _failure(module: Module, run: subprocess.CompletedProcess[str]) -> Verdict:
-    if overflow := _OVERFLOW.search(run.stderr):
-        needed, available = (int(bits) // 8 for bits in overflow.groups())
-        message = f"needs {needed:,} bytes of UB, and the chip has {available:,}."
-        return Verdict("rejected", needed, diagnostics=(module.finding(codes.OVERFLOW, message),))
+def _failure(
+    module: Module, run: subprocess.CompletedProcess[str], folder: Path, target: TargetSoc
+) -> Verdict:
+    plans = "".join(path.read_text(encoding="utf-8") for path in folder.glob(_PLANS))
+    # With a plan to write, the compiler drops a mixed kernel's overflow and its own last retry.
+    if module.multi_buffer and _OVERFLOW.search(plans) and not _OVERFLOW.search(run.stderr):
+        single = judge(replace(module, multi_buffer=False), target)
+        if single.compiler != "accepted" or single.retried:
+            return single
+        warning = _retried(module, ["enable-auto-multi-buffer"])
+        return replace(single, retried=True, diagnostics=(warning, *single.diagnostics))
+    if overflow := _OVERFLOW.search(run.stderr + plans):
+        memory, (needed, available) = (
+            _MEMORIES[overflow[1]],
+            (int(n) // 8 for n in overflow.group(2, 3)),
+        )
+        message = f"needs {needed:,} bytes of {memory}, and the chip has {available:,}."
+        verdict = Verdict("rejected", diagnostics=(module.finding(codes.OVERFLOW, message),))
+        figure: dict[str, Any] = {f"{memory.lower()}_bytes": needed}
+        return replace(verdict, **figure)
     if error := _ERROR.search(run.stderr):
         return _rejection(module, f"the compiler says: {error[2].strip()}", int(error[1]))
     if run.returncode < 0:
-        return _rejection(module, f"the compiler crashed with signal {-run.returncode}.")
+        message = f"the compiler crashed with signal {-run.returncode}, {MAX_ATTEMPTS} times."
+        if module.expert and OPERATIONS["gemm"].mlir in module.text:
+            # A fault of this compiler's own, on kernels that CANN 8.5 compiles.
+            return Verdict("not-run", diagnostics=(module.finding(codes.NOT_RENDERED, message),))
+        return _rejection(module, message)
     return _rejection(module, f"the compiler says: {' '.join(run.stderr.split())[-300:]}")
 
 

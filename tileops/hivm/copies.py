@@ -11,6 +11,8 @@ def copy(tiles: Tiles, source: ir.Region, destination: ir.Region) -> None:
     origin, target = tiles.values[source.buffer], tiles.values[destination.buffer]
     taken, filled = tiles.box(source), tiles.box(destination)
     rank = min(len(taken.sizes), len(filled.sizes))
+    if not _alike(taken, filled, rank):
+        rank = 1
     if target.is_tensor:
         part = (
             tiles.cut(origin, taken, rank)
@@ -26,8 +28,6 @@ def copy(tiles: Tiles, source: ir.Region, destination: ir.Region) -> None:
             f"bufferization.materialize_in_destination {part} in writable {view} : {signature}"
         )
     else:
-        if not _alike(taken, filled, rank):
-            rank = 1
         _move(tiles, tiles.cut(origin, taken, rank), tiles.cut(target, filled, rank))
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tileops import ir
-from tileops.hivm import codes
+from tileops.hivm import codes, cube
 from tileops.hivm.builder import Value, listed, typed
 from tileops.hivm.copies import copy
 from tileops.hivm.tiles import Tiles
 from tileops.npuir.schema import Form, Role
-from tileops.npuir.table import DROPPED, OPERATIONS
+from tileops.npuir.table import BINARY, DROPPED, OPERATIONS
+from tileops.npuir.units import Unit
 
 Renderer = Callable[[Tiles, ir.TileOp], None]
 
@@ -29,22 +30,32 @@ _SUFFIXES = {
 }
 # What comes between the name and `ins(...)`.
 _PREFIXES = {"reduce": "<{reduce_mode}>", "concat": "dim({axis})"}
+# How each operation between cores sets its flag, if it does, and whether it then waits.
+_SIGNALS = {
+    "sync_block_set": ("INTRA_BLOCK", False),
+    "sync_block_wait": ("", True),
+    "block_barrier": ("INTER_BLOCK", True),
+    "subblock_barrier": ("INTER_SUBBLOCK", True),
+}
+# The copies that Expert mode turns into the cube core's own moves, by their scopes.
+_CUBE_COPIES = {
+    ("global", "shared.dyn"): "load_nd2nz",
+    ("wmma.accumulator", "global"): "store_fixpipe",
+}
 
 
 def render_operation(tiles: Tiles, operation: ir.TileOp, pipe: str) -> None:
     """`pipe` is that of the enclosing `T.rs`."""
     if operation.op in ("set_flag", "wait_flag"):
         _flag(tiles, operation, pipe)
-    elif operation.op == "sync_block_wait":
-        flag = tiles.scalars.value(ir.cast(operation.attributes["id"], "int64"))
-        pipes = f"[<VECTOR>, <PIPE_S>, <{pipe}>]"
-        tiles.builder.emit(f"{OPERATIONS[operation.op].mlir}{pipes} flag = {flag}")
+    elif operation.op in _SIGNALS:
+        _signal(tiles, operation, pipe)
     elif operation.op in _RENDERERS:
         _RENDERERS[operation.op](tiles, operation)
     else:
         row = OPERATIONS[operation.op]
         if not row.mlir.startswith("hivm.hir.v"):
-            tiles.builder.refuse(f"`T.{row.name}` is no vector operation.", codes.NOT_RENDERED)
+            tiles.builder.refuse(f"it uses `T.{row.name}`.", codes.NOT_RENDERED)
         _general(tiles, operation)
 
 
@@ -76,12 +87,14 @@ def _spell(operation: ir.TileOp, inputs: Sequence[Value], *outputs: Value, tail:
     return " ".join(filter(None, (name, _filled(_PREFIXES, operation), operands, suffix, tail)))
 
 
-def _input(tiles: Tiles, operand: ir.Region | ir.Expr, may_be_scalar: bool) -> Value:
+def _input(
+    tiles: Tiles, operand: ir.Region | ir.Expr, may_be_scalar: bool, rank: int | None = None
+) -> Value:
     if not isinstance(operand, ir.Region):
         return tiles.scalars.value(operand)
     if may_be_scalar and all(ir.as_int(extent) == 1 for extent in operand.extents):
         return tiles.load(ir.Load(operand.buffer, operand.starts))
-    return tiles.read(operand)
+    return tiles.read(operand, rank)
 
 
 def _stretched(keyword: str, inputs: Sequence[Value], output: Value) -> str:
@@ -98,8 +111,11 @@ def _stretched(keyword: str, inputs: Sequence[Value], output: Value) -> str:
 def _general(tiles: Tiles, operation: ir.TileOp) -> None:
     row = OPERATIONS[operation.op]
     scalars = [i for i, operand in enumerate(row.operands) if operand.role is Role.INPUT_OR_SCALAR]
+    # Expert mode drops unit axes down to the least rank among a binary operation's tiles.
+    ranks = [len(r.extents) for r in _regions(operation) if set(map(ir.as_int, r.extents)) != {1}]
+    rank = min(ranks, default=None) if tiles.expert and operation.op in BINARY else None
     inputs = [
-        _input(tiles, operand, may_be_scalar=position in scalars)
+        _input(tiles, operand, position in scalars, rank)
         for position, operand in enumerate(operation.operands[:-1])
     ]
 
@@ -108,12 +124,29 @@ def _general(tiles: Tiles, operation: ir.TileOp) -> None:
         tail = _stretched("broadcast", inputs, output) if stretches else ""
         return _spell(operation, inputs, output, tail=tail)
 
-    tiles.write(_regions(operation)[-1], spell)
+    tiles.write(_regions(operation)[-1], spell, rank)
 
 
 @_renders("copy")
 def _copy(tiles: Tiles, operation: ir.TileOp) -> None:
-    copy(tiles, *_regions(operation))
+    source, destination = _regions(operation)
+    name = _CUBE_COPIES.get((source.buffer.scope, destination.buffer.scope))
+    if name and tiles.expert and tiles.core is Unit.CUBE:
+        cube.move(tiles, name, operation, source, destination)
+    else:
+        copy(tiles, source, destination)
+
+
+@_renders("gemm")
+def _gemm(tiles: Tiles, operation: ir.TileOp) -> None:
+    cube.gemm(tiles, operation, *_regions(operation))
+
+
+@_renders("load_nd2nz", "store_nz2nd", "store_fixpipe")
+def _cube_move(tiles: Tiles, operation: ir.TileOp) -> None:
+    if not tiles.expert:
+        tiles.builder.refuse(f"it uses `T.{operation.op}` in Developer mode.", codes.NOT_RENDERED)
+    cube.move(tiles, operation.op, operation, *_regions(operation))
 
 
 @_renders("vbrc")
@@ -139,10 +172,7 @@ def _arange(tiles: Tiles, operation: ir.TileOp) -> None:
 def _atomic_add(tiles: Tiles, operation: ir.TileOp) -> None:
     destination, source = _regions(operation)
     rank = min(len(source.extents), len(destination.extents))
-    part, view = (
-        tiles.cut(tiles.values[region.buffer], tiles.box(region), rank)
-        for region in (source, destination)
-    )
+    part, view = (tiles.read(region, rank) for region in (source, destination))
     tiles.builder.emit(_spell(operation, [part], view, tail="atomic = <add>"))
 
 
@@ -196,6 +226,18 @@ def _deinterleave(tiles: Tiles, operation: ir.TileOp) -> None:
 @_renders("pipe_barrier")
 def _barrier(tiles: Tiles, operation: ir.TileOp) -> None:
     tiles.builder.emit(f"{OPERATIONS[operation.op].mlir}[<{operation.attributes['pipe']}>]")
+
+
+def _signal(tiles: Tiles, operation: ir.TileOp, pipe: str) -> None:
+    flag = tiles.scalars.value(ir.cast(operation.attributes["id"], "int64"))
+    core = "CUBE" if tiles.core is Unit.CUBE else "VECTOR"
+    reach, waits = _SIGNALS[operation.op]
+    if reach:
+        head = f"{OPERATIONS['sync_block_set'].mlir}[<{core}>, <{pipe}>, <PIPE_S>]"
+        tiles.builder.emit(f"{head} flag = {flag} sync_instr_mode = <{reach}_SYNCHRONIZATION>")
+    if waits:
+        head = f"{OPERATIONS['sync_block_wait'].mlir}[<{core}>, <PIPE_S>, <{pipe}>]"
+        tiles.builder.emit(f"{head} flag = {flag}")
 
 
 def _flag(tiles: Tiles, operation: ir.TileOp, pipe: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -47,13 +48,21 @@ def _lowered(nest: Nest, location: ir.Location) -> list[ir.Stmt]:
 
 
 class _Vectoriser:
-    """Gives each sub-expression a tile as large as the nest."""
+    """Gives each sub-expression a tile as large as the nest, with the store's unit axes."""
 
     def __init__(self, nest: Nest, store: ir.Store) -> None:
         self.nest = nest
+        axes = tuple(map(nest.axis_variable, store.indices))
+        in_order = tuple(filter(None, axes)) == nest.variables
+        self.axes = axes if in_order else nest.variables
+        self.shape = self.extents(nest.variables)
         self.location = store.location
         self.statements: list[ir.Stmt] = []
         self.emit("copy", self.tile(store.value), self.region(store.buffer, store.indices))
+
+    def extents(self, varying: Collection[ir.Var]) -> tuple[ir.Expr, ...]:
+        stops = dict(zip(self.nest.variables, self.nest.stops, strict=True))
+        return tuple(stops[var] if var and var in varying else ir.const(1) for var in self.axes)
 
     def emit(self, name: str, *operands: ir.Region | ir.Expr, **attributes: object) -> None:
         written = (len(operands) - 1,)
@@ -68,7 +77,7 @@ class _Vectoriser:
         shape: tuple[ir.Expr, ...] = (),
         **attributes: Any,
     ) -> ir.Region:
-        output = ir.whole(ir.Buffer("hidden", shape or self.nest.stops, dtype, "shared"))
+        output = ir.whole(ir.Buffer("hidden", shape or self.shape, dtype, "shared"))
         self.statements.append(ir.Allocate(output.buffer, location=self.location))
         self.emit(name, *inputs, output, **attributes)
         return output
@@ -85,7 +94,7 @@ class _Vectoriser:
             return self.computed(value.dtype, "vbrc", value)
         match value:
             case ir.Var():
-                strides = tuple(ir.const(int(var is value)) for var in self.nest.variables)
+                strides = tuple(ir.const(int(var is value)) for var in self.axes)
                 return self.computed(value.dtype, "arange", strides=strides, offset=ir.const(0))
             case ir.Load(buffer, indices):
                 return self.loaded(self.region(buffer, indices), varying)
@@ -110,10 +119,7 @@ class _Vectoriser:
         return value if scalar else self.tile(value)
 
     def loaded(self, region: ir.Region, varying: set[ir.Var]) -> ir.Region:
-        nest, dtype = self.nest, region.buffer.dtype
-        if region.extents == nest.stops and region.buffer.scope != "global":
-            return region
-        axes = zip(nest.variables, nest.stops, strict=True)
-        shape = tuple(extent if var in varying else ir.const(1) for var, extent in axes)
-        staged = self.computed(dtype, "copy", region, shape=shape)
-        return staged if shape == nest.stops else self.computed(dtype, "vbrc", staged)
+        dtype, shape = region.buffer.dtype, self.extents(varying)
+        on_chip = region.extents == shape and region.buffer.scope != "global"
+        staged = region if on_chip else self.computed(dtype, "copy", region, shape=shape)
+        return staged if shape == self.shape else self.computed(dtype, "vbrc", staged)

@@ -1,4 +1,4 @@
-"""An npuir vector kernel as the MLIR that the fork's code generator writes for it."""
+"""An npuir kernel as the MLIR that the fork's code generator writes for it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tileops import ir
-from tileops.hivm import codes
 from tileops.hivm.builder import Builder, Memref, Value, listed, typed
 from tileops.hivm.compiler import Module
 from tileops.hivm.expand import SCRATCH, expand
@@ -14,9 +13,10 @@ from tileops.hivm.operations import render_operation
 from tileops.hivm.parallel import SUITES
 from tileops.hivm.tiles import Tiles
 from tileops.npuir.mode import Mode
+from tileops.npuir.units import Unit, labelled_unit, unit_of
 
 _MODULE = (
-    "module attributes {hivm.module_core_type = #hivm.module_core_type<AIV>, memref.memref_as_ptr}"
+    "module attributes {{hivm.module_core_type = #hivm.module_core_type<{}>, memref.memref_as_ptr}}"
 )
 _RUNTIME_PARAMETERS = (
     "%ffts: i64 {hacc.arg_type = #hacc.arg_type<ffts_base_address>}",
@@ -26,17 +26,44 @@ _RUNTIME_PARAMETERS = (
 _GRID_PARAMETERS = tuple(f"%grid{number}: i32" for number in range(6))
 _ATTRIBUTES = (
     "SyncBlockLockArgIdx = 0 : i64, WorkspaceArgIdx = 1 : i64, hacc.entry, "
-    "hacc.function_kind = #hacc.function_kind<DEVICE>, "
-    'hivm.func_core_type = #hivm.func_core_type<AIV>, mix_mode = "aiv"'
+    "hacc.function_kind = #hacc.function_kind<DEVICE>"
 )
+_SCOPES = {"Cube": Unit.CUBE, "Vector": Unit.VECTOR}
 
 
 def render(kernel: ir.Kernel, mode: Mode) -> Module:
     """Raises `Refused` where the fork's generator would fail, and for what is not rendered."""
-    expert = mode is Mode.EXPERT
-    builder = Builder(kernel.location)
-    _Renderer(builder, expert, expand(kernel, mode)).function()
-    return Module("\n".join(builder.lines) + "\n", expert, kernel.location, builder.origins)
+    expert, unit = mode is Mode.EXPERT, labelled_unit(kernel, mode)
+    builder, expanded = Builder(kernel.location), expand(kernel, mode)
+    launch = next(node for node in ir.walk(kernel) if isinstance(node, ir.Launch))
+    # In Developer mode the compiler splits a mixed kernel. In Expert mode it is two functions.
+    with builder.region(_MODULE.format(unit.value)):
+        for core in _SCOPES.values() if expert and unit is Unit.MIXED else (unit,):
+            part = _part_for(core, expanded) if core is not unit else expanded
+            _Renderer(builder, expert, part, core).function(unit)
+    text, doubled = "\n".join(builder.lines) + "\n", launch.attributes.get("multi_buffer", True)
+    return Module(text, expert, kernel.location, builder.origins, doubled)
+
+
+def _part_for(core: Unit, kernel: ir.Kernel) -> ir.Kernel:
+    """What one kind of core runs of a kernel with scopes."""
+
+    def own(node: ir.Node) -> ir.Body | None:
+        match node:
+            case ir.Block("core", _, {"name": name}) if _SCOPES[name] is not core:
+                return ()
+        return None
+
+    part = ir.rewrite(kernel, own)
+    for statement in ir.walk(part):
+        if isinstance(statement, ir.TileOp | ir.Store):
+            tiles = (
+                n for n in ir.walk(statement) if isinstance(n, ir.Buffer) and n.scope != "global"
+            )
+            for tile in (tile for tile in tiles if unit_of(tile) is not core):
+                message = f"the {core.name.lower()} core cannot reach `{tile.name}`."
+                Builder(statement.location).refuse(message)
+    return part
 
 
 def _allocation_sites(kernel: ir.Kernel) -> dict[ir.Stmt, list[ir.Buffer]]:
@@ -69,23 +96,27 @@ def _allocation_sites(kernel: ir.Kernel) -> dict[ir.Stmt, list[ir.Buffer]]:
 
 
 class _Renderer:
-    def __init__(self, builder: Builder, expert: bool, kernel: ir.Kernel) -> None:
+    def __init__(self, builder: Builder, expert: bool, kernel: ir.Kernel, core: Unit) -> None:
         self.builder = builder
         self.kernel = kernel
-        self.tiles = Tiles(builder, expert)
+        self.tiles = Tiles(builder, expert, core)
         self.scalars = self.tiles.scalars
         self.sites = _allocation_sites(kernel)
         self.pipe = "PIPE_S"
 
-    def function(self) -> None:
-        builder = self.builder
+    def function(self, unit: Unit) -> None:
+        builder, core = self.builder, self.tiles.core
         shapes = [param.shape for param in self.kernel.params if isinstance(param, ir.Buffer)]
         sizes = [node for node in ir.walk(shapes) if isinstance(node, ir.Var)]
         arguments = {param: self.parameter(param) for param in (*self.kernel.params, *sizes)}
         declared = (f"{value}: {value.type}" for value in arguments.values())
         signature = listed((*_RUNTIME_PARAMETERS, *declared, *_GRID_PARAMETERS))
-        header = f"func.func @main({signature}) attributes {{{_ATTRIBUTES}}}"
-        with builder.region(_MODULE), builder.region(header):
+        name = "main" if core is unit else f"main_mix_{core.value.lower()}"
+        attributes = [_ATTRIBUTES, f"hivm.func_core_type = #hivm.func_core_type<{core.value}>"]
+        attributes += ["hivm.part_of_mix"] * (unit is Unit.MIXED)
+        attributes += [f'mix_mode = "{unit.value.lower()}"']
+        header = f"func.func @{name}({signature}) attributes {{{listed(attributes)}}}"
+        with builder.region(header):
             builder.emit("hivm.hir.set_ffts_base_addr %ffts")
             self.scalars.variables = {p: v for p, v in arguments.items() if isinstance(p, ir.Var)}
             for param, pointer in arguments.items():
@@ -124,8 +155,6 @@ class _Renderer:
             case ir.Launch():
                 self.launch(statement)
             case ir.Block(kind, body, {"name": name}):
-                if name == "Cube":
-                    self.builder.refuse("it uses the `Cube` core.", codes.NOT_RENDERED)
                 self.pipe = name if kind == "pipe" else self.pipe
                 self.body(body)
             case ir.Allocate(buffer) if buffer.scope == SCRATCH:

@@ -23,6 +23,9 @@ from tileops.hivm.builder import (
     row_major,
 )
 from tileops.hivm.scalars import Scalars
+from tileops.npuir.units import MEMORIES, Unit
+
+_SPACES = {"UB": "ub", "L1": "cbuf", "L0A": "ca", "L0B": "cb", "L0C": "cc"}
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,9 @@ class Box:
 class Tiles:
     """The current value of every buffer."""
 
-    def __init__(self, builder: Builder, expert: bool) -> None:
+    def __init__(self, builder: Builder, expert: bool, core: Unit) -> None:
         self.builder = builder
-        self.expert = expert
+        self.expert, self.core = expert, core
         self.scalars = Scalars(builder, self.load)
         self.values: dict[ir.Buffer, Value] = {}
 
@@ -65,11 +68,17 @@ class Tiles:
         shape = ir.static_shape(buffer.shape)
         if shape is None:
             self.builder.refuse(f"the shape of `{buffer.name}` is not constant.")
-        self.values[buffer] = self.empty(shape, self.builder.element(buffer.dtype))
+        self.values[buffer] = self.empty(
+            shape, self.builder.element(buffer.dtype), self.space(buffer)
+        )
 
-    def empty(self, shape: tuple[Dimension, ...], element: str) -> Value:
+    def space(self, tile: ir.Buffer) -> str:
+        """Where Expert mode puts a tile."""
+        return _SPACES[MEMORIES.get(tile.scope, "UB")] if self.core is Unit.CUBE else "ub"
+
+    def empty(self, shape: tuple[Dimension, ...], element: str, space: str = "ub") -> Value:
         if self.expert:
-            memref = Memref(shape, element, "ub", row_major(shape))
+            memref = Memref(shape, element, space, row_major(shape))
             return self.builder.define(f"memref.alloc() : {memref}", memref)
         tensor = Shaped(shape, element)
         return self.builder.define(f"tensor.empty() : {tensor}", tensor)
@@ -77,8 +86,8 @@ class Tiles:
     def box(self, region: ir.Region) -> Box:
         return Box(self.scalars.indices(region.starts), self.scalars.indices(region.extents))
 
-    def read(self, region: ir.Region) -> Value:
-        return self.cut(self.values[region.buffer], self.box(region))
+    def read(self, region: ir.Region, rank: int | None = None) -> Value:
+        return self.cut(self.values[region.buffer], self.box(region), rank)
 
     def cut(self, whole: Value, box: Box, rank: int | None = None) -> Value:
         """A view of a memref or a slice of a tensor, with unit axes dropped down to `rank`."""
@@ -130,10 +139,12 @@ class Tiles:
         self.builder.emit(spell(output))
         return output
 
-    def write(self, region: ir.Region, spell: Callable[[Value], str]) -> None:
+    def write(
+        self, region: ir.Region, spell: Callable[[Value], str], rank: int | None = None
+    ) -> None:
         whole, box = self.values[region.buffer], self.box(region)
         if not whole.is_tensor:
-            self.apply(spell, self.cut(whole, box))
+            self.apply(spell, self.cut(whole, box, rank))
         elif box.covers(whole):
             self.values[region.buffer] = self.apply(spell, whole)
         else:

@@ -37,7 +37,10 @@ def as_declared(
         integral = not (dtype.is_floating_point or argument.is_floating_point())
         if integral and argument.itemsize == dtype.itemsize:
             argument = argument.view(dtype)
-        if argument.numel() > count and argument.shape[1:] == shape[1:]:
+        # A workspace is often sized for the largest case. An input's rows must still line up.
+        if argument.numel() > count and (
+            argument.shape[1:] == shape[1:] or param in ir.written_buffers(kernel)
+        ):
             message = f"{param.name} has {argument.numel()} elements, and the kernel sees {count}."
             report(finding(codes.BAD_ARGUMENT, message, kernel.location, "warning"))
             argument = argument.view(-1)[:count]

@@ -167,8 +167,8 @@ NO_INPUT = Code(
 NO_ROOM_TO_BUFFER = _warning(
     "N25",
     "no-room-to-double-buffer",
-    "The compiler doubles the tiles that a loop loads and stores. If they then overflow UB, an "
-    "older compiler fails and a newer one gives up the overlap.",
+    "The compiler doubles the tiles that a loop loads and stores. If they then overflow UB or "
+    "L1, an older compiler fails and a newer one gives up the overlap.",
     "Use smaller tiles.",
 )
 NARROW_ARGMAX = _warning(
@@ -238,8 +238,8 @@ PERSISTENT_MIX = _warning(
 GEMM_FORM = Code(
     "N36",
     "gemm-form",
-    "A float16 accumulator can hang the core, and filling a gemm input before a pipelined loop "
-    "fails to compile.",
+    "The cube library has no routine for a float16 accumulator, and filling a gemm input before a "
+    "pipelined loop fails to compile.",
     "Accumulate in float32, and do not fill the inputs.",
 )
 WRONG_MODE = Code(
@@ -347,6 +347,40 @@ BAD_LAUNCH = Code(
     "Launch a block for each core and loop over the rest. Keep the grid to `+ - * // %` of input "
     "sizes, and declare scalars as int32 or float32.",
 )
+PARTIAL_OPERAND = Code(
+    "N56",
+    "partial-gemm-operand",
+    "In a Developer kernel with no vector operation, a gemm input that is only partly loaded needs "
+    "a copy from L1 to L1, which does not compile.",
+    "Give the remainder tiles of exactly its size, or pad the tensor.",
+)
+CUBE_OFFSET = Code(
+    "N57",
+    "offset-in-cube-tile",
+    "A gemm operand that is sliced from an offset gives wrong numbers, and an accumulator that is "
+    "stored from one raises an alignment fault.",
+    "Give each part a tile of its own, and start at its corner.",
+)
+SHALLOW_PRODUCT = _warning(
+    "N58",
+    "tile-deeper-than-k",
+    "Where a gemm's k is less than its tile holds, stale data in the rest has leaked into some "
+    "products, even with `size=`.",
+    "Use tiles of exactly k, and pad k to a multiple of 16 with zeros in global memory.",
+)
+WRONG_UNIT = Code(
+    "N59",
+    "wrong-unit",
+    "In Developer mode, `alloc_ub` or a bool `alloc_shared` labels a kernel for the vector cores, "
+    "so that its gemm cannot run. `alloc_L0C` labels it for the cube core, which is a warning.",
+    "Use `T.alloc_shared`, and `T.alloc_fragment` for masks and accumulators.",
+)
+NO_SUCH_FLAG = Code(
+    "N60",
+    "no-such-flag",
+    "The chip has 16 flags of each kind, and the compiler does not check their ids.",
+    "Use ids from 0 to 15.",
+)
 OUT_OF_BOUNDS = Code(
     "R10",
     "out-of-bounds",
@@ -373,6 +407,7 @@ NEVER_WRITTEN = Code(
 RACE = Code(
     "R13",
     "race",
-    "Blocks run in no order, yet one changes an address that another reads or writes.",
-    "Give each address to one block, or use `T.atomic_add`.",
+    "Blocks run in no order, yet one changes an address that another reads or writes. So do a "
+    "block's cube and vector cores, unless one waits for the other.",
+    "Give each address to one block, or use `T.atomic_add`. Between cores, wait for a flag.",
 )

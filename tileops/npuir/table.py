@@ -15,10 +15,11 @@ COMPARE_MODES = ("eq", "ne", "lt", "le", "gt", "ge")
 REDUCE_MODES = ("sum", "prod", "max", "min", "any", "all", "xori", "ori", "abssum", "absmax")
 DEINTERLEAVE_MODES = ("ALL_CHANNELS", "CHANNEL_0", "CHANNEL_1")
 PIPES = tuple(f"PIPE_{pipe}" for pipe in "S V M MTE1 MTE2 MTE3 MTE4 MTE5 V2 FIX ALL".split())  # noqa: SIM905
+FLAG_IDS = range(16)
 
 # Input dtype of a gemm -> the dtypes that it can accumulate in.
 ACCUMULATORS = {
-    "float16": ("float32", "float16"),
+    "float16": ("float32",),
     "bfloat16": ("float32",),
     "float32": ("float32",),
     "int8": ("int32",),
@@ -182,15 +183,15 @@ _ROWS = (
          dtypes=Dtypes(("int8", "int16", "int32", *FLOATS), ("int64",)), mlir="hivm.hir.store",
          aliases=("npuir_atomic_add", "atomic_addx4", "npuir_atomic_addx4")),
     _row("load_nd2nz", Form.MOVE, (_SRC, _DST, _SIZE), "Load a gemm operand into L1.",
-         dtypes=Dtypes(tuple(ACCUMULATORS)), mlir="hivm.hir.nd2nz"),
-    _row("store_nz2nd", Form.MOVE, (_SRC, _DST, _SIZE), "Store from L1 to global memory.",
+         dtypes=Dtypes(INTEGERS[:-1] + FLOATS), mlir="hivm.hir.nd2nz"),
+    _row("store_nz2nd", Form.MOVE, (_SRC, _DST, _SIZE), "Store a gemm operand from L1.",
          dtypes=Dtypes(tuple(ACCUMULATORS)), mlir="hivm.hir.nz2nd"),
     _row("store_fixpipe", Form.MOVE,
          (_SRC, _DST, _SIZE, Operand("enable_nz2nd", Role.FLAG, False),
           Operand("channel_split", Role.FLAG, False),
           Operand("pre_relu_mode", Role.TEXT, "", ("", "relu"))),
          "Store a gemm accumulator, narrowing it to dst's dtype.",
-         dtypes=Dtypes(("int32", *_REAL)), mlir="hivm.hir.fixpipe"),
+         dtypes=Dtypes(("int32", "float32")), mlir="hivm.hir.fixpipe"),
 
     _row("reshape", Form.LAYOUT, (_SRC, _DST), "dst = src's elements in dst's shape.",
          dtypes=_ANY, mlir="tensor.reshape"),

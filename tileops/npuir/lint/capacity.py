@@ -20,14 +20,7 @@ from tileops.npuir.lint.liveness import tiles_read
 from tileops.npuir.lint.subject import Subject, at, is_global, passes, regions
 from tileops.npuir.shapes import is_corner, is_whole
 from tileops.npuir.targets import VECTOR_CORES_PER_CUBE
-
-_EXPERT_MEMORIES = {
-    "shared": "UB",
-    "shared.dyn": "L1",
-    "wmma.matrix_a": "L0A",
-    "wmma.matrix_b": "L0B",
-    "wmma.accumulator": "L0C",
-}
+from tileops.npuir.units import MEMORIES
 
 
 def _bytes(tiles: Iterable[ir.Buffer]) -> int:
@@ -42,7 +35,7 @@ def _bytes(tiles: Iterable[ir.Buffer]) -> int:
 def _memories(subject: Subject) -> dict[ir.Buffer, str]:
     tiles = [s.statement.buffer for s in subject.sites if isinstance(s.statement, ir.Allocate)]
     if not subject.is_developer:
-        return {tile: _EXPERT_MEMORIES.get(tile.scope, "") for tile in tiles}
+        return {tile: MEMORIES.get(tile.scope, "") for tile in tiles}
     return (
         dict.fromkeys(tiles, "UB")
         | dict.fromkeys(subject.gemm_operands(0, 1), "L1")
@@ -102,8 +95,8 @@ def _overflow(subject: Subject) -> Iterator[Diagnostic]:
         doubled = tiles & streamed if memory in ("UB", "L1") else set()
         verdicts: tuple[tuple[list[_Moment], set[ir.Buffer], Severity], ...] = (
             (certain, set(), "error"),
-            (certain, doubled, "warning"),
             (possible, set(), "warning"),
+            (certain, doubled, "warning"),
         )
         for moments, twice, severity in verdicts:
             sizes = [(_bytes(m.tiles & tiles) + _bytes(m.tiles & twice)) // cores for m in moments]

@@ -11,6 +11,8 @@ from tileops.npuir.lint import (
     accuracy,
     capacity,
     copies,
+    cube,
+    flags,
     launcher,
     operands,
     parallel,
@@ -25,7 +27,18 @@ from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 # What only a look at the whole kernel finds. A run starts with these.
 FORM_CHECKS: tuple[Check, ...] = tuple(
     check
-    for module in (launcher, structure, searches, operands, copies, parallel, accuracy, capacity)
+    for module in (
+        launcher,
+        structure,
+        flags,
+        searches,
+        cube,
+        operands,
+        copies,
+        parallel,
+        accuracy,
+        capacity,
+    )
     for check in module.CHECKS
 )
 

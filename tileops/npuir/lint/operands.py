@@ -83,7 +83,9 @@ def _conversions(subject: Subject) -> Iterator[Diagnostic]:
         source, result = (SIGNED.get(dtype, dtype) for dtype in (dtypes[0], dtypes[-1]))
         mode = op.attributes.get("round_mode", "rint")
         if op.op == "gemm":
-            if dtypes[1] != source or result not in ACCUMULATORS.get(source, (result,)):
+            # A float16 accumulator has a finding of its own.
+            legal = (*ACCUMULATORS.get(source, (result,)), "float16")
+            if dtypes[1] != source or result not in legal:
                 message = f"T.gemm cannot multiply {source} by {dtypes[1]} into {result}."
                 yield at(codes.ILLEGAL_DTYPE, op, message)
         elif op.op == "reduce":

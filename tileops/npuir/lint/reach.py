@@ -1,4 +1,4 @@
-"""Accesses that are out of bounds whatever the data.
+"""Accesses that are out of bounds, and other conditions that hold, whatever the data.
 
 Addresses are computed for every block and for the first and last pass of each loop, so that each
 finding has a witness. What depends on data or on an argument is left to the simulator.
@@ -6,12 +6,13 @@ finding has a witness. What depends on data or on an argument is left to the sim
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tileops import ir
-from tileops.diagnostics import Code, Diagnostic
+from tileops.diagnostics import Code, Diagnostic, Severity
 from tileops.npuir import codes
 from tileops.npuir.lint.subject import Subject, at
 from tileops.npuir.machine.frame import overrun_message
@@ -60,7 +61,7 @@ class _Points(Scalars):
         return points
 
 
-def _visit(subject: Subject, body: ir.Body, points: _Points) -> Iterator[Diagnostic]:
+def _visit(body: ir.Body, points: _Points) -> Iterator[tuple[ir.Stmt, _Points]]:
     zero = ir.const(0)
     for statement in body if points.count else ():
         inner = points
@@ -69,16 +70,16 @@ def _visit(subject: Subject, body: ir.Body, points: _Points) -> Iterator[Diagnos
                 points.variables[var] = Data(values)
             case ir.If(condition, then, otherwise):
                 if (taken := points.known(condition)) is not None:
-                    yield from _visit(subject, then, points.taken(np.flatnonzero(taken)))
-                    yield from _visit(subject, otherwise, points.taken(np.flatnonzero(~taken)))
+                    yield from _visit(then, points.taken(np.flatnonzero(taken)))
+                    yield from _visit(otherwise, points.taken(np.flatnonzero(~taken)))
             case ir.For(var, start, stop):
                 inner = points.over(var, start, stop)
             case ir.Parallel(variables, stops) | ir.Launch(variables, stops):
                 for var, stop in zip(variables, stops, strict=True):
                     inner = inner.over(var, zero, stop, every=isinstance(statement, ir.Launch))
             case ir.TileOp() | ir.Store() | ir.Let():
-                yield from _overruns(subject, statement, points)
-        yield from _visit(subject, getattr(statement, "body", ()), inner)
+                yield statement, points
+        yield from _visit(getattr(statement, "body", ()), inner)
 
 
 def _overruns(subject: Subject, statement: ir.Stmt, points: _Points) -> Iterator[Diagnostic]:
@@ -105,9 +106,28 @@ def _overruns(subject: Subject, statement: ir.Stmt, points: _Points) -> Iterator
                 yield at(codes.OUT_OF_BOUNDS, statement, message)
 
 
-def _bounds(subject: Subject) -> list[Diagnostic]:
+@functools.lru_cache(maxsize=1)
+def _executions(kernel: ir.Kernel) -> dict[ir.Stmt, _Points]:
     with np.errstate(all="ignore"):
-        return list(_visit(subject, subject.kernel.body, _Points(1, {})))
+        return dict(_visit(kernel.body, _Points(1, {})))
+
+
+def may_hold(subject: Subject, where: ir.Stmt, conditions: Sequence[ir.Expr]) -> Severity | None:
+    """An error if one of them holds in some execution, and a warning if only a run can tell."""
+    if all(isinstance(condition, ir.Const) for condition in conditions):
+        return "error" if ir.const(True) in conditions else None
+    points = _executions(subject.kernel).get(where, _Points(1, {}))
+    with np.errstate(all="ignore"):
+        outcomes = [points.known(condition) for condition in conditions]
+    if any(outcome is not None and outcome.any() for outcome in outcomes):
+        return "error"
+    return "warning" if any(outcome is None for outcome in outcomes) else None
+
+
+def _bounds(subject: Subject) -> list[Diagnostic]:
+    executions = _executions(subject.kernel).items()
+    with np.errstate(all="ignore"):
+        return [found for each in executions for found in _overruns(subject, *each)]
 
 
 CHECKS = (_bounds,)

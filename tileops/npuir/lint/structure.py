@@ -8,8 +8,7 @@ from tileops import ir
 from tileops.diagnostics import Diagnostic, Severity
 from tileops.npuir import codes
 from tileops.npuir.lint.liveness import tiles_read
-from tileops.npuir.lint.subject import Subject, at, is_global, is_vector_code, passes, regions
-from tileops.npuir.shapes import is_whole
+from tileops.npuir.lint.subject import Subject, at, is_vector_code, passes, regions
 from tileops.npuir.table import DROPPED
 
 # The operations whose tiles Developer mode does not carry out of a loop or a branch.
@@ -19,8 +18,6 @@ _UNCARRIED = frozenset(
 )
 _UNSLICEABLE = ("concat", "pad", "interleave", "transpose")
 _LAYOUTS = (*_UNSLICEABLE, "flip", "gather", "deinterleave")
-_NEED_PIPE = {"set_flag", "wait_flag", "sync_block_set", "sync_block_wait"}
-_NEED_PIPE |= {"block_barrier", "subblock_barrier"}
 _RACING_WIDTHS = range(9, 13)
 
 
@@ -38,23 +35,6 @@ def _mode(subject: Subject) -> Iterator[Diagnostic]:
             message = f"this is Expert mode, in which {misplaced[0]} is not in UB."
             yield at(codes.WRONG_MODE, site.statement, message)
             return
-
-
-def _flags(subject: Subject) -> Iterator[Diagnostic]:
-    for op, site in subject.operations(*_NEED_PIPE):
-        if not any(isinstance(outer, ir.Block) and outer.kind == "pipe" for outer in site.around):
-            yield at(codes.NOT_IN_DIALECT, op, f"T.{op.op} belongs inside `with T.rs(pipe)`.")
-    for wait, signal, key in (
-        ("wait_flag", "set_flag", "event_id"),
-        ("sync_block_wait", "sync_block_set", "id"),
-    ):
-        signalled = {ir.as_int(op.attributes[key]) for op, _ in subject.operations(signal)}
-        for op, _ in subject.operations(wait):
-            flag = ir.as_int(op.attributes[key])
-            if not signalled or None not in (flag, *signalled) and flag not in signalled:
-                yield at(
-                    codes.NEVER_SIGNALLED, op, f"no T.{signal} has the id that this waits for."
-                )
 
 
 def _lost_writes(subject: Subject) -> Iterator[Diagnostic]:
@@ -121,46 +101,10 @@ def _dropped(subject: Subject) -> Iterator[Diagnostic]:
         yield at(codes.NOT_IN_DIALECT, op, "the code generator aborts on a run-time `assert`.")
 
 
-def _gemms(subject: Subject) -> Iterator[Diagnostic]:
-    filled: set[ir.Buffer] = set()
-    for op, site in subject.operations("vbrc", "gemm"):
-        *inputs, result = regions(op)
-        if op.op == "vbrc":
-            filled |= {result.buffer} if is_whole(result) else set()
-            continue
-        if result.buffer.dtype == "float16":
-            yield at(codes.GEMM_FORM, op, f"the accumulator {result.buffer.name} is float16.")
-        for tile in (region.buffer for region in inputs if region.buffer in filled):
-            pipelines = [loop for loop in site.loops if loop.kind == "pipelined"]
-            if pipelines and not any(_fills(node, tile) for node in ir.walk(pipelines[-1])):
-                yield at(codes.GEMM_FORM, op, f"{tile.name} is filled before the pipelined loop.")
-        if subject.is_developer and site.loops and _is_persistent_mix(subject, site.loops[0]):
-            message = "each pass of this loop stores a tile, and uses both kinds of core."
-            yield at(codes.PERSISTENT_MIX, site.loops[0], message)
-
-
-def _fills(node: ir.Node, tile: ir.Buffer) -> bool:
-    return isinstance(node, ir.TileOp) and node.op == "vbrc" and regions(node)[-1].buffer is tile
-
-
-def _is_persistent_mix(subject: Subject, loop: ir.For) -> bool:
-    """Whether the loop deals tiles out to blocks: one address moves with both it and the block."""
-    blocks = subject.launch.block_vars
-    nodes = list(ir.walk(loop.body))
-    stores = [regions(op)[1] for op in nodes if isinstance(op, ir.TileOp) and op.op == "copy"]
-    starts = [
-        subject.sources(start) for store in filter(is_global, stores) for start in store.starts
-    ]
-    computes = any(is_vector_code(node) and getattr(node, "op", "") != "vbrc" for node in nodes)
-    return computes and any(loop.var in start and start & set(blocks) for start in starts)
-
-
 CHECKS = (
     _mode,
-    _flags,
     _lost_writes,
     _layouts,
     _arange_races,
     _dropped,
-    _gemms,
 )

@@ -155,4 +155,20 @@ def _tile_operation(frame: Frame, original: ir.TileOp) -> None:
         if least < 0:
             part.report(codes.OUT_OF_BOUNDS, f"T.{op.op} has a slice of length {least}.")
         elif least > 0:
-            HANDLERS[op.op](Step(part, op, boxes))
+            step = Step(part, op, boxes)
+            if frame.device.ordering.watched:
+                _require_order(step)
+            HANDLERS[op.op](step)
+
+
+def _require_order(step: Step) -> None:
+    frame, op = step.frame, step.op
+    here = (frame.group.origin + frame.group.start, frame.core.kind, frame.core.index)
+    for position, box in step.boxes.items():
+        tensor, writes = step.region(position).buffer, position in op.written
+        if tensor not in frame.device.ordering.watched or op.op == "atomic_add":
+            continue
+        if rival := frame.device.ordering.rival(here, tensor, box, writes, op.location):
+            verb = "writes" if writes else "reads"
+            message = f"this {verb} {tensor.name} with no wait since line {rival.line} used it."
+            frame.report(codes.RACE, message)

@@ -26,6 +26,7 @@ from tileops.npuir.machine.memory import (
     either,
     row_strides,
 )
+from tileops.npuir.machine.ordering import Ordering
 from tileops.npuir.machine.scalars import Scalars
 from tileops.npuir.machine.trials import Trial
 from tileops.npuir.mode import Mode
@@ -41,6 +42,7 @@ class Device:
     location: ir.Location
     tensors: dict[ir.Buffer, Tensor] = field(default_factory=dict)
     signals: Counter[Any] = field(default_factory=Counter)
+    ordering: Ordering = field(default_factory=Ordering)
     blocks: int = 0
     operations: int = 0
     # Wrong values that were computed, and that may never be used.

@@ -19,9 +19,11 @@ from tileops.npuir.machine.control import execute
 from tileops.npuir.machine.frame import Core, Device, Frame
 from tileops.npuir.machine.memory import Data, Group, Tensor
 from tileops.npuir.machine.numerics import storage
+from tileops.npuir.machine.ordering import Ordering
 from tileops.npuir.machine.trials import Trial
 from tileops.npuir.mode import Mode
 from tileops.npuir.targets import DEFAULT_TARGET, VECTOR_CORES_PER_CUBE, TargetSoc
+from tileops.npuir.units import handed_over
 from tileops.sim.arguments import bind
 from tileops.sim.counts import Counts
 from tileops.sim.numeric import NUMPY
@@ -128,6 +130,7 @@ class _Layout:
         self.updated = self.written & self.read | added
         names = {op.op for op in ops}
         self.waits, self.whole_grid = bool(names & signals.BETWEEN_CORES), "block_barrier" in names
+        self.handed_over = handed_over(launch)
         tiles = [node.buffer for node in nodes if isinstance(node, ir.Allocate)]
         self.tile_bytes = sum(
             math.prod(ir.static_shape(tile.shape) or ()) * ir.dtypes.item_bytes(tile.dtype)
@@ -149,6 +152,7 @@ def _launch(host: Frame, launch: ir.Launch, target: TargetSoc) -> None:
     device.blocks = int(host.control(launch.grid[0]))
     if found := grid_finding(launch, device.blocks, target):
         report(found)
+    device.ordering = Ordering(layout.handed_over)
     for buffer, tensor in device.tensors.items():
         if buffer in layout.written:
             tensor.watch(device.blocks, reads=buffer in layout.read)
@@ -167,7 +171,8 @@ def _launch(host: Frame, launch: ir.Launch, target: TargetSoc) -> None:
             yield execute(Frame(device, core, Group(0, count, first), host.variables | own), body)
 
     # Cores that wait for each other could part into groups in different orders, and so jam.
-    size = 1 if layout.waits else min(MAX_BATCH, max(1, BATCH_BYTES // (layout.tile_bytes + 1)))
+    alone = layout.waits or layout.handed_over
+    size = 1 if alone else min(MAX_BATCH, max(1, BATCH_BYTES // (layout.tile_bytes + 1)))
     batches = (cores(at, min(size, device.blocks - at)) for at in range(0, device.blocks, size))
     if layout.whole_grid:
         signals.interleave(core for batch in batches for core in batch)

@@ -12,6 +12,7 @@ from tileops import ir
 from tileops.npuir import codes
 from tileops.npuir.findings import fail, finding
 from tileops.npuir.machine.frame import Frame
+from tileops.npuir.table import FLAG_IDS
 from tileops.npuir.targets import VECTOR_CORES_PER_CUBE
 
 # The operations that make one core wait for another.
@@ -26,16 +27,22 @@ class Wait(NamedTuple):
     location: ir.Location
 
 
+def flag_of(op: ir.TileOp) -> ir.Expr:
+    return op.attributes.get("id") or op.attributes["event_id"]
+
+
 def synchronise(frame: Frame, op: ir.TileOp) -> Iterator[Wait]:
     if op.op == "pipe_barrier":
         return
-    signals, core = frame.device.signals, frame.core
+    signals, ordering, core = frame.device.signals, frame.device.ordering, frame.core
 
     def reach(key: Any, count: int, what: str) -> Iterator[Wait]:
         if signals[key] < count:
             yield Wait(lambda: signals[key] >= count, what, op.location)
 
-    for part, (flag,) in frame.agreeing([op.attributes.get("id") or op.attributes["event_id"]]):
+    for part, (flag,) in frame.agreeing([flag_of(op)]):
+        if flag not in FLAG_IDS:
+            frame.report(codes.NO_SUCH_FLAG, f"the id {flag} is out of range.")
         for position in range(part.group.start, part.group.stop):
             block = part.group.origin + position
             here = (block, core.kind, core.index)
@@ -48,13 +55,16 @@ def synchronise(frame: Frame, op: ir.TileOp) -> Iterator[Wait]:
                     yield from reach(key, 1, f"event {flag} from {op.attributes['other']}")
                     signals[key] -= 1
                 case "sync_block_set":
-                    signals.update((block, core.kind, link, flag) for link in links)
+                    channels = [(block, core.kind, link, flag) for link in links]
+                    signals.update(channels)
+                    ordering.send(here, channels)
                 case "sync_block_wait":
                     sender = "Vector" if core.kind == "Cube" else "Cube"
                     for link in links:
                         what = f"flag {flag} from a {sender.lower()} core"
                         yield from reach((block, sender, link, flag), 1, what)
                         signals[block, sender, link, flag] -= 1
+                        ordering.receive(here, (block, sender, link, flag))
                 case _:
                     whole_grid = op.op == "block_barrier"
                     barrier = (op.op, core.kind, flag, None if whole_grid else block)
@@ -64,7 +74,10 @@ def synchronise(frame: Frame, op: ir.TileOp) -> Iterator[Wait]:
                     if whole_grid and signals[barrier] % members == 0:
                         for tensor in frame.device.tensors.values():
                             tensor.settle()
+                    twin = (block, core.kind, 1 - core.index)
+                    ordering.send(here, [(barrier, twin)])
                     yield from reach(barrier, signals[barrier, here] * members, f"barrier {flag}")
+                    ordering.receive(here, (barrier, here))
 
 
 def interleave(cores: Iterable[Iterator[Wait]]) -> None:

@@ -249,7 +249,7 @@ def load_nd2nz(src: Tile, dst: OutputTile, size: Sequence[Scalar] | None = None)
 npuir_load_nd2nz = load_nd2nz
 
 def store_nz2nd(src: Tile, dst: OutputTile, size: Sequence[Scalar] | None = None) -> None:
-    """Store from L1 to global memory."""
+    """Store a gemm operand from L1."""
 
 npuir_store_nz2nd = store_nz2nd
 
