@@ -3,11 +3,18 @@
 import textwrap
 
 import pytest
+import torch
 
 from tests.lower.running import outcome, small_integers, trace
 
 COLUMNS = "for j in T.Parallel(20):\n    "
 STEPS = "for j in T.serial(20):\n    "
+REDUCED = (
+    COLUMNS + "held[j] = x[row, j] * 67\n"
+    "one = T.alloc_fragment((1,), held.dtype)\n"
+    "T.reduce_{}(held, one, dim=0)\n"
+    "y[row, 0] = one[0] // 3"
+)
 
 
 def kernel_text(body, x="float32", y="float32", threads=1):
@@ -123,6 +130,16 @@ LOWERED = {
     "byte in a float's bits": each(
         "T.reinterpret(T.cast(a, 'int32') + 0x4B400000, 'float32')", "int8", "float32"
     ),
+    "largest byte": (REDUCED.format("max"), "int32", "uint8"),
+    "least word": (REDUCED.format("min"), "int32", "uint32"),
+    "sum of bytes": (REDUCED.format("sum"), "float32", "int8"),
+    "sum of halves": (REDUCED.format("sum"), "float32", "bfloat16"),
+    "largest size": (REDUCED.format("absmax"), "int8", "int16"),
+    "copy that converts": (
+        "T.copy(x[row, :], held)\nT.copy(held, y[row, :])",
+        "uint32",
+        "bfloat16",
+    ),
     "floor division": each("a // (b * 2 + 1) * 100 + a % (b * 2 + 1)", "int32"),
     "truncation": each("T.truncdiv(a, b * 2 + 1) * 100 + T.truncmod(a, 3)", "int64"),
     "negative indices": each(
@@ -184,3 +201,17 @@ def test_kernel(name, tmp_path):
     kernel = trace(kernel_text(*(LOWERED | REFUSED)[name]), tmp_path)
     expected = "right" if name in LOWERED else "refused"
     assert outcome(kernel, small_integers(kernel), tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("dtype", "number"),
+    [("bool", True), ("uint8", 200), ("uint32", 2**32 - 5), ("int64", 2**40), ("bfloat16", 0.3)],
+)
+def test_scalar_argument(dtype, number, tmp_path):
+    text = f"""
+    def main(y: T.Tensor((20,), "float32"), number: T.{dtype}):
+        with T.Kernel(1, threads=32):
+            for j in T.Parallel(20):
+                y[j] = T.cast(number, "float32") * j
+    """
+    assert outcome(trace(text, tmp_path), [torch.zeros(20), number], tmp_path) == "right"

@@ -141,3 +141,18 @@ def test_a_kernel_too_large_to_tile_is_refused(tmp_path):
     text = PAIRWISE.format(value="a", dtype="float32").replace("y[i]", f"{steps}\n            y[i]")
     with pytest.raises(Refused, match="grow too large"):
         lower(trace(text, tmp_path))
+
+
+def test_two_sums_of_whole_rows_stay_apart(tmp_path):
+    text = """
+    def main(x: T.Tensor((2, 40), "float32"), y: T.Tensor((1,), "float32")):
+        with T.Kernel(1, threads=1):
+            sums = T.alloc_local((2,), "float32")
+            for j in T.serial(40):
+                sums[0] += x[0, j]
+            for j in T.serial(30):
+                sums[1] += x[1, j]
+            y[0] = sums[0] + sums[1]
+    """
+    arguments = [torch.ones(2, 40), torch.zeros(1)]
+    assert run_lowered(trace(text, tmp_path), arguments, tmp_path)[1].item() == 70

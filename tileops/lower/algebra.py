@@ -247,7 +247,9 @@ def reduce(op: str, var: Term, body: Term, count: Term | None = None) -> Term:
         return identity(op, body.dtype)
     if count.op == "const" and count.data == 1:
         return substitute(body, {var: ZERO})
-    if count.op == "const" and var not in body.free and op not in ("mul", "chain"):
+    # A half cannot hold every count.
+    counted = op in ("mul", "chain") or (op == "add" and body.dtype in HALVES)
+    if count.op == "const" and var not in body.free and not counted:
         return apply("mul", body, cast(count, body.dtype)) if op == "add" else body
     return make("reduce", body.dtype, (var, count, body), op)
 

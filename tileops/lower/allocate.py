@@ -1,4 +1,4 @@
-"""Pass 8: let values share tiles, and estimate the unified buffer that the result needs."""
+"""Let values share tiles, and estimate the unified buffer that the result needs."""
 
 from __future__ import annotations
 

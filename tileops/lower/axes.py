@@ -1,4 +1,4 @@
-"""Pass 2: trade the GPU's block, thread and loop indices for the axes of the problem itself.
+"""Trade the GPU's block, thread and loop indices for the axes of the problem itself.
 
 Indices that only ever appear as digits of one number fuse; a guard on an axis shortens it; and an
 axis that is divided splits into its digits. `(bx * 256 + i) // 56 % 7` is then just a variable.

@@ -19,8 +19,9 @@ CONSTRUCT = Code(
 DTYPE = Code(
     "L2",
     "dtype-not-on-chip",
-    "The chip has no float8 or float64, and no unsigned type wider than a byte.",
-    "Use float32, float16, bfloat16, bool, uint8 or a signed integer.",
+    "The chip has no float8 or float64, and no integer wider than int64 in which to divide a "
+    "uint64 or convert it to a float.",
+    "Use float32, float16, bfloat16, bool or another integer.",
 )
 DEPENDENCE = Code(
     "L3",

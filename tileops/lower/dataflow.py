@@ -1,4 +1,4 @@
-"""Pass 1: execute a GPU kernel symbolically, and keep only what it stores in global memory.
+"""Execute a GPU kernel symbolically, and keep only what it stores in global memory.
 
 Fragments, shared memory and registers are forwarded into the expressions that read them. Block,
 thread and loop indices all become plain axes, so nothing is left of the thread model.
@@ -17,13 +17,19 @@ from .codes import CONSTRUCT, DEPENDENCE, refuse
 from .collectives import COLLECTIVES
 from .execution import LONGEST_LOOP, Execution
 from .memory import overwritten
-from .operators import operate
+from .operators import convert, operate
 from .program import Nest, Program
 from .recurrences import Entangled, Loop
 from .selections import keep_best
 from .terms import FALSE, TRUE, ZERO, Tensor, Term, literal, make
 
 MOST_UNROLLED = 64
+# The dialect has no scalar argument of these types, or drops its sign.
+_PASSED_AS = {
+    **dict.fromkeys(("bool", "uint8", "uint16"), "int32"),
+    **dict.fromkeys(("uint32", "uint64"), "int64"),
+    "bfloat16": "float32",
+}
 
 
 def extract_dataflow(kernel: ir.Kernel, sizes: Mapping[str, int]) -> Program:
@@ -44,8 +50,9 @@ class _Statements(Execution):
         if isinstance(source, ir.Buffer):
             return self.allocate(source).tensor
         dtype = self.checked(source.dtype, f"`{source.name}`")
-        self.values[source] = make("parameter", dtype, (), (source.name,))
-        return self.values[source]
+        passed = make("parameter", _PASSED_AS.get(dtype, dtype), (), (source.name,))
+        self.values[source] = convert(passed, dtype)
+        return passed
 
     def run(self, body: ir.Body) -> None:
         logs = [memory.log for memory in self.memories.values() if memory.scope == "global"]

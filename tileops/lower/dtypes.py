@@ -1,4 +1,4 @@
-"""Pass 5: compute in the types that the vector unit has.
+"""Compute in the types that the vector unit has.
 
 Floats are computed in float32. A chain of half-precision arithmetic rounds once, where its result
 is used as a half. Narrower integers are computed in int32 and wrapped. In memory, bool is int8 and

@@ -1,4 +1,4 @@
-"""Pass 6: expand functions into the few that the vector unit computes accurately.
+"""Expand functions into the few that the vector unit computes accurately.
 
 Its own erf, sin, cos and tanh are short series and its rsqrt has three digits, so only exp, log,
 sqrt and rounding are used. It has no fused multiply-add and cannot look at a float's bits; where

@@ -35,11 +35,10 @@ def _is_wide(index: Term) -> bool:
 
 
 def _is_bounded(index: Term) -> bool:
-    if index.op == "cast":
-        return indices.fits(index, "int16")
-    # A remainder is small whatever it is taken of, and so is a value that has been clamped.
-    small = indices.fits(index, "int32") and index.op in ("remainder", "min", "max")
-    return small or all(_is_bounded(arg) for arg in index.args if arg.dtype == INDEX)
+    if max(map(abs, indices.bounds(index))) < 2**31 - 1:
+        return True
+    parts = (arg for arg in index.args if arg.dtype == INDEX)
+    return index.op != "cast" and all(map(_is_bounded, parts))
 
 
 def _widened(term: Term) -> Term | None:

@@ -1,4 +1,4 @@
-"""Pass 3: cut axes and reductions where a condition on their index changes.
+"""Cut axes and reductions where a condition on their index changes.
 
 Each piece then has one arm of the select and no mask. A row that the GPU pads to a multiple of
 its tile becomes the live columns, read by one exact copy, and a constant for the padding.
@@ -171,7 +171,8 @@ def _interleaved(term: Term) -> Term | None:
         var, _, body = first.args
         parts = [each for each in operands if each.args[0] is var]
         loads = [load for load in find("load", body) if var in load.free]
-        if {indices.stride(indices.address(load), var) for load in loads} != {len(parts)}:
+        steps = {indices.stride(indices.address(load), var) for load in loads}
+        if len(parts) == 1 or steps != {len(parts)}:
             continue
         lane = derived(var, len(parts), "lane")
         moved = {
@@ -186,7 +187,7 @@ def _interleaved(term: Term) -> Term | None:
             whole = algebra.reduce(term.op, var, algebra.reduce(term.op, lane, body))
             others = [each for each in operands if each not in parts]
             rest = algebra.combined(term.op, [*others, _fuse(whole) or whole])
-            return _interleaved(rest) or rest if others else rest
+            return (_interleaved(rest) if others else None) or rest
     return None
 
 

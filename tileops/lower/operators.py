@@ -117,12 +117,9 @@ def convert(value: Term, dtype: str) -> Term:
 def as_index(value: Term) -> Term:
     """An integer as an address. What is computed from it is then simplified as algebra."""
     if value.dtype in INDEX_DTYPES and value.op in ("add", "sub", "mul"):
-        parts = [as_index(arg) for arg in value.args]
-        # Large operands may cancel or wrap to a small address, which algebra in int32 would miss.
-        if not any(_is_large(part) for part in parts) and (
-            value.dtype == "int32" or any(not indices.from_data(part) for part in parts)
-        ):
-            return _on_indices(value.op, parts) or value
+        exact = _on_indices(value.op, [as_index(arg) for arg in value.args])
+        if exact and _is_safe(exact, value.dtype):
+            return exact
     elif value.op == "cast" and value.args[0].dtype in (INDEX, *INDEX_DTYPES):
         source = value.args[0]
         if source.op == "load" or indices.fits(source, value.dtype):
@@ -130,9 +127,14 @@ def as_index(value: Term) -> Term:
     return cast(value, INDEX)
 
 
-def _is_large(index: Term) -> bool:
-    factors, constant = indices.linear(index)
-    return any(abs(number) >= 2**30 for number in (constant, *factors.values()))
+def _is_safe(address: Term, dtype: str) -> bool:
+    """Large parts may cancel or wrap to a small address, which algebra in int32 would miss."""
+    data = indices.from_data(address)
+    if not data:
+        return indices.fits(address, dtype)
+    factors, constant = indices.linear(address)
+    small = all(abs(number) < 2**30 for number in (constant, *factors.values()))
+    return small and (dtype == "int32" or len(data) == 1)
 
 
 def choose(condition: Term, chosen: Term, otherwise: Term, dtype: str) -> Term:

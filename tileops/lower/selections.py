@@ -111,7 +111,7 @@ def _ordering(test: ir.Expr | None) -> str | None:
 
 
 def expand_selections(program: Program) -> Program:
-    """Pass 4: compute the value of each selection by max or min, and its index by min."""
+    """Compute the value of each selection by max or min, and its index by min."""
     program = program.mapped(rewriter(_stepwise))
     return program.mapped(rewriter(lambda term: _expanded(term) if term.op == "best" else None))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from .instructions import Call, Instruction, Loop, Tile, Transfer, flattened, tiles
+from .instructions import Assign, Call, Instruction, Loop, Tile, Transfer, flattened, tiles
 
 _NARROW_ROW = 256
 _RACING_BYTES = 64 * 1024
@@ -15,17 +15,21 @@ def fails_on_device(body: list[Instruction]) -> bool:
 
 
 def _searches_narrow_rows(body: list[Instruction]) -> bool:
-    """Argmax's chain of reduce, compare, select and reduce has lost rows of such a tile."""
-    reduced: set[Tile] = set()
+    """Argmax's chain of compare, select and reduce has lost rows of such a tile."""
+    data: set[Tile] = set()
     selected: set[Tile] = set()
-    for call in (each for each in flattened(body) if isinstance(each, Call)):
-        inputs, output = tiles(call)[:-1], call.output
-        if call.name == "reduce" and inputs[0] in selected:
+    for instruction in flattened(body):
+        if isinstance(instruction, Transfer | Assign):
+            data.add(instruction.tile)
+        if not isinstance(instruction, Call):
+            continue
+        *inputs, output = tiles(instruction)
+        if instruction.keywords.get("reduce_mode") in ("min", "max") and inputs[0] in selected:
             return True
-        if call.name == "reduce" or not reduced.isdisjoint(inputs):
-            reduced.add(output)
+        if not data.isdisjoint(inputs):
+            data.add(output)
         narrow = prod(output.shape[:-1]) > 1 and 1 < output.shape[-1] < _NARROW_ROW
-        chooses = call.name == "vselect" and inputs[0] in reduced
+        chooses = instruction.name == "vselect" and inputs[0] in data
         if narrow and (chooses or not selected.isdisjoint(inputs)):
             selected.add(output)
     return False

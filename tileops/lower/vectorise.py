@@ -1,4 +1,4 @@
-"""Pass 7: turn a group of nests into tile instructions, for one choice of tile sizes."""
+"""Turn a group of nests into tile instructions, for one choice of tile sizes."""
 
 from __future__ import annotations
 
