@@ -125,7 +125,7 @@ def test_ragged_sizes_keep_the_rules_and_the_limit(seed):
         return None if row["k"] % group else [(row["m"], row["k"]), (row["k"], row["n"])]
 
     sizes = Sizes({"m": m, "n": n, "k": k, "mode": 2}, shapes, ["mode"], True, True)
-    rows = [row for rows in (*sizes.one_axis(), sizes.long()) for row in rows]
+    rows = [row for rows in (*sizes.one_axis(), *sizes.long()) for row in rows]
     assert all(
         row["mode"] == 2 and max(map(math.prod, shapes(row))) <= MOST_ELEMENTS for row in rows
     )

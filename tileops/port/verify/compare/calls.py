@@ -31,7 +31,7 @@ class Call:
 
     @property
     def outline(self) -> str:
-        return " ".join(map(outline, self.inputs)) or "no inputs"
+        return " ".join(map(outline, self.inputs[:4])) or "no inputs"
 
     def with_inputs(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Call:
         changed = tree_map_only(torch.Tensor, change, (self.arguments, self.keywords))

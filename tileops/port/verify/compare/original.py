@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import signal
 import time
 import warnings
@@ -25,7 +26,7 @@ from tileops.port.verify.isolation import cap_memory
 
 # Of CPU time. Nothing says beforehand what a kernel costs to simulate at a new size.
 SECONDS_FOR_A_TRIAL = 10
-SECONDS_FOR_AN_OPERATOR = 60
+SECONDS_FOR_AN_OPERATOR = 30
 
 
 def prepare(emit: Callable[..., None], meta: dict[str, Any], folder: str) -> None:
@@ -67,18 +68,17 @@ def _choose(maker: _Maker, entry: Entry, kinds: Sequence[Sample]) -> bool:
         maker.first(main, [{**small, name: value}], f"{name}={value}")
     for sample, row in taken:
         maker.hard(sample, row, None if sample in twins[:2] else values.INTEGERS)
-    # The first kind of call may not work along the long axis, where a second does.
-    others = [each for each, _ in taken if each.sizes.parameters != main.sizes.parameters]
-    for sample in (main, *others[:1]):
-        if long := maker.first(sample, sample.sizes.long()):
-            maker.hard(sample, long, values.FOR_LONG_ROWS)
+    for long in [maker.first(main, rows) for rows in main.sizes.long()]:
+        if long:
+            maker.hard(main, long, values.FOR_LONG_ROWS)
     return True
 
 
 class _Maker:
     def __init__(self, emit: Callable[..., None], op_class: type, folder: Path) -> None:
         self._emit, self._op_class, self._folder = emit, op_class, folder
-        # Why each attempt was left out, or None if it was saved.
+        # Why each attempt was left out: None if it was saved, and empty if it was saved only to
+        # show that the original goes wrong there.
         self._attempts: dict[object, str | None] = {}
         self._deadline = time.process_time() + SECONDS_FOR_AN_OPERATOR
 
@@ -86,7 +86,7 @@ class _Maker:
         """Save a trial at the first of these rows that the original takes."""
         reason = None
         for row in rows:
-            if not (reason := self._attempt(sample, row, remark, None)):
+            if (reason := self._attempt(sample, row, remark, None)) is None:
                 return row
         if reason:
             self._emit(left_out=reason)
@@ -111,12 +111,13 @@ class _Maker:
             self._emit(step=f"the original at {dict(row)}")
             try:
                 with _time_limit(min(SECONDS_FOR_A_TRIAL, self._deadline - time.process_time())):
-                    self._save(sample, row, remark, change)
+                    if self._save(sample, row, remark, change).has_gaps:
+                        self._attempts[key] = ""
             except Exception as error:
                 self._attempts[key] = f"{type(error).__name__}: {error}".partition("\n")[0]
         return self._attempts[key]
 
-    def _save(self, sample: Sample, row: Row, remark: str, change: values.Change | None) -> None:
+    def _save(self, sample: Sample, row: Row, remark: str, change: values.Change | None) -> Trial:
         torch.manual_seed(len(self._attempts))
         call, oracle = sample.at(row)
         if change:
@@ -125,37 +126,33 @@ class _Maker:
         file = self._folder / f"{len(self._attempts)}.pt"
         torch.save(trial, file)
         self._emit(trial=[", ".join(filter(None, [call.outline, remark])), str(file)])
+        return trial
 
 
 def _expected(call: Call, op_class: type, oracle: Oracle | None) -> list[Expected]:
+    """Raises where the original or torch does, since then the call is no valid one."""
+    nudged = [call.with_inputs(functools.partial(values.nudged, direction=way)) for way in (1, -1)]
     results = call.run(op_class)
-    nearby = [
-        call.with_inputs(lambda x, way=way: values.nudged(x, way)).run(op_class)  # type: ignore[misc]
-        for way in (1, -1)
-    ]
+    references, *references_nearby = (oracle(each) if oracle else [] for each in (call, *nudged))
+    originals_nearby = functools.cache(lambda: [each.run(op_class) for each in nudged])
     count = len(results) - len(call.inputs)
-    references = _references(call, oracle, results[:count])
-    names = ["output"] if count == 1 else [f"output {at}" for at in range(count)]
-    names += [f"input {at}, after the call," for at in range(len(call.inputs))]
-    references += [None] * len(call.inputs)
-    return [
-        Expected(name, result, reference, others)
-        for name, result, reference, *others in zip(
-            names, results, references, *nearby, strict=True
-        )
-    ]
+
+    def expected(at: int, result: torch.Tensor | None) -> Expected:
+        name = "output" if count == 1 else f"output {at}"
+        if at >= count:
+            name, before = f"input {at - count}, after the call,", call.inputs[at - count]
+            if result is not None and _bytes(result).equal(_bytes(before)):
+                return Expected(name, before, None, [before])
+        reference = references[at] if at < min(count, len(references)) else None
+        if result is None or reference is None or reference.shape != result.shape:
+            return Expected(name, result, None, [each[at] for each in originals_nearby()])
+        return Expected(name, result, reference, [each[at] for each in references_nearby])
+
+    return [expected(at, result) for at, result in enumerate(results)]
 
 
-def _references(
-    call: Call, oracle: Oracle | None, outputs: Sequence[torch.Tensor | None]
-) -> list[torch.Tensor | None]:
-    """Raises where torch does, since then the call is no valid one."""
-    given = iter(oracle(call) if oracle else ())
-    pairs = ((output, next(given, None)) for output in outputs)
-    return [
-        each if each is not None and output is not None and each.shape == output.shape else None
-        for output, each in pairs
-    ]
+def _bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.reshape(-1).contiguous().view(torch.uint8)
 
 
 @contextmanager

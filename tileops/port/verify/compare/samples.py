@@ -16,7 +16,7 @@ import torch
 from tileops.catalog.ported import Meta
 from tileops.port.generate.domains import draws
 from tileops.port.generate.reference import Reference, torch_reference
-from tileops.port.generate.selection import full_cases, smoke_cases
+from tileops.port.generate.selection import generated_cases
 from tileops.port.manifest import Entry
 from tileops.port.manifest.rows import call_of
 from tileops.port.verify.compare.calls import Call, intercepting
@@ -50,9 +50,8 @@ def from_manifest(entry: Entry, op_class: type) -> list[Sample]:
     """The small cases of a generated test: each dtype, and each kind of row."""
     reference = torch_reference(entry)
     with suppress(Invalid):
-        smoke = smoke_cases(entry)
-        cases = [*smoke, *full_cases(entry, smoke)]
-        return [_of_case(entry, op_class, case, reference) for case in cases]
+        smoke, full = generated_cases(entry)
+        return [_of_case(entry, op_class, case, reference) for case in (*smoke, *full)]
     return []
 
 
@@ -125,8 +124,12 @@ def from_tests(meta: Meta, op_class: type) -> list[Sample]:
     kinds: dict[str, Call] = {}
     for call in sorted(found, key=lambda call: sum(map(torch.numel, call.inputs))):
         switches = [value for value in call.options.values() if isinstance(value, bool | str)]
-        kinds.setdefault(repr((switches, [x.dtype for x in call.inputs])), call)
-    return [_of_call(call) for call in kinds.values()][:_MOST_FROM_TESTS]
+        kind = repr((switches, [x.dtype for x in call.inputs]))
+        if kind not in kinds and len(kinds) < _MOST_FROM_TESTS:
+            with suppress(Exception):  # Some tests make a bad call on purpose.
+                call.run(op_class)
+                kinds[kind] = call
+    return [_of_call(call) for call in kinds.values()]
 
 
 def _of_call(call: Call) -> Sample:
@@ -142,7 +145,7 @@ def _of_call(call: Call) -> Sample:
         return Call(call.options | changed, resized.arguments, resized.keywords), None
 
     sizes = Sizes(row | options, lambda row: [row[key] for key in keys], options, False, False)
-    return Sample(call.outline, sizes, at)
+    return Sample(repr([x.dtype for x in call.inputs]), sizes, at)
 
 
 def _resized(tensor: torch.Tensor, shape: Shape) -> torch.Tensor:

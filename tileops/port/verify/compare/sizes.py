@@ -43,7 +43,6 @@ class Sizes:
         may_be_long: bool,
     ) -> None:
         self.row, self.shapes, self.exact, self.may_be_long = row, shapes, exact, may_be_long
-        self.parameters = {key: row[key] for key in parameters if key in row}
         self._sizes = _places(row)
         grouped: dict[object, list[Place]] = {}
         for (key, position), size in self._sizes.items():
@@ -70,16 +69,17 @@ class Sizes:
         yield self._all(dict.fromkeys(self._axes, 1))
         yield self._all(dict.fromkeys(self._axes[1:], 1))
 
-    def long(self) -> Iterator[Row]:
-        for axis in self._axes[:1] if self.may_be_long else ():
-            yield from self._stretched(axis, _LONG)
+    def long(self) -> Iterator[Iterator[Row]]:
+        """The innermost axis and the outermost, since an operator may work along either."""
+        for axis in dict.fromkeys(self._axes[:1] + self._axes[-1:]) if self.may_be_long else ():
+            yield self._stretched(axis, _LONG)
 
     def one_axis(self) -> Iterator[Iterator[Row]]:
         """Each axis in turn as one, and as one past a tile."""
         for axis in self._axes:
             yield self._stretched(axis, 1)
             yield self._stretched(axis, _PAST_A_TILE)
-            if self.may_be_long and (axis == self._axes[0] or len(self._axes) == 2):
+            if self.may_be_long and axis == self._axes[0]:
                 yield self._stretched(axis, _PAST_A_VECTOR_TILE)
 
     def _is_innermost(self, axis: Axis) -> bool:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from tileops.catalog.ported import Meta, as_ported, edited, ported
+from tileops.catalog.ported import Meta, edited, state_of
 from tileops.port.verify.isolation import (
     Finished,
     Pool,
@@ -64,7 +64,8 @@ def compare(
 
 
 def _write_as_ported(root: Path, copy: Path) -> None:
-    for path in {path for each in ported(root).values() for path in (*each.files, *each.shared)}:
-        if (text := as_ported(root, path)) is not None:
+    state = state_of(root)
+    for path in {path for op in state.operators.values() for path in (*op.files, *op.shared)}:
+        if (text := state.as_ported(path)) is not None:
             (copy / path).parent.mkdir(parents=True, exist_ok=True)
             (copy / path).write_text(text, "utf-8")

@@ -7,7 +7,7 @@ launches, refusal or crash are reported as a test's are.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -16,9 +16,10 @@ import torch
 
 from tileops.catalog.ported import Meta
 from tileops.device import get_device_backend
-from tileops.diagnostics import DiagnosticError
+from tileops.diagnostics import Diagnostic, DiagnosticError
+from tileops.npuir.codes import NEVER_WRITTEN
 from tileops.port.verify.compare.calls import operator_class
-from tileops.port.verify.compare.trials import Trial
+from tileops.port.verify.compare.trials import Trial, inherited_fault
 from tileops.port.verify.session import run_cases
 
 
@@ -32,10 +33,7 @@ def check(emit: Callable[..., None], meta: dict[str, Any], trials: Sequence[Sequ
 
         def runtest(self) -> None:
             trial: Trial = torch.load(self.file, weights_only=False)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                results = trial.call.run(operator_class(operator), get_device_backend().name)
-            for finding in trial.findings(results):
+            for finding in _findings(trial, operator_class(operator)):
                 finding = replace(finding, file=operator.wrapper_path)
                 if finding.severity == "error":
                     raise DiagnosticError(finding)
@@ -51,3 +49,14 @@ def check(emit: Callable[..., None], meta: dict[str, Any], trials: Sequence[Sequ
             return True
 
     run_cases(emit, operator.test_path, ["--tb=no"], plugins=[Collector()])
+
+
+def _findings(trial: Trial, op_class: type) -> Iterable[Diagnostic]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return trial.findings(trial.call.run(op_class, get_device_backend().name))
+    except DiagnosticError as error:
+        if error.diagnostic.code != NEVER_WRITTEN.code or not trial.has_gaps:
+            raise
+        return [inherited_fault(error.diagnostic.message)]

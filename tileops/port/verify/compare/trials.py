@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -26,8 +27,8 @@ class Expected:
     name: str
     original: torch.Tensor | None
     reference: torch.Tensor | None
-    # The original's results with every input one step away, in both directions.
-    nearby: Sequence[torch.Tensor]
+    # The reference's results, or else the original's, with every input one step away either way.
+    nearby: Sequence[Any]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,21 @@ class Trial:
     call: Call
     expected: Sequence[Expected]
     is_hard: bool
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the original gives NaN where none is due, as for an element it never writes."""
+        gaps = (
+            _wide(each.original).isnan()
+            & (True if each.reference is None else ~each.reference.isnan())
+            for each in self.expected
+            if each.original is not None
+        )
+        return not self.is_hard and any(each.any() for each in gaps) and not self._takes_nan
+
+    @property
+    def _takes_nan(self) -> bool:
+        return any(_wide(x).isnan().any() for x in self.call.inputs)
 
     def findings(self, results: Results) -> Iterator[Diagnostic]:
         if len(results) != len(self.expected):
@@ -53,10 +69,10 @@ class Trial:
         assert original is not None
         # A float32 statistic of half-precision inputs is only as exact as they are.
         least = max((TOLERANCES.get(x.dtype, 0) for x in self.call.inputs), default=0)
-        is_faithful = agrees(actual, original, least)
-        is_right = is_faithful if reference is None else agrees(actual, reference, least)
+        is_right = agrees(actual, original if reference is None else reference, least)
         if is_right.all():
             return
+        is_faithful = agrees(actual, original, least)
         if reference is None:
             # An overflow on the way, or an element that the original never writes.
             is_sure = _wide(original).isfinite()
@@ -71,7 +87,7 @@ class Trial:
         if (wrong := ~is_right & ~is_faithful & is_judged).any():
             yield DIFFERS.at(self._example(actual, expected, wrong))
         elif reference is not None and (inherited := ~is_right & ~is_sure).any():
-            yield LIBRARY_FAULT.at(self._example(actual, expected, inherited))
+            yield inherited_fault(self._example(actual, expected, inherited))
 
     def _example(self, actual: torch.Tensor, expected: Expected, wrong: torch.Tensor) -> str:
         at = tuple(wrong.nonzero()[0].tolist())
@@ -90,13 +106,17 @@ class Trial:
         )
 
 
+def inherited_fault(example: str) -> Diagnostic:
+    return LIBRARY_FAULT.at(f"the GPU library's own fault: {example}")
+
+
 def _slack(expected: Expected, steps: int) -> torch.Tensor:
     """How far each element may move for no other reason than that the problem is sensitive."""
-    original = expected.original
-    assert original is not None
-    moves = torch.stack([(_wide(each) - _wide(original)).abs() for each in expected.nearby])
+    centre = expected.original if expected.reference is None else expected.reference
+    assert centre is not None and expected.original is not None
+    moves = torch.stack([(_wide(each) - _wide(centre)).abs() for each in expected.nearby])
     moves = moves.nan_to_num(nan=0, posinf=0)
-    if not (original.is_floating_point() or original.is_complex()):
+    if not (expected.original.is_floating_point() or expected.original.is_complex()):
         return moves.amax(0)
     # At a jump, as in floor(2.0), one side stays put. With two witnesses, that is the right side.
     move = moves.amax(0) if expected.reference is None else moves.amin(0)

@@ -35,14 +35,14 @@ def _crowded(x: torch.Tensor) -> torch.Tensor:
 
 
 def _lone(value: float) -> Change:
-    """About one in each row, so that no other special value hides it from a reduction."""
-    return lambda x: x.masked_fill(torch.rand(x.shape) * math.prod(x.shape[-1:]) < 1, value)
+    """About one along the longest axis, so that no other hides it from a reduction."""
+    return lambda x: x.masked_fill(torch.rand(x.shape) * max(x.shape, default=1) < 1, value)
 
 
 def _masked(x: torch.Tensor) -> torch.Tensor:
-    """Only the end of each row is left, so that whole tiles hold nothing else."""
+    """Only the end of the longest axis is left, so that whole tiles hold nothing else."""
     masked = torch.atleast_1d(x).clone()
-    masked[..., :-2] = -math.inf
+    masked.movedim(masked.shape.index(max(masked.shape)), 0)[:-2] = -math.inf
     return masked.reshape(x.shape)
 
 
@@ -59,6 +59,7 @@ HARD: dict[str, Change] = {
     "magnitudes near 1e-4": _scaled(-4.5, -3.5),
     "rows of zeros": _zero_rows,
     "ties": lambda x: (2 * x).round() / 2,
+    "tenths": lambda x: (10 * x).round() / 10,
     "negative values": lambda x: -x.abs() - 1,
 }
 # On these the original often goes astray itself, so they need a reference to confirm it.
