@@ -44,7 +44,7 @@ def edited(run, ported, tmp_path_factory):
     "op, words",
     [
         ("Relu", "is 0 from nan, where the GPU original gives nan and torch gives nan"),
-        ("RMSNorm", "eps="),
+        ("RMSNorm", "eps=0.3"),
         ("Add", "70001]"),
     ],
     ids=["a hard value", "an ignored parameter", "a long row"],

@@ -31,7 +31,9 @@ class Call:
 
     @property
     def outline(self) -> str:
-        return " ".join(map(outline, self.inputs[:4])) or "no inputs"
+        """Enough for a reader to make the call again."""
+        plain = {k: v for k, v in self.options.items() if isinstance(v, int | float | str | list)}
+        return " ".join([*map(outline, self.inputs[:4]), *(f"{k}={v}" for k, v in plain.items())])
 
     def with_inputs(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Call:
         changed = tree_map_only(torch.Tensor, change, (self.arguments, self.keywords))

@@ -65,7 +65,7 @@ def _choose(maker: _Maker, entry: Entry, kinds: Sequence[Sample]) -> bool:
     for turn, rows in enumerate(main.sizes.one_axis()):
         maker.first(twins[turn % len(twins)], rows)
     for name, value in samples.other_parameters(entry, small):
-        maker.first(main, [{**small, name: value}], f"{name}={value}")
+        maker.first(main, [{**small, name: value}])
     for sample, row in taken:
         maker.hard(sample, row, None if sample in twins[:2] else values.INTEGERS)
     for long in [maker.first(main, rows) for rows in main.sizes.long()]:
@@ -82,11 +82,11 @@ class _Maker:
         self._attempts: dict[object, str | None] = {}
         self._deadline = time.process_time() + SECONDS_FOR_AN_OPERATOR
 
-    def first(self, sample: Sample, rows: Iterable[Row], remark: str = "") -> Row | None:
+    def first(self, sample: Sample, rows: Iterable[Row]) -> Row | None:
         """Save a trial at the first of these rows that the original takes."""
         reason = None
         for row in rows:
-            if (reason := self._attempt(sample, row, remark, None)) is None:
+            if (reason := self._attempt(sample, row, "", None)) is None:
                 return row
         if reason:
             self._emit(left_out=reason)
