@@ -295,6 +295,15 @@ CASES = {
     "floor-of-another-chip": error("N54", "T.copy(a, b); T.vfloor(a, b)", "vfloor", "vabs"),
     "too-many-blocks": error("N55", "pass", "65536", "65535", grid="65536", at="T.Kernel",
         tiles="", wrapped=False),
+    "copy-that-casts-in-expert-mode": error("N47", "T.copy(a, half); T.copy(a, b)", "copy(a, half",
+        "vcast(a, half", expert=True),
+    "deinterleave-four-ways": error("N39", "T.deinterleave(a, p, q, r, s, channel_nums=4)",
+        "p, q, r, s, channel_nums=4", 'p, channel_nums=4, index_mode="CHANNEL_0"', wrapped=False,
+        tiles="a:float32[4,32] " + " ".join(f"{n}:float32[4,8]" for n in "pqrs"), expert=True),
+    "atomic-add-that-skips-an-axis": warning("N3", """
+        T.copy(x, a)
+        T.atomic_add(y[0, 0:4, 0, :], a)  #!
+    """, "0:4, 0, :", "0, 0:4, :", tensors="x:float32[4,16] y:float32[1,4,4,16]", wrapped=False),
     "python-number-fill": error("N47", "T.fill(b, 0)", "b, 0", 'b, T.cast(0, "float32")'),
     "global-to-global": error("N47", "T.copy(x, y); T.copy(a, b)", "T.copy(x, y); ", ""),
     "flag-with-no-setter": error("N48", """
@@ -369,7 +378,7 @@ CASES = {
 CASES |= test_cube.CASES
 
 # These concern launches and files, and are tripped in test_machine.py and test_commands.py.
-ELSEWHERE = {"N42", "N49", "N51", "N52", "N53"}
+ELSEWHERE = {"N42", "N49", "N51", "N52", "N53", "N61"}
 
 
 def matching(findings, case):

@@ -167,6 +167,7 @@ def test_sim_tells_host_tensors_from_the_npu_s(script):
     script.write_text(SCRIPT.replace('"float32")):', '"float32"), y: T.Tensor((1,), "int8")):'))
     script.with_name("catcher.py").write_text(
         CATCHER
+        + "os.environ['TILELANG_ENABLE_TASKQUEUE'] = 'false'\n"
         + "kernel, flag = double(32), torch.ones(1, dtype=torch.bool)\n"
         + "with torch.device('npu'):\n    kernel(torch.ones(32), flag.npu())\n"
         + "print('launched')\nkernel(torch.ones(32).npu(), flag)\n"
@@ -174,6 +175,7 @@ def test_sim_tells_host_tensors_from_the_npu_s(script):
     done = sim(script, "catcher.py")
     assert (done.returncode, done.stdout) == (1, "launched\n"), done.stderr
     assert "error N49: y is in the host's memory" in done.stderr
+    assert "warning N61" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -251,6 +253,13 @@ def test_lint_keeps_what_no_assumed_value_could_change(run, script):
         script.read_text().replace('"float32"', "dtype").replace("e(n,", "e(n, dtype,")
     )
     assert findings(run, script) == (0, [("N51", "note", 14)])
+
+
+def test_lint_blames_its_own_guess_for_a_trace_that_another_guess_passes(run, script):
+    script.write_text(SCRIPT.replace("vmul(values, 2.0, values", "cumsum(values, dim=n - 1"))
+    assert findings(run, script) == (1, [("N51", "error", 14)])
+    script.write_text(SCRIPT.replace("vmul(values, 2.0, values", "cumsum(values, dim=n + 1"))
+    assert findings(run, script) == (1, [("N47", "error", 20)])
 
 
 def test_lint_follows_wrappers_and_relative_imports(run, script):

@@ -23,7 +23,8 @@ MISPLACED_SIZE = Code(
     "N3",
     "size-on-strided-region",
     "A start point's extents apply to the tensor's last axes, so a region that skips an axis is "
-    "read as if it were contiguous. `T.load_nd2nz` does the same with slices.",
+    "read as if it were contiguous. `T.load_nd2nz` does the same with slices. So has "
+    "`T.atomic_add` in one kernel, which is a warning.",
     "Use `T.copy` with a slice on each axis.",
 )
 UNALIGNED_DESTINATION = Code(
@@ -253,7 +254,8 @@ BROKEN_LAYOUT = Code(
     "N39",
     "broken-layout-operation",
     "A transpose of slices fails to compile, and so do concat, pad and interleave of slices in "
-    "Developer mode. Other layout operations need a recent fork there, which is a warning.",
+    "Developer mode. So does a deinterleave into more than two tiles. Other layout operations "
+    "need a recent fork in Developer mode, which is a warning.",
     "Rearrange the data with `T.copy`.",
 )
 SCALAR_SPEED = _warning(
@@ -380,6 +382,13 @@ NO_SUCH_FLAG = Code(
     "no-such-flag",
     "The chip has 16 flags of each kind, and the compiler does not check their ids.",
     "Use ids from 0 to 15.",
+)
+NO_TASK_QUEUE = _warning(
+    "N61",
+    "no-task-queue",
+    "With TILELANG_ENABLE_TASKQUEUE off, a launch bypasses torch_npu's queue, which has corrupted "
+    "float32 data.",
+    "Leave the variable unset.",
 )
 OUT_OF_BOUNDS = Code(
     "R10",

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import importlib.abc
 import importlib.util
+import os
 import sys
 import threading
 import traceback
@@ -128,7 +129,9 @@ class _NpuTensors(TorchFunctionMode):
 
 
 class _Host(Fork):
-    def check_devices(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
+    def before_launch(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
+        if os.environ.get("TILELANG_ENABLE_TASKQUEUE", "true").lower() not in ("true", "1"):
+            report(finding(codes.NO_TASK_QUEUE, "the task queue is off.", kernel.location))
         # Inside a custom operator or a backward pass, new tensors go unmarked.
         watching = any(isinstance(mode, _NpuTensors) for mode in _get_current_function_mode_stack())
         if not watching or torch._C._current_graph_task_id() != -1:

@@ -68,7 +68,7 @@ class SimulatedKernel(jit.Compiled):
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
         taken = [param for at, param in enumerate(self.kernel.params) if at not in self.outputs]
         with _recorded(self.kernel.location):
-            self.fork.check_devices(self.kernel, dict(zip(taken, inputs, strict=False)))
+            self.fork.before_launch(self.kernel, dict(zip(taken, inputs, strict=False)))
             results = super().__call__(*as_declared(self.kernel, taken, inputs), **keywords)
         return results if self.outputs else None
 
@@ -172,8 +172,8 @@ class Fork:
         package, *path = name.split(".")
         return functools.reduce(getattr, path, self.packages[package])
 
-    def check_devices(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
-        """Called with a launch's inputs by parameter, for a host that tells devices apart."""
+    def before_launch(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
+        """Called with a launch's inputs by parameter, for a host that has checks of its own."""
 
     def compile(
         self, func: PrimFunc, out_idx: Any = None, *, target: str = "npuir", **options: Any

@@ -40,6 +40,15 @@ def _strides(subject: Subject) -> Iterator[Diagnostic]:
                 yield at(codes.MISPLACED_SIZE, op, message)
 
 
+def _strided_atomics(subject: Subject) -> Iterator[Diagnostic]:
+    for op, _ in subject.operations("atomic_add"):
+        target = regions(op)[0]
+        *outer, rows, _ = map(ir.as_int, (ir.const(1), *target.extents))
+        if rows == 1 and any(extent != 1 for extent in outer):
+            message = f"`{ir.show(target)}` skips an axis, and may be added to as if it did not."
+            yield at(codes.MISPLACED_SIZE, op, message, "warning")
+
+
 def _columns(subject: Subject) -> Iterator[Diagnostic]:
     for op, _ in subject.operations("copy"):
         source, destination = regions(op)
@@ -83,4 +92,4 @@ def _nested_offsets(subject: Subject) -> Iterator[Diagnostic]:
                 yield at(codes.NESTED_OFFSET, op, f"`{ir.show(region)}` moves with an inner loop.")
 
 
-CHECKS = (_extents, _strides, _columns, _offsets, _nested_offsets)
+CHECKS = (_extents, _strides, _strided_atomics, _columns, _offsets, _nested_offsets)

@@ -79,7 +79,7 @@ class _Recorder(Fork):
         self.compiled.append(super().compile(*args, **options))
         return self.compiled[-1]
 
-    def check_devices(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
+    def before_launch(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
         raise _Launched
 
 
@@ -227,16 +227,23 @@ class _File:
             try:
                 found = self._judged(factory, arguments, assumed, _GUESS)
             except (Exception, _Launched) as error:
-                yield self._failure(node, assumed, error)
+                second = self._second_opinion(factory, arguments) if assumed else []
+                yield self._failure(node, assumed, error, second)
                 continue
             if assumed:
                 message = f"assumed {_listed(assumed)}, so sizes and dtypes were not judged."
                 yield replace(codes.NOT_TRACED.at(message, self.path, node.lineno), severity="note")
-                confirmed: list[Diagnostic] = []
-                with contextlib.suppress(Exception, _Launched):
-                    confirmed = self._judged(factory, arguments, {}, _SECOND_GUESS)
+                confirmed = self._second_opinion(factory, arguments)
                 found = [f for f in found if f.code not in _GUESS_DEPENDENT or f in confirmed]
             yield from found
+
+    def _second_opinion(self, factory: Any, arguments: Mapping[str, Any]) -> list[Diagnostic]:
+        try:
+            return self._judged(factory, arguments, {}, _SECOND_GUESS)
+        except DiagnosticError as error:
+            return [error.diagnostic]
+        except (Exception, _Launched):
+            return []
 
     def _judged(
         self, built: Any, arguments: Mapping[str, Any], assumed: dict[str, Any], guess: _Guess
@@ -265,7 +272,11 @@ class _File:
         raise TypeError(f"it gives {built!r}, and builds no kernel")
 
     def _failure(
-        self, node: ast.FunctionDef, assumed: Mapping[str, Any], error: BaseException
+        self,
+        node: ast.FunctionDef,
+        assumed: Mapping[str, Any],
+        error: BaseException,
+        second: list[Diagnostic],
     ) -> Diagnostic:
         # Python and the tracer both say so, of a name whose import or assignment failed earlier.
         undefined = re.search(r"(\w+)['`] is not defined", str(error))
@@ -273,9 +284,11 @@ class _File:
             return self.unbound[undefined[1]]
         message = f"{node.name}({_listed(assumed)}) raised {error!r}."
         if isinstance(error, DiagnosticError):
-            if not assumed or error.diagnostic.code not in _PYTHON_FAILURES:
-                return error.diagnostic
-            message = f"{node.name}({_listed(assumed)}) fails at {error.diagnostic}"
+            found = error.diagnostic
+            again = any((each.code, each.line) == (found.code, found.line) for each in second)
+            if not assumed or again and found.code not in _PYTHON_FAILURES:
+                return found
+            message = f"{node.name}({_listed(assumed)}) fails at {found}"
         return codes.NOT_TRACED.at(message, self.path, node.lineno)
 
     def _call(

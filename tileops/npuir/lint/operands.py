@@ -110,6 +110,11 @@ def _is_in_l1(subject: Subject, tile: ir.Buffer) -> bool:
     return not subject.is_developer and tile.scope == "shared.dyn"
 
 
+def _converts_on_the_way(copy: ir.TileOp) -> bool:
+    source, destination = (region.buffer for region in regions(copy))
+    return source.dtype != destination.dtype and source.scope != "wmma.accumulator"
+
+
 def _placement(subject: Subject) -> Iterator[Diagnostic]:
     for op, _ in subject.operations():
         outside = [region.buffer.name for region in regions(op) if is_global(region)]
@@ -118,6 +123,9 @@ def _placement(subject: Subject) -> Iterator[Diagnostic]:
             yield at(codes.NOT_IN_DIALECT, op, f"T.{op.op} cannot go from global memory to itself.")
         elif op.op == "copy" and all(_is_in_l1(subject, side.buffer) for side in regions(op)):
             yield at(codes.NOT_IN_DIALECT, op, "T.copy cannot go from L1 to L1.")
+        elif op.op == "copy" and not subject.is_developer and _converts_on_the_way(op):
+            message = "in Expert mode only a copy out of L0C changes the dtype; use T.vcast."
+            yield at(codes.NOT_IN_DIALECT, op, message)
         elif op.op == "atomic_add" and not is_global(regions(op)[0]):
             yield at(codes.NOT_IN_DIALECT, op, "T.atomic_add adds into global memory only.")
         elif form in (*VECTOR_FORMS, Form.CUBE):

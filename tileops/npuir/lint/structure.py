@@ -78,6 +78,10 @@ def _layouts(subject: Subject) -> Iterator[Diagnostic]:
         sliced = any(region.form == "slice" for region in regions(op))
         if sliced and op.op in (_UNSLICEABLE if subject.is_developer else ("transpose",)):
             yield at(codes.BROKEN_LAYOUT, op, f"T.{op.op} of slices does not compile.")
+        elif op.op == "deinterleave" and len(op.written) > 2:
+            yield at(
+                codes.BROKEN_LAYOUT, op, "T.deinterleave into over two tiles does not compile."
+            )
         elif subject.is_developer:
             yield at(codes.BROKEN_LAYOUT, op, f"T.{op.op} needs a recent fork.", "warning")
 
