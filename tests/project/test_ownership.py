@@ -179,3 +179,10 @@ def test_text_survives_the_librarys_encoding(tool, library, tmp_path, top, encod
     tool(tmp_path / "project", library, "ReluFwdOp")
     tree = ast.parse((tmp_path / "project/tileops/ops/op_base.py").read_bytes())
     assert tree.body[-1].value.value == word
+
+
+def test_a_licence_keeps_its_bytes(tool, library, tmp_path):
+    (library / "LICENSE").write_bytes(notice := "© Müller\n".encode("latin-1"))
+    assert notice in tool(tmp_path / "project", library, "ReluFwdOp", "--dry-run").stdout_bytes
+    tool(tmp_path / "project", library, "ReluFwdOp")
+    assert (tmp_path / "project/LICENSE.TileOPs").read_bytes() == notice

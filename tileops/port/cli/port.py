@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from tileops.catalog.ported import State
+from tileops.ownership import encoded
 from tileops.port.cli import options
 from tileops.port.cli.output import finish
 from tileops.port.names import check_name
@@ -57,6 +58,6 @@ def command(
         prefix = path_in_repository(root) if path_prefix is None else path_prefix
         verify_and_prompt(root, outcomes, metas, prefix)
     if diff and not as_json:
-        click.echo(diff, nl=False)
+        click.echo(encoded(diff), nl=False)
     blocks = (block for outcome in outcomes for block in outcome.details.get("prompts", ()))
     finish(outcomes, as_json, "\n".join(f"\n{block}" for block in blocks), left_out)

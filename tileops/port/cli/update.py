@@ -9,6 +9,7 @@ import click
 
 from tileops.catalog.ported import state_of
 from tileops.catalog.results import Results
+from tileops.ownership import encoded
 from tileops.port.cli import options
 from tileops.port.cli.output import finish, progress
 from tileops.port.planner import Planner, open_library
@@ -67,7 +68,7 @@ def command(
     changes = Counter(outcome.details.get("change", "refused") for outcome in outcomes)
     counts = ", ".join(f"{count} {change}" for change, count in sorted(changes.items()))
     if not as_json:
-        click.echo(updated.written.diff, nl=False)
+        click.echo(encoded(updated.written.diff), nl=False)
         outcomes = [outcome for outcome in outcomes if outcome.diagnostics]
     finish(outcomes, as_json, f"Revision {updated.old_revision} to {planner.revision}: {counts}.")
 

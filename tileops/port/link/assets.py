@@ -32,7 +32,7 @@ def assets(sections: Sequence[Section], folder: str) -> dict[str, str]:
             # A symbolic link must not carry a file from elsewhere on the machine into a project.
             if file.resolve().is_relative_to(root):
                 path = posixpath.join(folder, posixpath.relpath(file.as_posix(), beside.as_posix()))
-                found[posixpath.normpath(path)] = file.read_text("utf-8-sig")
+                found[posixpath.normpath(path)] = file.read_text("utf-8-sig", "surrogateescape")
     return found
 
 
@@ -59,5 +59,5 @@ def _files(section: Section, beside: Path, name: str, users: Sequence[Section]) 
 
 def _included(file: Path) -> Iterator[Path]:
     if file.suffix in _HEADERS:
-        names = _INCLUDE.findall(file.read_text("utf-8-sig"))
+        names = _INCLUDE.findall(file.read_text("utf-8-sig", "surrogateescape"))
         yield from filter(Path.is_file, (file.parent / name for name in names))

@@ -52,7 +52,8 @@ def _fixed_files(root: Path) -> dict[str, str]:
     files["docs/gpu_to_npu_adaptation.md"] = adaptation_guide()
     for file in sorted([*root.glob("*"), *root.glob("*.dist-info/licenses/*")]):
         if (match := _NOTICES.fullmatch(file.name)) and file.is_file() and not file.is_symlink():
-            files[f"{match[1]}.TileOPs{match[2] or ''}"] = file.read_text("utf-8-sig")
+            text = file.read_text("utf-8-sig", "surrogateescape")
+            files[f"{match[1]}.TileOPs{match[2] or ''}"] = text
     return files
 
 
