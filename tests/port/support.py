@@ -37,7 +37,10 @@ def load(file):
 
 
 def timeless(files):
-    """A project's snapshot without the lines that say when and from where it was ported."""
+    """A project's snapshot without the lines that say when and from where it was ported.
+
+    Operators' records say the latter too, and rosters name the records.
+    """
     return {
         path: [
             line
@@ -45,4 +48,5 @@ def timeless(files):
             if b"created_at" not in line and b"gpu_repo_root" not in line
         ]
         for path, data in files.items()
+        if not path.startswith((".tileops-port/operators/", ".tileops-port/rosters/"))
     }

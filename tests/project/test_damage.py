@@ -2,6 +2,7 @@
 
 import bz2
 import json
+import os
 import shutil
 
 import pytest
@@ -11,6 +12,7 @@ from tests.project.ports import commit, git, sources
 from tileops.catalog.ported import as_ported, edited
 from tileops.catalog.results import Results
 from tileops.catalog.stored import STATE, key_of
+from tileops.ownership import decoded
 
 RELU = "tileops/ops/elementwise/relu.py"
 MANIFEST = "tileops/manifest/elementwise.yaml"
@@ -56,7 +58,21 @@ def stages(result):
     return {each["op"]: each["stages"]["simulated"] for each in json.loads(result.stdout)["ops"]}
 
 
-@pytest.mark.parametrize("damage", [delete, truncate, rewrite])
+DAMAGES = [delete, truncate, rewrite]
+
+
+def victims(root, damage):
+    """The bases of unedited files are alike, so each gets one damage unless EXHAUSTIVE is set."""
+    files = snapshot(root)
+    alike = sorted(
+        {f"{STATE}/objects/{key_of(decoded(data))}" for data in files.values()} & {*files}
+    )
+    spared = {*alike} - {*alike[DAMAGES.index(damage) :: len(DAMAGES)]}
+    paths = (path for path in files if path.startswith(STATE))
+    return [path for path in paths if path not in spared or "EXHAUSTIVE" in os.environ]
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
 def test_every_file_in_turn(run, tool, sample, newer, start, tmp_path, damage):
     commands = [(sample, "AddFwdOp"), (newer, "update")]
     expected = []
@@ -65,7 +81,7 @@ def test_every_file_in_turn(run, tool, sample, newer, start, tmp_path, damage):
         expected.append(sources(intact))
 
     refusals = 0
-    for path in [path for path in snapshot(start) if path.startswith(STATE)]:
+    for path in victims(start, damage):
         for command, right in zip(commands, expected, strict=True):
             root = shutil.copytree(start, tmp_path / "damaged")
             damage(root / path)

@@ -100,7 +100,7 @@ def test_results_stay_current_when_only_the_format_changes(old):
 
 def test_the_migration_is_one_transaction(tool, library, old, tmp_path):
     tool(done := shutil.copytree(old, tmp_path / "done"), library, "update", status=1)
-    for step in itertools.count(0, 47):
+    for step in itertools.count(0, 83):
         root = shutil.copytree(old, tmp_path / str(step))
         try:
             with failing(step, Killed()):

@@ -43,7 +43,7 @@ def command(out: Path | None, source: Path | None, root: Path) -> None:
         opening, closing = _COMMENTS[name]
         files[f"{folder}/{name}"] = sealed(f"{text}\n{opening}{_SEAL}", closing)
     try:
-        earlier = {path: text for path in files if (text := _unsealed_report(top, path))}
+        earlier = {path: old for path in files if (old := _unsealed_report(top, path))}
         copies = {path.replace("/report.", "/report.old."): text for path, text in earlier.items()}
         publish(top, copies | files, NOT_OUR_REPORT, saved=earlier)
     except OSError as error:

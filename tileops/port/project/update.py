@@ -63,7 +63,8 @@ def update(
                 raise BadInput(HOLDS_BACK.at(message, why.file, why.line))
 
         state.adopt([recovered(state, port) for port in ports if port.meta.op_name in state.lost])
-        state.adopt(_dropped_on_a_branch(state, planner) if state.departed else ())
+        if dropped := (state.departed & new.keys()) - {*wanted}:
+            state.adopt(_dropped_on_a_branch(state, planner, dropped))
         before = state.operators
         renamed = {op: renamed[op] for port in ports if (op := port.meta.op_name) in renamed}
         staging = Staging(state, planner.revision, to_json(new), restore)
@@ -93,13 +94,13 @@ def _old_listing(state: State, new: Listing) -> Listing:
     return {op: entry for text in texts for op, entry in json.loads(text).items()} or new
 
 
-def _dropped_on_a_branch(state: State, planner: Planner) -> list[Ported]:
+def _dropped_on_a_branch(state: State, planner: Planner, names: Collection[str]) -> list[Ported]:
     """Records by which to find such operators' entries, which the other branch still has."""
-    ports, _ = planner.plan(sorted(state.departed & planner.entries.keys()))
+    ports, _ = planner.plan(sorted(names))
     return [
         replace(record_of(port, "", UNKNOWN, state.objects.add), bases={})
         for port in ports
-        if port.meta.op_name in state.departed
+        if port.meta.op_name in names
     ]
 
 
