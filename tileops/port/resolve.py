@@ -37,6 +37,7 @@ class Resolver:
         self.reach = cache(self._reach)
         self.own_code = cache(self._own_code)
         self._effects = Effects(graph)
+        self.sharers = cache(self._sharers)
         self.main_file = cache(self._main_file)
 
     def check_pointers(self, entry: Entry) -> None:
@@ -62,7 +63,7 @@ class Resolver:
         others.sort(key=lambda name: name not in mains)
         return [self._library.module(name) for name in ([main] if main else []) + others]
 
-    def sharers(self, module: Module) -> list[str]:
+    def _sharers(self, module: Module) -> list[str]:
         """The operators whose own test or benchmark file this is."""
         kind: Kind = "test" if module.role == "test" else "bench"
         return [op for op in self._entries if self.main_file(op, kind) == module.name]

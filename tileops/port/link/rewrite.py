@@ -18,10 +18,15 @@ _parse = lru_cache(maxsize=256)(cst.parse_module)
 
 def substitute(text: str, names: Mapping[str, str]) -> str:
     """Put an expression in the place of each global name, where no local name hides it."""
+    return _substitute(text, tuple(names.items()))
+
+
+@lru_cache(maxsize=1024)  # A test that many operators take is renamed alike for each.
+def _substitute(text: str, names: tuple[tuple[str, str], ...]) -> str:
     wrapper = MetadataWrapper(_parse(text))
     nodes: dict[cst.CSTNode, str] = {}
     for scope in set(wrapper.resolve(ScopeProvider).values()):
-        for name, new in names.items() if scope else ():
+        for name, new in names if scope else ():
             assert scope is not None
             if all(isinstance(assignment.scope, GlobalScope) for assignment in scope[name]):
                 nodes.update((access.node, new) for access in scope.accesses[name])
