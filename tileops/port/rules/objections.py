@@ -82,7 +82,7 @@ class Excerpt:
 
     def with_helpers(self) -> Iterator[Excerpt]:
         """This, and the test code that it reaches, as that is after the port."""
-        adapted = self.site.adapter.analysis(_helpers)
+        adapted = self.site.adapter.analysis(as_ported)
 
         def helpers(excerpt: Excerpt) -> Iterator[Excerpt]:
             others = (s for s in excerpt.statements if s is not self.site.statement)
@@ -92,7 +92,7 @@ class Excerpt:
         return reachable([self], helpers)
 
 
-def _helpers(adapter: Adapter) -> Callable[[Statement], Excerpt]:
+def as_ported(adapter: Adapter) -> Callable[[Statement], Excerpt]:
     return cache(lambda s: Excerpt(Site(adapter, s), ast.parse(adapter.adapt(s).text)))
 
 
@@ -116,8 +116,6 @@ def _autotuner(excerpt: Excerpt) -> Objection | None:
             return Objection(T3, f"uses the autotuner's `{node.attr}`")
         if isinstance(node, ast.Subscript) and is_switch(_text(node.slice)):
             return Objection(T3, "reads the `tune` switch")
-        if ", tune: bool" in _text(node):
-            return Objection(T3, "expects `tune` in a signature")
     return None
 
 

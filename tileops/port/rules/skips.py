@@ -14,7 +14,7 @@ from tileops.port.rules.absent import Absent
 from tileops.port.rules.cases import as_written, excerpt, is_test_function
 from tileops.port.rules.device import backend
 from tileops.port.rules.engine import Site, rule
-from tileops.port.rules.objections import ARCHITECTURE_QUERIES, Excerpt, is_test
+from tileops.port.rules.objections import ARCHITECTURE_QUERIES, Excerpt, as_ported, is_test
 from tileops.port.rules.rewriting import REMOVE, Result
 from tileops.port.source.module import Statement, bound_names
 from tileops.port.walk import reachable
@@ -175,17 +175,18 @@ def _is_about_hopper(site: Site) -> bool:
     if any(map(site.adapter.analysis(Absent).needs_hopper, site.module.imports)):
         return True
 
-    def code(statement: Statement) -> Excerpt:
-        return as_written(Site(site.adapter, statement))
-
     def op_code(targets: Iterable[object]) -> list[Statement]:
         found = (s for s in targets if isinstance(s, Statement) and s.module.role == "op")
         # The root of all ops only checks its kernels' lists of architectures.
         return [s for s in found if not s.method("dispatch_kernel")]
 
     imported = op_code(map(site.library.find, site.module.run_time_imports))
-    used = reachable(imported, lambda statement: op_code(code(statement).statements))
-    return any(map(_has_query, map(code, used)))
+    ported = site.adapter.analysis(as_ported)
+    used = reachable(imported, lambda statement: op_code(ported(statement).statements))
+    return any(
+        _calls_query(ported(s)) or any(edit.code == "C3" for edit in site.adapter.adapt(s).edits)
+        for s in used
+    )
 
 
 @rule(C16, cst.Expr, when=_calls_a_guard, roles=("test",))
@@ -206,8 +207,12 @@ def _asks_architecture(condition: cst.BaseExpression, site: Site) -> bool:
 def _has_query(code: Excerpt) -> bool:
     # Helpers are read as written, since one that is being adapted may be among them.
     helpers = (s for s in code.statements if s.module is code.site.module)
-    parts = [code, *(Excerpt(Site(code.site.adapter, s), s.node) for s in helpers)]
-    return any(part.callee(call) in ARCHITECTURE_QUERIES for part in parts for call in part.calls)
+    parts = [code, *(as_written(Site(code.site.adapter, s)) for s in helpers)]
+    return any(map(_calls_query, parts))
+
+
+def _calls_query(code: Excerpt) -> bool:
+    return not ARCHITECTURE_QUERIES.isdisjoint(map(code.callee, code.calls))
 
 
 def _decides_a_sign(site: Site) -> bool:
