@@ -41,7 +41,8 @@ def check_against_torch(
     expected, copies = run_reference(workload.ref_program, inputs, widen)
     is_named = staged not in ("", "inputs")
     least = TOLERANCES[getattr(torch, staged)] if is_named else input_tolerance(inputs)
-    least *= _STAGED_ROUNDINGS if staged else 1
+    if staged and least < TOLERANCES[torch.float8_e4m3fn]:  # more than that would pass anything
+        least *= _STAGED_ROUNDINGS
     _compare(workload, _outputs(op, workload, inputs), expected, inputs, copies, least)
 
 

@@ -20,7 +20,9 @@ from tileops.spec import Case, Invalid
 
 # The largest size that is doubled to set it apart from an equal one.
 MAX_DOUBLED = 16
+# What an axis of one becomes, and the elements that this may add to a case.
 FEW = 4
+MAX_WIDENING = 12 * SMOKE_ELEMENTS
 
 # Real parameters for which `_moved` would change nothing on inputs of about one.
 _REALS = {
@@ -127,13 +129,15 @@ def option_cases(entry: Entry, smoke: Sequence[Case], full: Sequence[Case]) -> l
 
 def _widened(entry: Entry, smoke: Case) -> Case | None:
     """The smoke case with a few in place of one, along axes that other rows fill."""
-    case = smoke
+
+    def elements(case: Case) -> int:
+        return sum(math.prod(t.shape or ()) for t in entry.signature.bind(case).tensors.values())
+
+    case, most = smoke, elements(smoke) + MAX_WIDENING
     for name in _sizes(entry, smoke):
         if smoke.row[name] == 1 and any(row.get(name, 1) > 1 for row in entry.rows):
             wider = _changed(entry, case, "widened", {name: FEW})
-            shapes = [t.shape for t in entry.signature.bind(wider or case).tensors.values()]
-            if wider and all(math.prod(s or ()) <= FEW * SMOKE_ELEMENTS for s in shapes):
-                case = wider
+            case = wider if wider and elements(wider) <= most else case
     return None if case is smoke else case
 
 

@@ -60,9 +60,10 @@ def _dequantised(x: Tensor, scale: Tensor | None, request: int) -> Tensor:
     return x * per_head(scale[request] if scale.ndim == 2 else scale, x.shape[1], 0)[:, None]
 
 
-@formula("flash_attn_func", "scaled_dot_product_attention", gives="o", q="B S H D", k="B T G D")
-@formula("flash_attn_varlen_func", gives="o", q="S H D", k="T G D", cu_seqlens_kv="N")
-@formula("flash_attn_with_kvcache", gives="o", q="S H D", k_cache="P R G D", cu_seqlens_q="N")
+@formula("scaled_dot_product_attention", gives="o", staged="inputs", q="B S H D", k="B T G D")
+@formula("flash_attn_func", gives="o", staged="inputs", q="B S H D", k="B T G D")
+@formula("flash_attn_varlen_func", gives="o", staged="inputs", k="T G D", cu_seqlens_kv="N")
+@formula("flash_attn_with_kvcache", gives="o", staged="inputs", q="S H D", k_cache="P R G D")
 def grouped_query(
     q: Tensor,
     k: Tensor | None = None,
