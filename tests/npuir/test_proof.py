@@ -17,6 +17,7 @@ TILES = "a:float32[1,16] b:float32[1,16] mask:bool[1,16] total:float32[1,1]"
 STALE = "T.copy(x[0:1, :], a)\nT.copy(x[1:2, 0:8], a[0:1, 0:8])\n"
 UNSET = "T.copy(x[1:2, 0:8], a[0:1, 0:8])\n"
 TAIL = "a[0:1, 8:16]"
+PENALTY = f"T.vadd({TAIL}, T.float32(-1e30), {TAIL})"
 
 
 def levels(findings, code="R11"):
@@ -29,7 +30,8 @@ def levels(findings, code="R11"):
         (STALE, f"T.vadd({TAIL}, T.float32(-1e4), {TAIL})", "max", "warning"),
         (STALE, f"T.vmul({TAIL}, T.float32(0), {TAIL})", "sum", "warning"),
         (STALE, f"T.vadd({TAIL}, T.float32(-5), {TAIL})", "max", "error"),
-        (STALE, f"T.vadd({TAIL}, T.float32(-1e30), {TAIL})", "min", "warning"),
+        (STALE, PENALTY, "min", "warning"),
+        (f"{STALE}{PENALTY}\n{UNSET * 40}", PENALTY, "max", "warning"),
         (STALE, "pass", "max", "error"),
         (STALE, "pass", "min", "error"),
         (STALE, 'T.vcmp(a, T.float32(0), mask, "ne"); T.vcast(mask, a)', "min", "error"),
@@ -58,6 +60,14 @@ def test_a_second_run_starts_from_the_same_data_and_leaves_no_trace(tmp_path):
     with collecting() as findings:
         kernel(torch.ones(2, 16), total)
     assert (levels(findings), total.item()) == (["warning"], 9)
+
+
+def test_a_second_run_is_not_misled_by_an_output_that_overwrites_its_input(tmp_path):
+    body = f"{STALE}T.vmul({TAIL}, T.float32(0), {TAIL})\nT.reduce_sum(a, total)\nT.copy(total, y)"
+    values = torch.ones(2, 16)
+    with collecting() as findings:
+        build(tmp_path, source(body, TENSORS, TILES))(values, values[1:, :1])
+    assert (levels(findings), values[1, 0].item()) == (["warning"], 8)
 
 
 @pytest.mark.parametrize(

@@ -200,10 +200,8 @@ def _failure(
         warning = _retried(module, ["enable-auto-multi-buffer"])
         return replace(single, retried=True, diagnostics=(warning, *single.diagnostics))
     if overflow := _OVERFLOW.search(run.stderr + plans):
-        memory, (needed, available) = (
-            _MEMORIES[overflow[1]],
-            (int(n) // 8 for n in overflow.group(2, 3)),
-        )
+        memory = _MEMORIES[overflow[1]]
+        needed, available = (int(bits) // 8 for bits in overflow.group(2, 3))
         message = f"needs {needed:,} bytes of {memory}, and the chip has {available:,}."
         verdict = Verdict("rejected", diagnostics=(module.finding(codes.OVERFLOW, message),))
         figure: dict[str, Any] = {f"{memory.lower()}_bytes": needed}

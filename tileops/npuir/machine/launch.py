@@ -57,12 +57,17 @@ def run(
     device = Device(mode, kernel.location)
     bound = _bound(device, kernel, arguments)
     layout = _Layout(next(node for node in ir.walk(kernel) if isinstance(node, ir.Launch)))
+    written = layout.written & bound.keys()
     # Another run must start from the same values, which matters only where this one reads them.
-    before = {tensor: bound[tensor].copy() for tensor in layout.updated & bound.keys() if out_idx}
+    before = {
+        tensor: bound[tensor].copy()
+        for tensor in layout.read & bound.keys()
+        if out_idx and any(np.may_share_memory(bound[tensor], bound[each]) for each in written)
+    }
 
     def replay(trial: Trial) -> Mapping[ir.Buffer, Tensor]:
         again = Device(mode, kernel.location, trial=trial)
-        copies = {t: before.get(t, bound[t]).copy() for t in layout.written if t in bound}
+        copies = {t: before.get(t, bound[t]).copy() for t in written | before.keys()}
         _execute(again, kernel, bound | copies, target)
         return again.tensors
 
@@ -75,8 +80,8 @@ def run(
         if isinstance(param, ir.Buffer):
             device.tensors[param].require_written()
     tensors = device.tensors.values()
-    read, written = (sum(t.bytes_read for t in tensors), sum(t.bytes_written for t in tensors))
-    return Counts(read, written, device.operations)
+    moved = sum(t.bytes_read for t in tensors), sum(t.bytes_written for t in tensors)
+    return Counts(*moved, device.operations)
 
 
 @functools.lru_cache(maxsize=256)
@@ -126,8 +131,7 @@ class _Layout:
         ]
         self.read = {node.buffer for node in (*sources, *nodes) if isinstance(node, ir.Load)}
         self.read |= {source.buffer for source in sources if isinstance(source, ir.Region)}
-        added = ir.written_buffers([op for op in ops if op.op == "atomic_add"])
-        self.updated = self.written & self.read | added
+        self.read |= ir.written_buffers([op for op in ops if op.op == "atomic_add"])
         names = {op.op for op in ops}
         self.waits, self.whole_grid = bool(names & signals.BETWEEN_CORES), "block_barrier" in names
         self.handed_over = handed_over(launch)

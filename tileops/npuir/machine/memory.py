@@ -93,7 +93,7 @@ class Tile:
         self.data = np.zeros((blocks, *self.shape), storage(buffer.dtype))
         self.defined = self.undefined = 0
         # For each tensor, the largest extents that each block has loaded since the last fill.
-        self.loaded: dict[ir.Buffer, Array] = {}
+        self.loaded: dict[Tensor, Array] = {}
 
     @cached_property
     def mask(self) -> Array:
@@ -129,7 +129,7 @@ class Tile:
         self.undefined &= ~group.bits
         return self.mask
 
-    def expire_tail(self, group: Group, source: ir.Buffer, extents: Shape) -> None:
+    def expire_tail(self, group: Group, source: Tensor, extents: Shape) -> None:
         """Before a load to the origin: what a longer load of that tensor left behind is stale."""
         if source not in self.loaded:
             self.loaded[source] = np.zeros((len(self.data), len(self.shape)), int)
@@ -139,7 +139,7 @@ class Tile:
                 left_over: Any = (group.start + at, *map(slice, earlier[at]))
                 self.current_mask(group)[left_over] = True
                 if self.trial:
-                    self.trial.fill_stale(self.data[left_over])
+                    self.trial.fill_stale(self.data[left_over], source.magnitude)
         np.maximum(earlier, extents, out=earlier)
 
     def box(self, group: Group, starts: Sequence[Any], extents: Shape) -> TileWindow:
@@ -205,6 +205,11 @@ class Tensor:
         # For each element, 0 or the number of the store that left undefined data in it.
         self.undefined: Array | None = None
         self.stores: dict[ir.Location, int] = {}
+
+    @cached_property
+    def magnitude(self) -> float:
+        sizes = np.abs(self.data.astype(np.float64))
+        return sizes.max(initial=0, where=np.isfinite(sizes))
 
     def watch(self, blocks: int, reads: bool) -> None:
         # Several blocks touched it alike; or its last write was atomic or before a barrier.

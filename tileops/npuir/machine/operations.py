@@ -250,7 +250,7 @@ def _copy(step: Step) -> None:
     assert tile is not None
     starts, extents = step.boxes[1]
     if not any(starts):
-        tile.expire_tail(frame.group, source, extents)
+        tile.expire_tail(frame.group, frame.device.tensors[source], extents)
     # A load that casts replaces the whole tile, so nothing is left of what it does not cover.
     if source.dtype != tile.buffer.dtype and frame.device.mode is Mode.DEVELOPER:
         tile.reset(frame.group)

@@ -38,12 +38,11 @@ class Trial:
             is_nan = self.nan and values.dtype.kind not in "bi"
             values[...] = np.nan if is_nan else _limits(values)[self.sign > 0]
 
-    def fill_stale(self, values: Array) -> None:
+    def fill_stale(self, values: Array, magnitude: float) -> None:
+        """`magnitude` is that of the tensor that the values came from."""
         if self.sign is not None:
-            sizes = np.abs(values.astype(np.float64))
-            pushed = self.sign * _STALE_SCALE * (sizes.max(initial=0, where=np.isfinite(sizes)) + 1)
-            least, greatest = _limits(values)
-            values[...] = np.clip(pushed, float(least), float(greatest))
+            least, greatest = map(float, _limits(values))
+            values[...] = np.clip(self.sign * _STALE_SCALE * (magnitude + 1), least, greatest)
 
 
 OTHER_DATA = (Trial(1, nan=True), Trial(-1), Trial(0), Trial(1))
