@@ -104,6 +104,25 @@ def test_a_skip_stays_where_the_op_itself_asks_for_the_gpu(tmp_path):
     assert "mark.hopper" in adapt(tmp_path, source, "test", {"tileops/ops/fused.py": op}).text
 
 
+def test_other_errors_are_checked_beside_a_cpu_tensors(tmp_path):
+    before = """
+        def test_a():
+            with pytest.raises(ValueError, match="dtype"):
+                op(x.double())
+            with pytest.raises(ValueError, match="device"):
+                op(x.cpu())
+    """
+    after = """
+        def test_a():
+            with pytest.raises(ValueError, match="dtype"):
+                op(x.double())
+            if not get_device_backend().is_simulator:
+                with pytest.raises(ValueError, match="device"):
+                    op(x.cpu())
+    """
+    assert_becomes(tmp_path, "C10", "test", before, after)
+
+
 def test_only_the_row_that_needs_two_devices_skips(tmp_path):
     source = """
     def inputs(rows=4, device="cpu"): ...

@@ -51,7 +51,7 @@ class Test:
 
     @property
     def lines(self) -> range:
-        first = (self.node.decorator_list or [self.node])[0].lineno
+        first = min([self.node.lineno, *(line.lineno for line in self.node.decorator_list)])
         offset = self.line - self.node.lineno
         return range(first + offset, (self.node.end_lineno or first) + offset + 1)
 

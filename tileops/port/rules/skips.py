@@ -23,7 +23,8 @@ C10 = Code(
     "C10",
     "not-on-the-simulator",
     "A test that a CPU tensor is rejected, or told from the device's, runs on an NPU or a GPU. On "
-    "the simulator the CPU is the device, so there it skips with that reason.",
+    "the simulator the CPU is the device, so there it skips with that reason. If it expects "
+    "other errors too, only that check is passed over.",
     before='def test_rejects():\n    with pytest.raises(ValueError, match="CUDA tensor"):\n'
     "        op(torch.ones(4))",
     after="@pytest.mark.skipif(get_device_backend().is_simulator, "
@@ -60,24 +61,43 @@ _NAMES_A_DEVICE = re.compile(r"(?i)cuda|device| on cpu")
 
 @rule(C10, cst.FunctionDef, when="raises", roles=("test",))
 def _cpu_rejection(node: cst.FunctionDef, site: Site) -> Result | None:
-    if not is_test_function(node) or not _expects_rejection(excerpt(site.original, site)):
+    rejections = _rejections(excerpt(site.original, site)) if is_test_function(node) else []
+    if not rejections or not all(rejections):
         return None
     skip = cst.Decorator(_skip(site))
     site.record(C10, site.original, skip)
     return node.with_changes(decorators=[*node.decorators, skip])
 
 
-def _expects_rejection(test: Excerpt) -> bool:
-    errors = [call for call in test.calls if test.meaning(call.func) == "pytest.raises"]
-    patterns = [k.value for call in errors for k in call.keywords if k.arg == "match"]
-    messages = [str(n.value) for p in patterns for n in ast.walk(p) if isinstance(n, ast.Constant)]
-    if any(map(_NAMES_CUDA.search, messages)):
-        return True
+@rule(C10, cst.With, when=r"(?s)raises.*raises", roles=("test",))
+def _one_rejection_of_several(node: cst.With, site: Site) -> Result | None:
+    """The test's other checks still run."""
+    function = site.enclosing(cst.FunctionDef)
+    if function is None or not is_test_function(function):
+        return None
+    test = excerpt(function, site)
+    if all(_rejections(test)) or not any(_rejections(test, excerpt(site.original, site))):
+        return None
+    condition = syntax.expression(f"not {syntax.code(backend(site, 'is_simulator'))}")
+    block = cst.IndentedBlock([node.with_changes(leading_lines=())])
+    return cst.If(condition, block, leading_lines=node.leading_lines)
+
+
+def _rejections(test: Excerpt, part: Excerpt | None = None) -> list[bool]:
+    """For each error that a test, or a part of it, expects: whether a CPU tensor causes it."""
+    errors = [call for call in (part or test).calls if test.meaning(call.func) == "pytest.raises"]
     asks_for_cpu = any(map(_asks_for_cpu, test.calls))
-    if not patterns:
-        return bool(errors) and asks_for_cpu
     on_cpu = asks_for_cpu or any(_makes_default_tensor(call, test) for call in test.calls)
-    return on_cpu and any(map(_NAMES_A_DEVICE.search, messages))
+
+    def is_rejection(error: ast.Call) -> bool:
+        patterns = [keyword.value for keyword in error.keywords if keyword.arg == "match"]
+        pieces = (node for pattern in patterns for node in ast.walk(pattern))
+        message = "".join(str(piece.value) for piece in pieces if isinstance(piece, ast.Constant))
+        if not patterns:
+            return asks_for_cpu
+        return bool(_NAMES_CUDA.search(message) or (on_cpu and _NAMES_A_DEVICE.search(message)))
+
+    return list(map(is_rejection, errors))
 
 
 def _asks_for_cpu(call: ast.Call) -> bool:
