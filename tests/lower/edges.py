@@ -118,7 +118,7 @@ def computed_indices(rng):
         [
             *("at[row, k]", f"at[row, k] % {n}", "k + at[row, 0]", "at[row, at[row, k]]"),
             *("count", "count", "k - count", "T.abs(at[row, k])", f"(k + at[row, 0]) % {n}"),
-            'T.cast(x[row, k] * 0.75, "int32")',
+            *('T.cast(x[row, k] * 0.75, "int32")', "2", f"{n - 1} - k", "k // 2"),
         ]
     )
     advance = rng.choice(
@@ -135,7 +135,7 @@ def computed_indices(rng):
             *[f"y[row, k] = x[row, {chosen}]"] * 2,
             f"y[row, k] = x[{chosen}, k]",
             f"y[row, {chosen}] = x[row, k]",
-            f"y[row, k] = held[({chosen}) % {n}]",
+            *[f"y[row, k] = held[({chosen}) % {n}]"] * 2,
             f"held[({chosen}) % {n}] {rng.choice(['=', '+='])} x[row, k]",
         ]
     )
@@ -145,8 +145,10 @@ def main({tensor("x", [3, n])}, {tensor("at", [3, n], dtype)}, {tensor("y", [3, 
     with T.Kernel(3, threads=1) as row:
         held = T.alloc_local(({n},), "float32")
         count = T.alloc_var("int32", init=0)
+        kept = T.alloc_var("float32", init=0.0)
         for k in T.serial({n}):
-            held[k] = x[row, {n - 1} - k]
+            kept = x[row, {n - 1} - k] {rng.choice(["", "", "+ kept", "- kept"])}
+            held[k] = kept
         for k in T.serial({n}):
             if {rng.choice(["True", "True", "x[row, k] != 1"])}:
                 {steps[0]}

@@ -140,6 +140,42 @@ LOWERED = {
         "uint32",
         "bfloat16",
     ),
+    "one element of a scan": (
+        "T.copy(x[row, :], held)\nT.cumsum(held, dim=0)\ny[row, 0] = held[5]",
+    ),
+    "one step of a recurrence": (
+        STEPS + "v = x[row, j] - v\n    held[j] = v\ny[row, 0] = held[5]",
+    ),
+    "differences of a scan": (
+        "T.copy(x[row, :], held)\nT.cumsum(held, dim=0)\n"
+        + COLUMNS
+        + "y[row, j] = held[j] - T.if_then_else(j < 3, 0.0, held[T.max(j - 3, 0)])",
+    ),
+    "scan read backwards": (
+        STEPS + "v += x[row, j]\n    held[j] = v\n" + COLUMNS + "y[row, j] = held[19 - j]",
+    ),
+    "half of a scan": (STEPS + "v += x[row, j]\n    if j < 7:\n        y[row, j] = v",),
+    "scan read where data says": (
+        STEPS + "v += x[row, j]\n    held[j] = v\ny[row, 0] = held[x[row, 0] + 4]",
+        "int32",
+    ),
+    "loop that may be empty": (
+        "for j in T.serial(x[row, 0], 3):\n    v += x[row, j + 4]\ny[row, 0] = v",
+        "int8",
+    ),
+    "loop that shrinks": ("for j in T.serial(2 - row * 2):\n    v += x[row, j]\ny[row, 0] = v",),
+    "sum of what follows": (
+        COLUMNS + "rest = T.alloc_var('float32', init=0.0)\n    for k in T.serial(j + 1, 20):\n"
+        "        rest += x[row, k]\n    y[row, j] = rest",
+    ),
+    "first of a later range": (
+        "for j in T.serial(5, 20):\n"
+        "    if x[row, j] < -2:\n"
+        "        n = j\n"
+        "        T.loop_break()\n"
+        "y[row, 0] = n",
+    ),
+    "value before the loop": ("t = v\n" + STEPS + "v = x[row, j]\ny[row, 0] = v + t",),
     "floor division": each("a // (b * 2 + 1) * 100 + a % (b * 2 + 1)", "int32"),
     "truncation": each("T.truncdiv(a, b * 2 + 1) * 100 + T.truncmod(a, 3)", "int64"),
     "negative indices": each(

@@ -241,12 +241,20 @@ def combined(op: str, parts: Iterable[Term]) -> Term:
     return functools.reduce(functools.partial(combine, op), distinct)
 
 
+def _steps(var: Term, count: Term) -> Term:
+    """A count that is known becomes its variable's extent, which is all that later passes read."""
+    return indices.clamp(count, var.extent + 1) if count.op == "const" else count
+
+
 def reduce(op: str, var: Term, body: Term, count: Term | None = None) -> Term:
-    count = literal(var.extent) if count is None else count
+    count = _steps(var, literal(var.extent) if count is None else count)
     if count is ZERO or body is identity(op, body.dtype):
         return identity(op, body.dtype)
     if count.op == "const" and count.data == 1:
         return substitute(body, {var: ZERO})
+    if count.op == "const" and count.data < var.extent:
+        shorter = derived(var, count.data)
+        return reduce(op, shorter, substitute(body, {var: shorter}))
     # A half cannot hold every count.
     counted = op in ("mul", "chain") or (op == "add" and body.dtype in HALVES)
     if count.op == "const" and var not in body.free and not counted:
@@ -257,11 +265,15 @@ def reduce(op: str, var: Term, body: Term, count: Term | None = None) -> Term:
 def fold(
     var: Term, count: Term, held: Sequence[Term], initial: Sequence[Term], updates: Sequence[Term]
 ) -> Term:
+    count = _steps(var, count)
     if count is ZERO:
         return make("tuple", "tuple", initial)
     if count.op == "const" and count.data == 1:
         first = {var: ZERO, **dict(zip(held, initial, strict=True))}
         return make("tuple", "tuple", substitute_all(updates, first))
+    if count.op == "const" and count.data < var.extent:
+        shorter = derived(var, count.data)
+        return fold(shorter, count, held, initial, substitute_all(updates, {var: shorter}))
     return make("fold", "tuple", (var, count, *held, *initial, *updates))
 
 

@@ -68,7 +68,10 @@ def collides(nest: Nest, store: Store) -> bool:
         return False
     if not store.target.free >= doubtful or chosen:
         return True
-    in_place = any(load.data[0] == store.tensor for load in find("load", store.value))
+    in_place = any(
+        load.data[0] == store.tensor
+        for load in find("load", nest.guard, *(each.value for each in nest.stores))
+    )
     # Threads past the end often repeat the last one's work, and store the same value again.
     if not in_place and _follows(store.value, known):
         return False

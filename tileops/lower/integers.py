@@ -107,14 +107,14 @@ def _signed(location: Location, term: Term) -> Term | None:
             return _shifted(*term.args)
         case "cast" if term.dtype == INDEX:
             return cast(_bits(term.args[0]), INDEX)
-        case "cast" if dtypes.is_float(term.dtype) or term.dtype[-2:] > operand[-2:] == "32":
+        case "cast" if (
+            dtypes.is_float(term.dtype) or dtypes.BITS[term.dtype] > dtypes.BITS[operand]
+        ):
             _check_width(operand, "a cast to a float", location)
             return cast(_number(term.args[0]), term.dtype)
         case op if op in _DIVISIONS:
             _check_width(operand, "a division", location)
-            return cast(
-                apply("truncmod" if "mod" in op else "truncdiv", *map(_number, term.args)), operand
-            )
+            return cast(apply(op.replace("floor", "trunc"), *map(_number, term.args)), operand)
     return None
 
 

@@ -37,9 +37,8 @@ def _maximum(fold: Term, position: int) -> Term | None:
     op, part = contribution(updates[position], held[position]) or (None, fold)
     if op != "max" or not part.free.isdisjoint(held):
         return None
-    return algebra.combine(
-        op, initial[position], algebra.reduce(op, fold.args[0], part, fold.args[1])
-    )
+    var, count = fold.args[:2]
+    return algebra.combine(op, initial[position], algebra.reduce(op, var, part, count))
 
 
 def _unscaled(fold: Term) -> Term | None:
@@ -54,7 +53,8 @@ def _unscaled(fold: Term) -> Term | None:
         added = _added(updates[total], held[total], held[top], updates[top])
         if added and _is_below(added, updates[top], held):
             final = rewriter(lambda _: None, {updates[top]: held[top]})(added)
-            below = algebra.reduce("add", fold.args[0], substitute(final, {held[top]: highest}))
+            final = substitute(final, {held[top]: highest})
+            below = algebra.reduce("add", fold.args[0], final, fold.args[1])
             return make("tuple", "tuple", (highest, below) if top == 0 else (below, highest))
     return None
 
@@ -85,7 +85,7 @@ def _is_below(term: Term, top: Term, held: tuple[Term, ...]) -> bool:
     stateful = [arg for arg in term.args if not arg.free.isdisjoint(held)]
     if operands := _difference(term):
         return operands[1] is top and operands[0].free.isdisjoint(held)
-    if term.op == "select" and term.args[0] not in stateful or term.op == "add":
+    if term.op == "add" or (term.op == "select" and term.args[0] not in stateful):
         parts = [arg for arg in term.args[-2:] if arg is not constant(0, term.dtype)]
         return all(_is_below(part, top, held) for part in parts)
     linear = term.op == "mul" or (term.op == "reduce" and term.data == "add")
