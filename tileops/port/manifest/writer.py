@@ -89,6 +89,7 @@ def _self_contained(entry: Entry) -> str:
     text = entry.text
     with contextlib.suppress(yaml.YAMLError):
         for token in reversed(list(yaml.scan(text, yaml.CSafeLoader)) if entry.anchors else []):
+            assert token.start_mark and token.end_mark
             before, after = text[: token.start_mark.index], text[token.end_mark.index :]
             if isinstance(token, yaml.AliasToken):
                 text = before + _dump(entry.anchors[token.value]) + after
