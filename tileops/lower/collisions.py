@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from math import prod
 from typing import Any
@@ -16,12 +16,19 @@ from .program import Nest, Store
 from .terms import Term, find, walk
 
 _MOST_ENUMERATED = 2**22
-_FUNCTIONS: dict[str, Any] = {
-    "min": np.minimum,
-    "max": np.maximum,
-    "mul": np.multiply,
-    "and": np.logical_and,
-    "or": np.logical_or,
+# Each takes the values of a term's operands, and its data.
+_FUNCTIONS: dict[str, Callable[[list[Any], Any], Any]] = {
+    "sum": lambda args, form: sum(map(np.multiply, args, form[0]), form[1]),
+    "quotient": lambda args, divisor: args[0] // divisor,
+    "remainder": lambda args, divisor: args[0] % divisor,
+    "mul": lambda args, _: args[0] * args[1],
+    "min": lambda args, _: np.minimum(*args),
+    "max": lambda args, _: np.maximum(*args),
+    "select": lambda args, _: np.where(*args),
+    "negative": lambda args, _: args[0] < 0,
+    "not": lambda args, _: np.logical_not(args[0]),
+    "and": lambda args, _: reduce(np.logical_and, args),
+    "or": lambda args, _: reduce(np.logical_or, args),
 }
 
 
@@ -94,22 +101,7 @@ def _meet(nest: Nest, store: Store) -> bool:
 
 
 def _evaluated(term: Term, grid: Mapping[Term, Any]) -> Any:
+    if not term.args:
+        return grid.get(term, term.data)
     args = [_evaluated(arg, grid) for arg in term.args]
-    match term.op:
-        case "const":
-            return term.data
-        case "var":
-            return grid[term]
-        case "sum":
-            return sum(map(np.multiply, args, term.data[0]), term.data[1])
-        case "quotient":
-            return args[0] // term.data
-        case "remainder":
-            return args[0] % term.data
-        case "negative":
-            return args[0] < 0
-        case "not":
-            return np.logical_not(args[0])
-        case "select":
-            return np.where(*args)
-    return reduce(_FUNCTIONS[term.op], args)
+    return _FUNCTIONS[term.op](args, term.data)
