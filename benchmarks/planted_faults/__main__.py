@@ -31,7 +31,7 @@ from tileops.catalog.results import Results
 from tileops.port.verify.isolation import Finished, Pool, Task, available_cores, device_environment
 
 # How many faults are tried for each one that is wanted.
-_TRIES = 3
+_TRIES = 8
 _SECONDS = 120
 
 
@@ -107,8 +107,8 @@ def _last_stage(op: Mapping[str, Any]) -> str:
 @click.command(help=__doc__)
 @click.argument("project", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("names", metavar="[OP...]", nargs=-1)
-@click.option("--operators", default=44, show_default=True, help="How many to draw.")
-@click.option("--each", default=6, show_default=True, help="Faults for each operator.")
+@click.option("--operators", default=48, show_default=True, help="How many to draw.")
+@click.option("--each", default=5, show_default=True, help="Faults for each operator.")
 @click.option("--seed", default=0, show_default=True)
 def main(project: Path, names: Sequence[str], operators: int, each: int, seed: int) -> None:
     results = Results(project)
