@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from tileops.catalog.ported import Meta
+from tileops.port.generate.settings import other_settings
 from tileops.port.verify.compare import samples, values
 from tileops.port.verify.compare.calls import Call, operator_class, outline
 from tileops.spec.testing import agrees
@@ -79,10 +80,11 @@ def _calls(meta: Meta, op_class: type, rng: random.Random) -> Iterator[Call]:
         sample = rng.choice(kinds)
         sizes = [round(2 ** rng.uniform(0, bits)) for bits in (17, 6, 4, 3, 2)]
         row = dict(sample.sizes.at(sizes))
-        others = [pair for pair in samples.other_parameters(entry, row) if rng.random() < 0.3]
+        for setting in list(other_settings(entry, row)):
+            row |= setting if rng.random() < 0.25 else {}
         torch.manual_seed(rng.getrandbits(32))
         with contextlib.suppress(Exception):
-            call, _ = sample.at(row | dict(others))
+            call, _ = sample.at(row)
             if rng.random() < 0.3:
                 call = values.applied(rng.choice(changes), call)
             if sum(map(torch.numel, call.inputs)) <= 1 << 19:

@@ -9,7 +9,7 @@ import pytest
 
 from tests.fixtures import append, edit, snapshot
 from tests.project.ports import commit, git, sources
-from tileops.catalog.ported import as_ported, edited
+from tileops.catalog.ported import edited, state_of
 from tileops.catalog.results import Results
 from tileops.catalog.stored import STATE, key_of
 from tileops.ownership import decoded
@@ -104,7 +104,7 @@ def test_every_file_in_turn(run, tool, sample, newer, start, tmp_path, damage):
 
 
 def test_with_no_base_left_every_difference_is_shown(tool, newer, start):
-    (start / STATE / "objects" / key_of(as_ported(start, RELU))).unlink()
+    (start / STATE / "objects" / key_of(state_of(start).as_ported(RELU))).unlink()
     assert f"{RELU}:" in tool(start, newer, "update", "--repair", status=1).stdout
     text = (start / RELU).read_text()
     assert "<<<<<<< yours" in text and "OURS = 1" in text and "Positive part" in text

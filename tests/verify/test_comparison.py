@@ -83,7 +83,7 @@ def judged(function, result, x, has_reference):
     """The codes that `result` gets, with `function` as the original and perhaps as torch."""
     nearby = [function(values.nudged(x, way)) for way in (1, -1)]
     expected = Expected("output", function(x), function(x) if has_reference else None, nearby)
-    return [each.code for each in Trial(Call({}, (x,), {}), [expected], True).findings([result])]
+    return [each.code for each in Trial(Call({}, (x,), {}), [expected], True, 0).findings([result])]
 
 
 @pytest.mark.parametrize("has_reference", [True, False])

@@ -259,11 +259,6 @@ def ported(root: Path) -> dict[str, Ported]:
     return state_of(root).operators
 
 
-def as_ported(root: Path, path: str) -> str | None:
-    """The text last generated for a file of the project, or None if it is not a generated file."""
-    return state_of(root).as_ported(path)
-
-
 def edited(root: Path) -> dict[str, str]:
     """The generated files that the user has changed or deleted, each with its text as ported."""
     state = state_of(root)

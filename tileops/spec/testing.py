@@ -32,17 +32,10 @@ _STAGED_ROUNDINGS = 3
 def check_against_torch(
     op_class: OpClass, workload: ManifestWorkload, widen: bool = True, staged: str = ""
 ) -> None:
-    """Compare with `ref_program` on the CPU, in at least float32 unless `widen` is false.
-
-    Where intermediate results are `staged` in the dtype of the "inputs" or in a named one, the
-    outputs may be off by several roundings to it.
-    """
+    """Compare with `ref_program` on the CPU, in at least float32 unless `widen` is false."""
     op, inputs = _prepared(op_class, workload)
     expected, copies = run_reference(workload.ref_program, inputs, widen)
-    is_named = staged not in ("", "inputs")
-    least = TOLERANCES[getattr(torch, staged)] if is_named else input_tolerance(inputs)
-    if staged and least < TOLERANCES[torch.float8_e4m3fn]:  # more than that would pass anything
-        least *= _STAGED_ROUNDINGS
+    least = input_tolerance(inputs, staged)
     _compare(workload, _outputs(op, workload, inputs), expected, inputs, copies, least)
 
 
@@ -98,9 +91,17 @@ def assert_close(name: str, actual: torch.Tensor, expected: torch.Tensor, least:
     )
 
 
-def input_tolerance(inputs: Sequence[Input]) -> float:
-    """A float32 statistic of half-precision inputs is only as exact as they are."""
-    return max((TOLERANCES.get(x.dtype, 0) for x in inputs if x is not None), default=0)
+def input_tolerance(inputs: Sequence[Input], staged: str = "") -> float:
+    """A float32 statistic of half-precision inputs is only as exact as they are.
+
+    Where intermediate results are `staged` in the dtype of the "inputs" or in a named one, the
+    outputs may be off by several roundings to it.
+    """
+    dtypes = [x.dtype for x in inputs if x is not None]
+    dtypes = dtypes if staged in ("", "inputs") else [getattr(torch, staged)]
+    least = max((TOLERANCES.get(dtype, 0) for dtype in dtypes), default=0)
+    is_coarse = least >= TOLERANCES[torch.float8_e4m3fn]  # more than that would pass anything
+    return least * _STAGED_ROUNDINGS if staged and not is_coarse else least
 
 
 def run_reference(

@@ -17,6 +17,7 @@ from tileops.port.manifest import Entry
 from tileops.port.manifest.resize import SMOKE_ELEMENTS
 from tileops.port.manifest.rows import call_of, small_case
 from tileops.spec import Case, Invalid
+from tileops.spec.case import Row
 
 # The largest size that is doubled to set it apart from an equal one.
 MAX_DOUBLED = 16
@@ -86,10 +87,8 @@ _COMPANIONS: dict[str, dict[str, Any]] = {
 def varied_case(entry: Entry, smoke: Case) -> Case | None:
     """The smoke case with every real parameter moved to where it shows, and small sizes apart."""
     case = smoke
-    for name, declared in entry.signature.params.items():
-        if re.search(r"\b(float|Number)\b", str(declared.get("type"))) and name not in _CHOICES:
-            value = _REALS.get(name, _moved(declared.get("default", smoke.row.get(name))))
-            case = _changed(entry, case, "varied", _setting(entry, name, value)) or case
+    for setting in _real_settings(entry, smoke.row):
+        case = _changed(entry, case, "varied", setting) or case
     # Shrinking makes sizes equal, which would hide a confusion of heads with their groups.
     for larger, smaller in itertools.permutations(_sizes(entry, smoke), 2):
         size = smoke.row[larger]
@@ -112,19 +111,33 @@ def option_cases(entry: Entry, smoke: Sequence[Case], full: Sequence[Case]) -> l
             cases.append(case)
             calls.append(signature.bind(case))
 
-    for name, declared in signature.params.items():
-        for value in _choices(name, str(declared.get("type"))):
-            changes = _setting(entry, name, value)
-            if not any(changes.items() <= call.params.items() for call in calls):
-                # `dtype=float32` changes nothing for float32 inputs.
-                others = (base for base in bases if value not in base.dtypes.values())
-                add(_changed(entry, base, f"{name}-{value}", changes) for base in others)
+    for name, value in _choices(entry):
+        changes = _setting(entry, name, value)
+        if not any(changes.items() <= call.params.items() for call in calls):
+            # `dtype=float32` changes nothing for float32 inputs.
+            others = (base for base in bases if value not in base.dtypes.values())
+            add(_changed(entry, base, f"{name}-{value}", changes) for base in others)
     # Real parameters may act only on optional inputs, as momentum does on running statistics.
     add([_with_all_inputs(entry, smoke[-1])])
     for name in _optional(entry):
         if not any(name in call.tensors for call in calls):  # it may need other dtypes
             add(small_case(entry, row) for row in entry.rows if name in row.get("some", ()))
     return cases
+
+
+def other_settings(entry: Entry, row: Row) -> Iterator[dict[str, Any]]:
+    """Changes to a row, each of which gives one parameter another value. Not all are valid."""
+    yield from _real_settings(entry, row)
+    for name, value in _choices(entry):
+        if value != row.get(name, entry.signature.params[name].get("default")):
+            yield _setting(entry, name, value)
+
+
+def _real_settings(entry: Entry, row: Row) -> Iterator[dict[str, Any]]:
+    for name, declared in entry.signature.params.items():
+        if re.search(r"\b(float|Number)\b", str(declared.get("type"))) and name not in _CHOICES:
+            value = _REALS.get(name, _moved(declared.get("default", row.get(name))))
+            yield _setting(entry, name, value)
 
 
 def _widened(entry: Entry, smoke: Case) -> Case | None:
@@ -168,9 +181,13 @@ def _moved(value: Any) -> float:
     return round(0.6 * value + 0.3, 3) if is_finite else 0.3
 
 
-def _choices(name: str, kind: str) -> Iterator[Any]:
-    if name in INERT:
-        return
+def _choices(entry: Entry) -> Iterator[tuple[str, Any]]:
+    for name, declared in entry.signature.params.items():
+        if name not in INERT:
+            yield from ((name, value) for value in _values(name, str(declared.get("type"))))
+
+
+def _values(name: str, kind: str) -> Iterator[Any]:
     yield from _CHOICES.get(name, ())
     if kind == "bool":
         yield from (False, True)

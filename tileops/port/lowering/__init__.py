@@ -26,7 +26,8 @@ DEFAULT_OUT = "build/lowered"
 CASE_TIME_LIMIT_SECONDS = 300
 
 _PRELOAD = ["torch", "torch._dynamo", f"{__name__}.capture"]
-_VERDICT = {"compiler": "not-run", "ub_bytes": None, "double_buffered": None, "scalar_loops": None}
+_FIGURES = ("ub_bytes", "l1_bytes", "l0c_bytes", "double_buffered", "scalar_loops")
+_VERDICT = {"compiler": "not-run", **dict.fromkeys(_FIGURES)}
 # It names the file, so that a copy under another name is the user's.
 _SEAL = "\n# Written to {} by `tileops-port lower`, which leaves an edited file alone.\n# Checksum:"
 

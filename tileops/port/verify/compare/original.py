@@ -16,6 +16,7 @@ import torch
 from tileops.catalog.ported import Meta
 from tileops.lang.choice import using
 from tileops.port.generate.reference import torch_reference
+from tileops.port.generate.settings import other_settings
 from tileops.port.manifest import Entry
 from tileops.port.verify.compare import samples, values
 from tileops.port.verify.compare.calls import Call, operator_class
@@ -23,6 +24,7 @@ from tileops.port.verify.compare.samples import Oracle, Sample
 from tileops.port.verify.compare.sizes import Row
 from tileops.port.verify.compare.trials import Expected, Trial
 from tileops.port.verify.isolation import cap_memory
+from tileops.spec.testing import input_tolerance
 
 # Of CPU time. Nothing says beforehand what a kernel costs to simulate at a new size.
 SECONDS_FOR_A_TRIAL = 10
@@ -33,7 +35,8 @@ def prepare(emit: Callable[..., None], meta: dict[str, Any], folder: str) -> Non
     """Emit each saved `trial`, and why others were `left_out`."""
     operator = Meta(**meta)
     entry = samples.manifest_entry(operator)
-    if _is_random(entry):
+    reference, signature = torch_reference(entry), entry.signature
+    if "seed" in (*signature.params, *signature.inputs) or (reference and reference.is_random):
         emit(left_out="it draws random numbers")
         return
     cap_memory()
@@ -42,15 +45,9 @@ def prepare(emit: Callable[..., None], meta: dict[str, Any], folder: str) -> Non
     torch.use_deterministic_algorithms(True, warn_only=True)
     with using("original", integrated=False):
         op_class = operator_class(operator)
-        maker = _Maker(emit, op_class, Path(folder))
+        maker = _Maker(emit, op_class, reference.staged if reference else "", Path(folder))
         if not _choose(maker, entry, samples.from_manifest(entry, op_class)):
             _choose(maker, entry, samples.from_tests(operator, op_class))
-
-
-def _is_random(entry: Entry) -> bool:
-    reference = torch_reference(entry)
-    is_seeded = "seed" in (*entry.signature.params, *entry.signature.inputs)
-    return is_seeded or bool(reference and reference.is_random)
 
 
 def _choose(maker: _Maker, entry: Entry, kinds: Sequence[Sample]) -> bool:
@@ -64,8 +61,8 @@ def _choose(maker: _Maker, entry: Entry, kinds: Sequence[Sample]) -> bool:
     maker.first(main, main.sizes.ones())
     for turn, rows in enumerate(main.sizes.one_axis()):
         maker.first(twins[turn % len(twins)], rows)
-    for name, value in samples.other_parameters(entry, small):
-        maker.first(main, [{**small, name: value}])
+    for setting in other_settings(entry, small):
+        maker.first(main, [{**small, **setting}])
     for sample, row in taken:
         maker.hard(sample, row, None if sample in twins[:2] else values.INTEGERS)
     for long in [maker.first(main, rows) for rows in main.sizes.long()]:
@@ -75,8 +72,10 @@ def _choose(maker: _Maker, entry: Entry, kinds: Sequence[Sample]) -> bool:
 
 
 class _Maker:
-    def __init__(self, emit: Callable[..., None], op_class: type, folder: Path) -> None:
-        self._emit, self._op_class, self._folder = emit, op_class, folder
+    def __init__(
+        self, emit: Callable[..., None], op_class: type, staged: str, folder: Path
+    ) -> None:
+        self._emit, self._op_class, self._staged, self._folder = emit, op_class, staged, folder
         # Why each attempt was left out: None if it was saved, and empty if it was saved only to
         # show that the original goes wrong there.
         self._attempts: dict[object, str | None] = {}
@@ -122,7 +121,10 @@ class _Maker:
         call, oracle = sample.at(row)
         if change:
             call = values.applied(change, call)
-        trial = Trial(call, _expected(call, self._op_class, oracle), is_hard=change is not None)
+        expected = _expected(call, self._op_class, oracle)
+        trial = Trial(
+            call, expected, change is not None, input_tolerance(call.inputs, self._staged)
+        )
         file = self._folder / f"{len(self._attempts)}.pt"
         torch.save(trial, file)
         self._emit(trial=[", ".join(filter(None, [call.outline, remark])), str(file)])

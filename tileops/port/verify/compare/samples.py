@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import importlib
 import math
-import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import pytest
 import torch
@@ -53,22 +51,6 @@ def from_manifest(entry: Entry, op_class: type) -> list[Sample]:
         smoke, full = generated_cases(entry)
         return [_of_case(entry, op_class, case, reference) for case in (*smoke, *full)]
     return []
-
-
-def other_parameters(entry: Entry, row: Row) -> Iterator[tuple[str, Any]]:
-    """Another value for each parameter, since a library's rows leave most at their defaults."""
-    for name, declared in entry.signature.params.items():
-        value, kind = row.get(name, declared.get("default")), str(declared.get("type"))
-        if isinstance(value, bool):
-            yield name, not value
-        elif "float" in kind and isinstance(value, int | float | None):
-            yield name, (value or 0) / 2 + 0.125
-        elif isinstance(value, int) and "default" in declared:
-            yield name, value + 1
-        elif value is None and "int" in kind:
-            yield from ((name, -1), (name, 1))
-        else:
-            yield from ((name, word) for word in re.findall(r"'(\w+)'", kind) if word != value)
 
 
 def _of_case(entry: Entry, op_class: type, case: Case, reference: Reference | None) -> Sample:

@@ -36,6 +36,7 @@ class Trial:
     call: Call
     expected: Sequence[Expected]
     is_hard: bool
+    least_tolerance: float
 
     @property
     def has_gaps(self) -> bool:
@@ -67,8 +68,7 @@ class Trial:
     def _wrong_values(self, actual: torch.Tensor, expected: Expected) -> Iterator[Diagnostic]:
         original, reference = expected.original, expected.reference
         assert original is not None
-        # A float32 statistic of half-precision inputs is only as exact as they are.
-        least = max((TOLERANCES.get(x.dtype, 0) for x in self.call.inputs), default=0)
+        least = self.least_tolerance
         is_right = agrees(actual, original if reference is None else reference, least)
         if is_right.all():
             return
