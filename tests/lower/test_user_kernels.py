@@ -176,6 +176,7 @@ LOWERED = {
         "y[row, 0] = n",
     ),
     "value before the loop": ("t = v\n" + STEPS + "v = x[row, j]\ny[row, 0] = v + t",),
+    "infinite half": each("a / T.float16(0)", "float16", "int64"),
     "floor division": each("a // (b * 2 + 1) * 100 + a % (b * 2 + 1)", "int32"),
     "truncation": each("T.truncdiv(a, b * 2 + 1) * 100 + T.truncmod(a, 3)", "int64"),
     "negative indices": each(

@@ -147,6 +147,9 @@ class Values(Builder):
     def convert(self, term: Term) -> Tile:
         tile = self.value(term.args[0])
         route = cast_route(tile.dtype, term.dtype)
+        if (tile.dtype, term.dtype) == ("float16", "int64"):
+            # The way through int32 holds every finite half, but would stop an infinity short.
+            route = ("float32", "int64")
         assert route is not None
         for dtype in route:
             stem = tile.name.removesuffix("_ub").removesuffix(_suffix(tile.dtype))
