@@ -26,6 +26,8 @@ from tileops.spec.workload import Input, ManifestWorkload
 Oracle = Callable[[Call], list[Input]]
 
 _MOST_FROM_TESTS = 4
+# Hard values on top of these, such as an offset on a tiny row, would leave no digit to compare.
+_ALREADY_HARD = ("uneven", "shifted")
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,19 @@ def _of_case(entry: Entry, op_class: type, case: Case, reference: Reference | No
 
     def at(row: Row) -> tuple[Call, Oracle | None]:
         workload = ManifestWorkload(Case(row, case.dtypes), entry.name)
-        drawn = draws(entry, reference).items()
+        drawn = {
+            name: ("normal",) if draw[0] in _ALREADY_HARD else draw
+            for name, draw in draws(entry, reference).items()
+        }.items()
         inputs = [getattr(workload, str(method))(name, *rest) for name, (method, *rest) in drawn]
         with intercepting(op_class) as calls:
             workload.run(workload.build(op_class), *inputs)
 
         def oracle(call: Call) -> list[Input]:
             assert reference is not None
+            if reference.may_widen and not (reference.is_formula or workload.params.get("dtype")):
+                # torch's own long sums go astray in float32.
+                call = call.with_inputs(lambda x: x.double() if x.is_floating_point() else x)
             by_position = iter(call.arguments)
             named = call.keywords
             given = (named[name] if name in named else next(by_position) for name, _ in drawn)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -66,27 +67,32 @@ class Trial:
                 yield from self._wrong_values(actual, expected)
 
     def _wrong_values(self, actual: torch.Tensor, expected: Expected) -> Iterator[Diagnostic]:
-        original, reference = expected.original, expected.reference
+        original, reference, least = expected.original, expected.reference, self.least_tolerance
         assert original is not None
-        least = self.least_tolerance
-        is_right = agrees(actual, original if reference is None else reference, least)
-        if is_right.all():
+        if agrees(actual, original if reference is None else reference, least).all():
             return
-        is_faithful = agrees(actual, original, least)
-        if reference is None:
-            # An overflow on the way, or an element that the original never writes.
-            is_sure = _wide(original).isfinite()
-        else:
-            is_sure = agrees(original, reference, least)
         slack = _slack(expected, _STEPS if least > TOLERANCES[torch.float32] else _FLOAT32_STEPS)
-        is_faithful |= (_wide(actual) - _wide(original)).abs() <= slack
-        if reference is not None:
-            is_right |= (_wide(actual) - _wide(reference)).abs() <= slack
-        # Where the original itself goes astray on hard values, no other wrong value is worse.
-        is_judged = is_sure if self.is_hard or reference is None else torch.ones_like(is_sure)
-        if (wrong := ~is_right & ~is_faithful & is_judged).any():
+
+        def near(ours: torch.Tensor, theirs: torch.Tensor) -> torch.Tensor:
+            return agrees(ours, theirs, least) | ((_wide(ours) - _wide(theirs)).abs() <= slack)
+
+        wrong, is_finite = ~near(actual, original), _wide(original).isfinite()
+        inherited = torch.zeros_like(wrong)
+        if reference is None:
+            # The original overflowed on the way, or never writes the element.
+            wrong &= is_finite
+        else:
+            misses, astray = ~near(actual, reference), ~near(original, reference)
+            wrong &= misses
+            if self.is_hard:
+                # An unstable formula is right in some elements by luck, which a port need not have.
+                is_unstable = (astray & is_finite & _wide(reference).isfinite()).any()
+                wrong &= ~astray & ~is_unstable
+            # Whether infinities add up to NaN depends on the order of a formula's terms.
+            inherited = misses & astray & ~(_wide(reference).isnan() & _wide(original).isinf())
+        if wrong.any():
             yield DIFFERS.at(self._example(actual, expected, wrong))
-        elif reference is not None and (inherited := ~is_right & ~is_sure).any():
+        elif inherited.any():
             yield inherited_fault(self._example(actual, expected, inherited))
 
     def _example(self, actual: torch.Tensor, expected: Expected, wrong: torch.Tensor) -> str:
@@ -120,8 +126,13 @@ def _slack(expected: Expected, steps: int) -> torch.Tensor:
         return moves.amax(0)
     # At a jump, as in floor(2.0), one side stays put. With two witnesses, that is the right side.
     move = moves.amax(0) if expected.reference is None else moves.amin(0)
-    # The steps may happen to cancel in one element.
-    return steps * move.clamp(min=move.median())
+    # The steps may happen to cancel in one element, but not in most of its row or column.
+    lines = (move.kthvalue(size * 3 // 4, axis, True)[0] for axis, size in _long_axes(move))
+    return steps * functools.reduce(torch.maximum, lines, move)
+
+
+def _long_axes(tensor: torch.Tensor) -> list[tuple[int, int]]:
+    return [(axis, size) for axis, size in enumerate(tensor.shape) if size > 2]
 
 
 def _wide(tensor: torch.Tensor) -> torch.Tensor:
