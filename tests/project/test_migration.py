@@ -85,6 +85,17 @@ def test_an_update_keeps_everything(run, tool, library, old):
     assert (old / INSTALLED).read_bytes() == kernel
 
 
+@pytest.mark.parametrize("first", [[], ["AddFwdOp"]], ids=["at once", "after another port"])
+def test_a_replace_that_also_hit_a_base_is_kept(tool, library, old, first):
+    for file in old / RELU, old / STATE / f"base/{RELU}.base":
+        edit(file, "_gpu_threads = 128", "_gpu_threads = 256")
+    if first:
+        tool(old, library, *first)
+    for _ in range(2):
+        tool(old, library, "update", status=1)
+        assert "_gpu_threads = 256" in (old / RELU).read_text()
+
+
 def test_results_stay_current_when_only_the_format_changes(old):
     def results():
         return {op: Results(old).of(op) for op in Results(old).operators}

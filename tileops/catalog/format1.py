@@ -60,7 +60,8 @@ class Format1:
             with self._noting(), self._fields(self._state / f"operators/{op}.json") as fields:
                 fields["bases"] = {path: self._base(path) for path in fields.pop("files")}
                 fields["shares"] = self._shares_of(op, fields["shared"])
-                yield make(**fields, revision=revision, library=library, edits=edits)
+                fields |= {"revision": revision, "library": library, "edits": edits}
+                yield make(**fields, unchecked=True)
 
     def offer_bases(self) -> None:
         """Take in hand the texts of operators whose records are lost, too."""

@@ -107,6 +107,8 @@ class Ported:
     shares: str
     edits: str
     library: str
+    # Whether its bases come from format 1, where a search and replace could change them unseen.
+    unchecked: bool = False
 
     @property
     def files(self) -> list[str]:

@@ -42,6 +42,14 @@ class Staging:
         self._renamed_entries: dict[str, dict[str, str]] = defaultdict(dict)
         # The key of the text generated for each whole file of this run.
         self._bases: dict[str, str | None] = {}
+        # One revision gives the same code again, which is a surer base than an unchecked one.
+        self._known_better = {
+            path
+            for record in state.records
+            if record.unchecked and record.revision == revision
+            for path in record.files
+            if path.startswith("tileops/")
+        }
 
     def stage(
         self, ports: Sequence[Port], removed: Iterable[str] = (), renamed: Mapping[str, str] = {}
@@ -222,6 +230,8 @@ class Staging:
         if new is None and link_to(self.files.root, path) and (self.files.root / path).exists():
             return ORPHAN.at("this file is no longer generated, but a link leads to it.", path)
         base, yours = self._base(path), self.files[path]
+        if base and new and path in self._known_better:
+            base = new
         if base is None and yours is not None and not shared:
             is_same = new is None or normalised(yours) == normalised(new)
             return None if is_same else NOT_OURS.at("this file was here first.", path)
