@@ -182,6 +182,8 @@ def given(known: Term, condition: Term) -> Term:
         return FALSE
     if condition.op in ("and", "or"):
         return _connect(condition.op, (given(known, part) for part in condition.args))
+    if condition.op == "select":
+        return select(*(given(known, part) for part in condition.args))
     return condition
 
 

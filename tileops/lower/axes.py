@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import count
 
 from . import indices
-from .algebra import conjuncts
+from .algebra import conjuncts, given, negate
 from .program import Nest, Program
 from .terms import FALSE, Term, derived, find, walk
 
@@ -124,9 +124,7 @@ def trim(nest: Nest) -> Nest | None:
     for axis in nest.axes:
         if not nest.uses(axis):
             return part(nest, axis, 0, 1)
-    for condition in conjuncts(nest.guard):
-        if condition.op != "negative":
-            continue
+    for condition in _limits(nest.guard):
         for axis in nest.axes:
             if step := indices.stride(condition.args[0], axis):
                 least = indices.bounds(indices.plus(condition.args[0], axis, -step))[0]
@@ -135,6 +133,16 @@ def trim(nest: Nest) -> Nest | None:
                 if 0 < stop - start < axis.extent:
                     return part(nest, axis, start, stop)
     return None
+
+
+def _limits(guard: Term) -> Iterator[Term]:
+    """Comparisons of indices that hold wherever the guard does, whichever of its arms is taken."""
+    for condition in conjuncts(guard):
+        if condition.op == "negative":
+            yield condition
+        elif condition.op in ("select", "or"):
+            inside = find("negative", condition)
+            yield from (each for each in inside if given(negate(each), condition) is FALSE)
 
 
 def _digit_pairs(terms: Iterable[Term], among: Iterable[Term]) -> Iterator[tuple[Term, Term]]:

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from . import algebra, indices
-from .algebra import rewriter, substitute
+from .algebra import given, rewriter, substitute
 from .collisions import recoverable
 from .memory import Memory, iteration_of, linearised, writer
 from .program import Nest
-from .terms import FALSE, INDEX, Term, derived, find, literal, variable
+from .terms import FALSE, INDEX, TRUE, Term, derived, find, literal, variable
 
 _MOST_STATES = 16
 
@@ -41,10 +41,12 @@ class Loop:
             del memory.log[before:]
 
     def close(self) -> None:
+        settle = rewriter(self._settled)
         written = {
-            memory: [nest for nest in memory.log[before:] if isinstance(nest, Nest)]
-            for memory, before in self.before.items()
+            memory: [nest.mapped(settle) for nest in self._stores(memory)] for memory in self.before
         }
+        for memory, nests in written.items():
+            memory.log[self.before[memory] + 1 :] = nests
         carried = self._carried(*(t for log in written.values() for n in log for t in n.terms))
         self.stepped = {
             memory
@@ -83,6 +85,24 @@ class Loop:
         for memory, nests in logs.items():
             memory.log[self.before[memory] :] = nests
 
+    def _stores(self, memory: Memory) -> list[Nest]:
+        return [nest for nest in memory.log[self.before[memory] :] if isinstance(nest, Nest)]
+
+    def _settled(self, term: Term) -> Term | None:
+        """A dead row is read, but no iteration writes it. It holds what it held before the loop."""
+        if term.op != "select" or term.args[2].op != "carried":
+            return None
+        live, stored, cell = term.args
+        (address, owner), (memory, loop) = cell.args, cell.data
+        if loop is not self.var or memory.scope == "global" or owner is not memory.owner:
+            return None
+        if self.var in live.free | address.free or self._carried(live, address, stored):
+            return None
+        writers = (writer(nest, address) for nest in self._stores(memory))
+        if all(found and _ensures(found[0], live) for found in writers):
+            return algebra.select(live, stored, self._initial(cell))
+        return None
+
     def _carried(self, *roots: Term) -> list[Term]:
         return [term for term in find("carried", *roots) if term.data[1] is self.var]
 
@@ -103,7 +123,11 @@ class Loop:
             marks = iteration_of(nest, self.var)
             for address in (*addresses, *(term.args[0] for term in reads)):
                 found = writer(marks, address)
-                if found is None or (found[0] is not FALSE and found[1] is not self.var):
+                if found is None:
+                    raise Entangled
+                condition, iteration = found
+                own = algebra.in_range(indices.plus(iteration, self.var, -1), 1)
+                if not _ensures(condition, own):
                     raise Entangled
 
     def _check_stepped(self, memory: Memory, reads: Sequence[Term]) -> None:
@@ -208,6 +232,10 @@ class Loop:
             if {memory, cells[0].data[0]} <= needs:
                 return False
         return True
+
+
+def _ensures(known: Term, condition: Term) -> bool:
+    return known is FALSE or given(known, condition) is TRUE
 
 
 def _footprints(nests: Sequence[Nest]) -> list[Nest]:
