@@ -79,6 +79,21 @@ def test_a_fault_of_the_library_is_reported_as_its_own_and_may_be_mended(run, li
     assert (mended["status"], messages(mended, "V24")) == ("ok", "")
 
 
+def test_a_call_moves_to_the_device_all_that_is_not_meant_for_the_host():
+    class Operator:
+        def __init__(self, table, device):
+            seen.extend([table.device.type, device])
+
+        def __call__(self, x, offsets):
+            seen.extend([x.device.type, offsets.device.type])
+            raise StopIteration  # Nothing can be copied back from this device.
+
+    seen, x = [], torch.ones(2)
+    with pytest.raises(StopIteration):
+        Call({"table": x, "device": "cpu"}, (x,), {"offsets": x}, [1]).run(Operator, "meta")
+    assert seen == ["meta", "meta", "meta", "cpu"]
+
+
 def judged(function, result, x, has_reference):
     """The codes that `result` gets, with `function` as the original and perhaps as torch."""
     nearby = [function(values.nudged(x, way)) for way in (1, -1)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tileops.catalog.ported import Meta
@@ -62,6 +62,8 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
         setup = _probe(pool, timeout)
         if options.msprof and (setup.device != "npu" or "benchmarks" not in _stages(options)):
             raise BadInput(NOTHING_TO_PROFILE.at("this run has no benchmarks on an NPU."))
+        if setup.device == "cuda":  # There the kernels are the originals, and the GPU their judge.
+            options = replace(options, compare=False)
         verdicts = [Verdict(meta, setup) for meta in metas]
         for stage in _stages(options):
             going = [verdict for verdict in verdicts if verdict.status == "ok"]

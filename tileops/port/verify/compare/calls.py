@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
 
@@ -23,6 +24,8 @@ class Call:
     options: dict[str, Any]
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
+    # Positions among `inputs` of those that stay on the CPU whatever the device.
+    on_host: Collection[int] = ()
 
     @property
     def inputs(self) -> list[torch.Tensor]:
@@ -36,17 +39,15 @@ class Call:
         return " ".join([*map(outline, self.inputs[:4]), *(f"{k}={v}" for k, v in plain.items())])
 
     def with_inputs(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Call:
-        changed = tree_map_only(torch.Tensor, change, (self.arguments, self.keywords))
-        return Call(self.options, *changed)
+        arguments, keywords = tree_map_only(torch.Tensor, change, (self.arguments, self.keywords))
+        return replace(self, arguments=arguments, keywords=keywords)
 
     def run(self, op_class: type, device: str = "cpu") -> list[torch.Tensor | None]:
         """The outputs, and then the inputs as the call left them. All come back on the CPU."""
-
-        def copied(tensor: torch.Tensor) -> torch.Tensor:
-            return tensor.detach().to(device, copy=True)
-
-        call = self.with_inputs(copied)
-        operator = op_class(**tree_map_only(torch.Tensor, copied, self.options))
+        places = ("cpu" if at in self.on_host else device for at in itertools.count())
+        call = self.with_inputs(lambda x: x.detach().to(next(places), copy=True))
+        options = tree_map_only(torch.Tensor, lambda x: x.to(device, copy=True), self.options)
+        operator = op_class(**options | ({"device": device} if options.get("device") else {}))
         with torch.no_grad():
             outputs = tree_leaves(operator(*call.arguments, **call.keywords))
         return [

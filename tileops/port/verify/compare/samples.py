@@ -6,7 +6,7 @@ import importlib
 import math
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -86,7 +86,10 @@ def _of_case(entry: Entry, op_class: type, case: Case, reference: Reference | No
             given = (named[name] if name in named else next(by_position) for name, _ in drawn)
             return reference.evaluate(workload, list(given))
 
-        return calls[0], oracle if reference else None
+        declared = zip(inputs, signature.inputs.values(), strict=True)
+        on_host = {id(tensor) for tensor, each in declared if each.get("device") == "cpu"}
+        positions = [at for at, tensor in enumerate(calls[0].inputs) if id(tensor) in on_host]
+        return replace(calls[0], on_host=positions), oracle if reference else None
 
     # An operator that has no inputs takes its sizes as parameters.
     parameters = [n for n in signature.params if signature.inputs and not n.endswith("shape")]
@@ -132,7 +135,7 @@ def _of_call(call: Call) -> Sample:
         shapes = (row[key] for key in keys)
         resized = call.with_inputs(lambda tensor: _resized(tensor, next(shapes)))
         changed = {name: row[name] for name in options}
-        return Call(call.options | changed, resized.arguments, resized.keywords), None
+        return replace(resized, options=call.options | changed), None
 
     sizes = Sizes(row | options, lambda row: [row[key] for key in keys], options, False, False)
     return Sample(repr([x.dtype for x in call.inputs]), sizes, at)
