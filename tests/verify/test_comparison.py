@@ -11,7 +11,7 @@ import torch
 from tests.fixtures import edit
 from tileops.port.verify.compare import values
 from tileops.port.verify.compare.calls import Call
-from tileops.port.verify.compare.sizes import MOST_ELEMENTS, Sizes
+from tileops.port.verify.compare.sizes import MOST_ELEMENTS, Sizes, innermost_of
 from tileops.port.verify.compare.trials import Expected, Trial
 
 KEEPS_NAN, DROPS_NAN = "x < zero, zero, x", "x > zero, x, zero"
@@ -130,6 +130,17 @@ def test_a_jump_or_a_tie_excuses_nothing(function, wrong):
     assert judged(function, wrong(x), x, True) == ["V23"]
 
 
+def test_the_width_of_a_head_stays_while_the_tokens_change():
+    def shapes(row):
+        return [(row["tokens"], row["heads"], row["width"])] * 3
+
+    row = {"tokens": 512, "heads": 8, "width": 64}
+    sizes = Sizes(row, shapes, [], True, innermost_of([shapes(row)]))
+    assert innermost_of([shapes(row)[:1]]) == "short"
+    rows = [row for rows in (*sizes.one_axis(), sizes.primes(), sizes.ones()) for row in rows]
+    assert {row["width"] for row in rows} == {64} and {1, 257} <= {row["tokens"] for row in rows}
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_ragged_sizes_keep_the_rules_and_the_limit(seed):
     rng = random.Random(seed)
@@ -139,7 +150,7 @@ def test_ragged_sizes_keep_the_rules_and_the_limit(seed):
     def shapes(row):
         return None if row["k"] % group else [(row["m"], row["k"]), (row["k"], row["n"])]
 
-    sizes = Sizes({"m": m, "n": n, "k": k, "mode": 2}, shapes, ["mode"], True, True)
+    sizes = Sizes({"m": m, "n": n, "k": k, "mode": 2}, shapes, ["mode"], True, "long")
     rows = [row for rows in (*sizes.one_axis(), *sizes.long()) for row in rows]
     assert all(
         row["mode"] == 2 and max(map(math.prod, shapes(row))) <= MOST_ELEMENTS for row in rows

@@ -45,6 +45,7 @@ from tileops.port.verify.tier2 import Options
     type=click.Choice(["npu", "sim"]),
     help="Where the tests run. Default: TILEOPS_DEVICE if that is npu, or else the simulator.",
 )
+@options.compare
 @options.project
 @options.as_json
 def command(
@@ -55,13 +56,14 @@ def command(
     mode: Mode | None,
     target: str,
     device: str | None,
+    compare: bool,
     root: Path,
     as_json: bool,
 ) -> None:
     """Install a separately written npuir kernel for an extracted function.
 
-    Its signature is checked, it is linted, and the operator's tests run on it. Only if all of that
-    passes does the project change.
+    Its signature is checked, it is linted, the operator's tests run on it, and it is compared with
+    the GPU original. Only if all of that passes does the project change.
     """
     if undoing == bool(files):
         raise click.UsageError("give one or more kernel files, or pass --undo")
@@ -73,5 +75,7 @@ def command(
     candidates = [candidate(file, meta, function, mode) for file in files]
     device = device or ("npu" if os.environ.get("TILEOPS_DEVICE") == "npu" else "sim")
     simulated = chip.name if device == "sim" else None
-    tests = Options(device=device, kernels="lowered", target=simulated, benchmarks=False)
+    tests = Options(
+        device=device, kernels="lowered", target=simulated, benchmarks=False, compare=compare
+    )
     finish([integrate(project, meta, candidates, chip, tests)], as_json)

@@ -19,6 +19,11 @@ UNKNOWN_OPERATOR = Code(
 
 operators = click.argument("names", metavar="[OP]...", nargs=-1)
 every = click.option("--all", "every", is_flag=True, help="Take every operator.")
+compare = click.option(
+    "--compare/--no-compare",
+    default=True,
+    help="After the tests, compare with the GPU original at ragged shapes and on hard values.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only a JSON report.")
 project = click.option(
     "--project",

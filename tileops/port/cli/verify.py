@@ -42,11 +42,7 @@ _FIGURES = {
     help="Default: TILEOPS_KERNELS, or lowered except on CUDA.",
 )
 @click.option("--smoke", is_flag=True, help="Stop after the smoke tests.")
-@click.option(
-    "--compare/--no-compare",
-    default=True,
-    help="After the tests, compare with the GPU original at ragged shapes and on hard values.",
-)
+@options.compare
 @click.option("--benchmarks/--no-benchmarks", default=True, help="Run them after the tests.")
 @click.option("--msprof", is_flag=True, help="On an NPU, also time kernels with msprof.")
 @click.option(

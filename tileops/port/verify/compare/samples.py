@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import math
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from tileops.port.generate.selection import generated_cases
 from tileops.port.manifest import Entry
 from tileops.port.manifest.rows import call_of
 from tileops.port.verify.compare.calls import Call, intercepting
-from tileops.port.verify.compare.sizes import LONG_ENOUGH, Row, Shape, Sizes
+from tileops.port.verify.compare.sizes import MOST_ELEMENTS, Row, Shape, Sizes, innermost_of
 from tileops.port.verify.session import run_pytest
 from tileops.spec import Case, Invalid
 from tileops.spec.workload import Input, ManifestWorkload
@@ -64,7 +63,7 @@ def _of_case(entry: Entry, op_class: type, case: Case, reference: Reference | No
         except Invalid:
             return None
         stated = [value for key, value in row.items() if key.endswith("_shape")]
-        return [tensor.shape for tensor in tensors.values() if tensor.shape is not None] + stated
+        return [t.shape for t in tensors.values() if t.shape is not None] + stated
 
     def at(row: Row) -> tuple[Call, Oracle | None]:
         workload = ManifestWorkload(Case(row, case.dtypes), entry.name)
@@ -93,16 +92,16 @@ def _of_case(entry: Entry, op_class: type, case: Case, reference: Reference | No
 
     # An operator that has no inputs takes its sizes as parameters.
     parameters = [n for n in signature.params if signature.inputs and not n.endswith("shape")]
-    last_axes = (found[0][-1:] for row in entry.rows if (found := shapes(row)))
-    is_long = any(math.prod(last) >= LONG_ENOUGH for last in last_axes)
+    library_shapes = map(shapes, entry.rows)
+    innermost = innermost_of([found[: len(signature.inputs)] for found in library_shapes if found])
     exact = shapes(case.row) is not None and signature.bind(case).exact
     return Sample(
-        repr(case.dtypes), Sizes(call_of(case.row), shapes, parameters, exact, is_long), at
+        repr(case.dtypes), Sizes(call_of(case.row), shapes, parameters, exact, innermost), at
     )
 
 
 def from_tests(meta: Meta, op_class: type) -> list[Sample]:
-    """The smallest calls that the smoke tests make, one for each dtype and set of switches."""
+    """Small calls that the smoke tests make, one for each dtype and set of switches."""
     found: list[Call] = []
 
     class Listener:
@@ -115,7 +114,7 @@ def from_tests(meta: Meta, op_class: type) -> list[Sample]:
 
     run_pytest(lambda **_: None, meta.test_path, ["-m", "smoke"], plugins=[Listener()])
     kinds: dict[str, Call] = {}
-    for call in sorted(found, key=lambda call: sum(map(torch.numel, call.inputs))):
+    for call in sorted(found, key=_preference):
         switches = [value for value in call.options.values() if isinstance(value, bool | str)]
         kind = repr((switches, [x.dtype for x in call.inputs]))
         if kind not in kinds and len(kinds) < _MOST_FROM_TESTS:
@@ -123,6 +122,13 @@ def from_tests(meta: Meta, op_class: type) -> list[Sample]:
                 call.run(op_class)
                 kinds[kind] = call
     return [_of_call(call) for call in kinds.values()]
+
+
+def _preference(call: Call) -> tuple[int, int, int]:
+    """Small calls first, and of those the ones with most sizes that can change apart."""
+    elements = sum(map(torch.numel, call.inputs))
+    sizes = {size for tensor in call.inputs for size in tensor.shape}
+    return elements // MOST_ELEMENTS, -len(sizes), elements
 
 
 def _of_call(call: Call) -> Sample:
@@ -137,7 +143,8 @@ def _of_call(call: Call) -> Sample:
         changed = {name: row[name] for name in options}
         return replace(resized, options=call.options | changed), None
 
-    sizes = Sizes(row | options, lambda row: [row[key] for key in keys], options, False, False)
+    innermost = innermost_of([[tensor.shape for tensor in call.inputs]])
+    sizes = Sizes(row | options, lambda row: [row[key] for key in keys], options, False, innermost)
     return Sample(repr([x.dtype for x in call.inputs]), sizes, at)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 Row = Mapping[str, Any]
 Shape = Sequence[int]
@@ -13,17 +13,29 @@ Shape = Sequence[int]
 Place = tuple[str, int | None]
 # The places that hold one size.
 Axis = tuple[Place, ...]
+Innermost = Literal["long", "short", "fixed"]
 
 MOST_ELEMENTS = 1 << 19
 # From the innermost axis out. No two are alike, in case a kernel takes one axis for another.
 _PRIMES = (131, 7, 5, 3, 2)
 _GROUPS = (1, 2, 8, 32, 128)
+_HEAD_UNIT = 32
 _PAST_A_TILE = 257
 _PAST_A_VECTOR_TILE = 8193
 # More than a GPU's shared memory or the chip's unified buffer holds.
 _LONG = 70001
-# An axis that the library's own workloads keep below this, such as a head's, is never made long.
-LONG_ENOUGH = 1024
+_LONG_ENOUGH = 1024
+
+
+def innermost_of(calls: Sequence[Sequence[Shape]]) -> Innermost:
+    """How the last axis may change, judging by the inputs' shapes in the library's own calls."""
+    widths = [math.prod(inputs[0][-1:]) for inputs in calls if inputs]
+    if any(width >= _LONG_ENOUGH for width in widths):
+        return "long"
+    # Kernels over [token, head, column] are written for a few widths, on a GPU too.
+    has_heads = all(len(inputs) >= 3 and min(map(len, inputs[:3])) >= 3 for inputs in calls)
+    is_whole = widths and not any(width % _HEAD_UNIT for width in widths)
+    return "fixed" if has_heads and is_whole else "short"
 
 
 class Sizes:
@@ -40,10 +52,16 @@ class Sizes:
         shapes: Callable[[Row], list[Shape] | None],
         parameters: Collection[str],
         exact: bool,
-        may_be_long: bool,
+        innermost: Innermost,
     ) -> None:
-        self.row, self.shapes, self.exact, self.may_be_long = row, shapes, exact, may_be_long
+        self.row, self.shapes, self.exact, self.may_be_long = (
+            row,
+            shapes,
+            exact,
+            innermost == "long",
+        )
         self._sizes = _places(row)
+        self._fixed: list[Axis] = []
         grouped: dict[object, list[Place]] = {}
         for (key, position), size in self._sizes.items():
             if key not in parameters and size > 1:
@@ -52,6 +70,7 @@ class Sizes:
         axes = map(tuple, reversed(grouped.values()))
         self._axes = sorted(axes, key=self._is_innermost, reverse=True)[: len(_PRIMES)]
         self._small = dict(zip(self._axes, _PRIMES, strict=False))
+        self._fixed = self._axes[:1] if innermost == "fixed" else []
 
     def at(self, sizes: Iterable[int]) -> Row:
         """The row with as many of these sizes as its rules allow, from the innermost axis out."""
@@ -108,6 +127,8 @@ class Sizes:
         return next(filter(None, rounded), None)
 
     def _with(self, row: Row, axis: Axis, size: int, most: float = MOST_ELEMENTS) -> Row | None:
+        if axis in self._fixed:
+            return None
         old = self._sizes[axis[0]]
         # Sizes up to three equal a window or a dimension's number by chance.
         equal = [place for place, each in self._sizes.items() if each == old] if old > 3 else axis
