@@ -3,7 +3,9 @@
 import pytest
 import torch
 
-from tests.lower.running import assert_same, outcome, run_lowered, small_integers, trace
+from tests.lower.running import assert_same, outcome, retrace, run_lowered, small_integers, trace
+from tileops import hivm
+from tileops.lower import lower
 
 
 def result(text, folder):
@@ -102,3 +104,21 @@ def one_live_lane(place):
 def test_tile_with_one_live_lane(place, tmp_path):
     x, y = result(one_live_lane(place), tmp_path)
     assert_same([y], [x.sum(0, keepdim=True) * (place == 0)])
+
+
+def test_a_long_row_of_bits_is_merged_in_a_form_that_the_compiler_takes(tmp_path):
+    text = """
+    def main(x: T.Tensor((2, 70001), "int32"), y: T.Tensor((2,), "int32")):
+        with T.Kernel(2, threads=1) as row:
+            bits = T.alloc_var("int32", init=0)
+            for j in T.serial(70001):
+                bits = bits | x[row, j]
+            y[row] = bits
+    """
+    kernel, x = trace(text, tmp_path), torch.zeros(2, 70001, dtype=torch.int32)
+    x[0, 3], x[0, -1], x[1, 40000] = 1, 8, 6
+    assert run_lowered(kernel, [x, torch.zeros(2, dtype=torch.int32)], tmp_path)[-1].tolist() == [
+        9,
+        6,
+    ]
+    assert hivm.check(retrace(lower(kernel), tmp_path)).compiler in ("accepted", "not-run")

@@ -15,7 +15,7 @@ from . import algebra, indices
 from .algebra import identity, select, substitute, substitute_all
 from .instructions import Assign, Instruction, Loop, Tile, Window
 from .terms import BINDERS, ZERO, Term, derived, find, fold_parts, literal, make, variable, walk
-from .values import BINARY, Values
+from .values import BINARY, Values, doubled
 from .views import Views
 
 _REDUCE_MODES = {"add": "sum", "mul": "prod", "max": "max", "min": "min", "bitwise_or": "ori"}
@@ -141,9 +141,16 @@ class Reductions(Values):
                         mode = _REDUCE_MODES[term.data]
                         part = self.call("reduce", [part], output, dims=[slot], reduce_mode=mode)
                     if not at_once:
-                        self.call(BINARY[term.data], [total, part], total)
+                        self.accumulate(BINARY[term.data], total, part)
         for term, total in zip(terms, totals, strict=True):
             self.remember(term, total)
+
+    def accumulate(self, name: str, total: Tile, part: Tile) -> None:
+        if pair := doubled(name, total):
+            self.call(name, [self.broadcast(each, pair.shape) for each in (total, part)], pair)
+            self.call("copy", [pair], total)
+        else:
+            self.call(name, [total, part], total)
 
     def follows(self, term: Term, axis: Term) -> bool:
         """Whether a term is a running result, which each step along the axis extends by one."""

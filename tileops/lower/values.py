@@ -42,6 +42,13 @@ _TAKING_SCALARS = (*_BROADCASTING, "vcmp", "vshl", "vshr")
 _MOST_STAGED_PER_LANE = 256
 
 
+def doubled(name: str, output: Tile) -> Tile | None:
+    """The fork passes an operand of one element as a scalar. What refuses one works on two."""
+    if name in _TAKING_SCALARS or prod(output.shape) > 1:
+        return None
+    return Tile(output.name, (*output.shape[:-1], 2), output.dtype)
+
+
 class Values(Builder):
     def __init__(self, rank: int, views: Views) -> None:
         super().__init__(rank)
@@ -129,9 +136,7 @@ class Values(Builder):
                 left, right, keywords = right, left, {"cmp_mod": _MIRRORED[term.op]}
             elif name == "vsub" and left.op == "const":
                 return self.value(apply("add", apply("mul", right, constant(-1, term.dtype)), left))
-        if name not in _TAKING_SCALARS and prod(output.shape) == 1:
-            # The fork passes a second operand of one element as a scalar, which these refuse.
-            pair = Tile(output.name, (*output.shape[:-1], 2), output.dtype)
+        if pair := doubled(name, output):
             self.call(name, [self.filled(arg, pair.shape) for arg in term.args], pair)
             return self.call("copy", [pair], output)
         first = self.filled(left, output.shape)
