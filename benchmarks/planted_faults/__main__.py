@@ -46,14 +46,13 @@ def planted(root: Path, faults: Mapping[str, Fault]) -> Iterator[None]:
         file.write_text(text, "utf-8")
 
 
-def candidates(root: Path, meta: Meta, recorded: Finished, rng: random.Random) -> Iterator[Fault]:
+def candidates(root: Path, recorded: Finished, rng: random.Random) -> Iterator[Fault]:
     """Faults on lines that ran, with the kinds taking turns."""
     found: list[Fault] = []
     for event in (event for event in recorded.events if "lines" in event):
         for file, lines in sorted(event["lines"].items()):
             path = Path(file).relative_to(root).as_posix()
-            if path == meta.op_path or path.startswith(f"{meta.package}/"):
-                found += faults_in(path, Path(file).read_text("utf-8"), lines, event["defaults"])
+            found += faults_in(path, Path(file).read_text("utf-8"), lines, event["defaults"])
     rng.shuffle(found)
     by_kind = [[fault for fault in found if fault.kind == kind] for kind in KINDS]
     return filter(None, itertools.chain(*itertools.zip_longest(*by_kind)))
@@ -76,7 +75,7 @@ def telling_faults(
             return {names[at]: done for at, done in pool.run(tasks, available_cores(), _SECONDS)}
 
         waiting = {
-            name: candidates(root, metas[name], recorded, random.Random(f"{seed} {name}"))
+            name: candidates(root, recorded, random.Random(f"{seed} {name}"))
             for name, recorded in run("record", list(metas), seed=seed).items()
         }
         for _ in range(_TRIES * each):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import random
 import sys
 import time
@@ -30,9 +31,10 @@ def record(emit: Callable[..., None], meta: dict[str, Any], file: str, seed: int
     op_class = _prepared(operator)
     entry = samples.manifest_entry(operator)
     lines: dict[str, set[int]] = defaultdict(set)
+    own = os.path.abspath(operator.op_path), os.path.abspath(operator.package) + os.sep
 
     def trace(frame: FrameType, event: str, _: object) -> Any:
-        if f"/{operator.op_slug}" not in (path := frame.f_code.co_filename):
+        if not (path := frame.f_code.co_filename).startswith(own):
             return None
         if event == "line":
             lines[path].add(frame.f_lineno)
