@@ -37,7 +37,14 @@ def faults_in(
     path: str, text: str, lines: Collection[int], defaults: Mapping[str, Any]
 ) -> Iterator[Fault]:
     """Those on these lines. An ignored parameter is one that keeps its value in `defaults`."""
-    for node in ast.walk(ast.parse(text)):
+    tree, lines = ast.parse(text), set(lines)
+    for node in ast.walk(tree):
+        match node:
+            # A kernel's body is interpreted and not run, so only its first line is ever seen.
+            case ast.FunctionDef(decorator_list=[ast.Attribute(_, "prim_func") as first]):
+                if first.lineno in lines:
+                    lines.update(range(node.body[0].lineno, (node.end_lineno or 0) + 1))
+    for node in ast.walk(tree):
         if isinstance(node, ast.expr) and node.lineno in lines:
             for kind, replacement in _changes(node, defaults):
                 yield Fault(kind, path, node, replacement)

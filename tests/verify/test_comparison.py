@@ -130,6 +130,15 @@ def test_a_jump_or_a_tie_excuses_nothing(function, wrong):
     assert judged(function, wrong(x), x, True) == ["V23"]
 
 
+@pytest.mark.parametrize("value, codes", [(422, []), (300, ["V23"]), (math.nan, ["V23"])])
+def test_terms_that_cancel_may_leave_their_rounding(value, codes):
+    original = torch.tensor([3408, 432, 1e-3, 1]).bfloat16()
+    result = original.index_fill(0, torch.tensor(1), value)
+    expected = Expected("output", original, None, [original])
+    trial = Trial(Call({}, (original,), {}), [expected], True, 1.6e-2)
+    assert [each.code for each in trial.findings([result])] == codes
+
+
 def test_the_width_of_a_head_stays_while_the_tokens_change():
     def shapes(row):
         return [(row["tokens"], row["heads"], row["width"])] * 3

@@ -81,6 +81,10 @@ class Trial:
         if reference is None:
             # The original overflowed on the way, or never writes the element.
             wrong &= is_finite
+            if self.is_hard and original.is_floating_point():
+                # Terms that cancel leave their rounding behind. The row shows how large they are.
+                largest = _wide(original).abs().nan_to_num(0, 0).amax(-1, keepdim=True)
+                wrong &= ~((_wide(actual) - _wide(original)).abs() <= least * largest)
         else:
             misses, astray = ~near(actual, reference), ~near(original, reference)
             wrong &= misses
