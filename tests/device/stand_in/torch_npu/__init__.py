@@ -74,7 +74,7 @@ def manual_seed_all(seed):
 
 
 class Event:
-    def __new__(cls, enable_timing=False, blocking=False, interprocess=False):
+    def __new__(cls, enable_timing=False, blocking=False, interprocess=False, external=False):
         assert enable_timing, "a real event gives no time without it"
         return super().__new__(cls)
 
