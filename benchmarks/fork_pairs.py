@@ -15,8 +15,8 @@ from typing import Any
 from unittest import mock
 
 from tileops import hivm, ir
+from tileops.frontend.facades import Facade
 from tileops.hivm.compiler import Module, Verdict, judge
-from tileops.lang.facades import Facade
 from tileops.npuir.mode import Mode
 from tileops.npuir.source import empty_module
 from tileops.npuir.standin import Fork

@@ -14,7 +14,6 @@ import statistics
 import sys
 import tempfile
 import time
-import uuid
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -23,10 +22,13 @@ from typing import Any, NoReturn
 from tileops import sim
 from tileops.catalog.ported import Meta, ported
 from tileops.diagnostics import Refused
-from tileops.lang import cache, routes
+from tileops.lang import cache
+from tileops.lang.choice import using
+from tileops.lang.record import Call, Rehearsal
+from tileops.npuir.counting import count
 from tileops.npuir.targets import DEFAULT_TARGET
-from tileops.port.lowering.assess import Call
-from tileops.port.lowering.capture import Capture
+from tileops.port.judge.assess import Assessment, rehearse
+from tileops.port.judge.capture import Capture
 from tileops.port.verify.isolation import Pool, Task, available_cores
 
 # Counting a GPU kernel steps through its serial loops, which for the longest rows is slow.
@@ -43,7 +45,7 @@ def gpu_bytes(call: Call) -> int | None:
     signal.signal(signal.SIGVTALRM, give_up)
     signal.setitimer(signal.ITIMER_VIRTUAL, COUNT_LIMIT_SECONDS)
     try:
-        return sim.count(kernel, call.values(kernel)).bytes_moved
+        return sim.count(kernel, call.values).bytes_moved
     except TimeoutError:
         return None
     finally:
@@ -52,19 +54,25 @@ def gpu_bytes(call: Call) -> int | None:
 
 @functools.cache
 def measure(call: Call) -> dict[str, Any] | None:
+    cache.discard(call.program.package, everything=True)
     start = time.process_time()
     try:
-        entry = cache.fetch(call.program.kernel, DEFAULT_TARGET, dict(call.sizes), uuid.uuid4().hex)
+        entry = cache.fetch(call.program, DEFAULT_TARGET, dict(call.sizes))
     except Refused:
         return None
     seconds = time.process_time() - start
-    lowered = call.counted_bytes(routes.compile_entry(entry).program.kernel)
+    launches = rehearse(call, entry).calls
+    lowered = sum(count(c.program.kernel, [c.values], c.mode).bytes_moved for c in launches)
     return {"seconds": seconds, "lowered": lowered, "gpu": gpu_bytes(call)}
 
 
+def assess(rehearsal: Rehearsal) -> Assessment:
+    return Assessment([measure(call) for call in rehearsal.calls])
+
+
 def task(emit: Callable[..., None], meta: dict[str, Any]) -> None:
-    with routes.using(integrated=False):
-        Capture(emit, Meta(**meta), measure).run()
+    with using(integrated=False):
+        Capture(emit, Meta(**meta), assess).run()
 
 
 def worst(

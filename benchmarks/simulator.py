@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from tileops import sim
-from tileops.lang.facades import T
+from tileops.frontend.facades import T
 
 REPEATS = 7
 

@@ -7,8 +7,8 @@ import torch
 
 from tileops.device import timing
 from tileops.device.baselines import compiled_baseline, optional_baseline, unless_missing
+from tileops.device.launches import Launch, note
 from tileops.diagnostics import DiagnosticError
-from tileops.lang.record import Launch, note
 
 
 def kernel(*inputs):

@@ -13,9 +13,9 @@ import torch
 
 import tileops.lang
 from tileops import ir
-from tileops.frontend import PrimFunc
+from tileops.frontend import PrimFunc, jit
 from tileops.frontend.gpu.tiles import paired
-from tileops.lang import jit, routes
+from tileops.lang.routes import Routed
 
 OPERATORS = {
     **{
@@ -142,23 +142,18 @@ def converted(self, *arguments, **keywords):
     return PrimFunc(Converter().kernel(self.func(*arguments, **keywords)))
 
 
-def logged(program, build=routes.build):
-    run = build(program)
-
-    def launch(arguments):
-        run(arguments)
-        tensors = (each for each in arguments if isinstance(each, torch.Tensor))
-        # One NaN is as good as another.
-        values = (tensor.detach().double().nan_to_num(0.123).numpy() for tensor in tensors)
-        digest = hashlib.sha256(b"".join(each.tobytes() for each in values)).hexdigest()
-        with open(os.environ["LAUNCH_LOG"], "a") as log:
-            print(os.environ["PYTEST_CURRENT_TEST"], digest, file=log)
-
-    return launch
+def logged(kernel, arguments, launch=Routed.launch):
+    launch(kernel, arguments)
+    tensors = (each for each in arguments if isinstance(each, torch.Tensor))
+    # One NaN is as good as another.
+    values = (tensor.detach().double().nan_to_num(0.123).numpy() for tensor in tensors)
+    digest = hashlib.sha256(b"".join(each.tobytes() for each in values)).hexdigest()
+    with open(os.environ["LAUNCH_LOG"], "a") as log:
+        print(os.environ["PYTEST_CURRENT_TEST"], digest, file=log)
 
 
 def pytest_configure():
-    routes.build = logged
+    Routed.launch = logged
     if os.environ["TRACER"] == "mainline":
         tileops.lang.T = importlib.import_module("tilelang.language")
         jit.JitFunction.get_tir = converted

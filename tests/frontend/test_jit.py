@@ -6,7 +6,8 @@ import torch
 
 from tileops.device import reset_device_backend
 from tileops.diagnostics import Refused
-from tileops.lang.facades import T, tilelang, tvm, tvm_ffi
+from tileops.frontend.facades import T, tvm, tvm_ffi
+from tileops.lang.routes import tilelang
 
 
 @pytest.fixture(autouse=True)

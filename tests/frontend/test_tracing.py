@@ -5,11 +5,11 @@ import pytest
 
 from tileops import ir
 from tileops.diagnostics import Refused
-from tileops.lang.facades import T
+from tileops.frontend.facades import T
 
 HEADER = """\
 {future}
-from tileops.lang.facades import T, tilelang, tvm
+from tileops.frontend.facades import T, tvm; from tileops.lang.routes import tilelang
 def build(n=8, dtype="float32"):
     @T.prim_func
     def main(x: T.Tensor((n,), dtype), y: T.Tensor[(n,), dtype]):

@@ -26,14 +26,17 @@ class RawKernel:
     """Like the fork's kernels, it takes each tensor's address and ignores its strides."""
 
     def __init__(self, simulated, log):
-        self.simulated, self.log = simulated, log
+        self.simulated, self.log, self.mix_mode = simulated, log, simulated.mix_mode
 
     def __call__(self, *tensors):
         self.log.append(("launch", os.environ.get("TILELANG_ASCEND_MODE"), self.launch_stream))
-        params = self.simulated.kernel.params
-        shapes = (ir.static_shape(param.shape) for param in params)
-        pairs = zip(tensors, shapes, strict=False)
-        return self.simulated(*(t.as_strided((t.numel(),), (1,)).view(shape) for t, shape in pairs))
+        return self.simulated(*map(raw, tensors, self.simulated.kernel.params))
+
+
+def raw(argument, param):
+    if isinstance(param, ir.Var):
+        return argument
+    return argument.as_strided((argument.numel(),), (1,)).view(ir.static_shape(param.shape))
 
 
 @pytest.fixture

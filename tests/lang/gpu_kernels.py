@@ -1,4 +1,5 @@
-from tileops.lang.facades import T, tilelang
+from tileops.frontend.facades import T
+from tileops.lang.routes import tilelang
 
 
 def scale(n, factor=2.0, threads=64):
@@ -47,5 +48,27 @@ def product():
             T.clear(total)
             T.gemm(left, right, total)
             T.copy(total, c)
+
+    return main
+
+
+@tilelang.jit(out_idx=[2])
+def biased_product():
+    @T.prim_func
+    def main(
+        a: T.Tensor((64, 16), "float16"),
+        b: T.Tensor((16, 32), "float16"),
+        c: T.Tensor((64, 32), "float32"),
+    ):
+        with T.Kernel(1, threads=32):
+            left = T.alloc_shared((64, 16), "float16")
+            right = T.alloc_shared((16, 32), "float16")
+            total = T.alloc_fragment((64, 32), "float32")
+            T.copy(a, left)
+            T.copy(b, right)
+            T.clear(total)
+            T.gemm(left, right, total)
+            for i, j in T.Parallel(64, 32):
+                c[i, j] = total[i, j] + 1
 
     return main

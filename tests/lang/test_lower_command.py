@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import resource
 
 import pytest
@@ -12,11 +11,8 @@ from tests.fixtures import append, edit
 from tileops import hivm
 from tileops.catalog.results import Results
 from tileops.lang import cache
-from tileops.npuir import machine
-from tileops.npuir.dialect import T
 from tileops.ownership import sealed, unsealed
-from tileops.port.lowering import traffic
-from tileops.port.lowering.hollow import HollowTensors
+from tileops.port.judge.hollow import HollowTensors
 
 LERP = "LerpTensorFwdOp"
 
@@ -106,29 +102,3 @@ def test_large_tensors_have_shapes_and_no_memory():
         assert torch.arange(4).cumsum(0).tolist() == [0, 1, 3, 6]
     # Filling them would touch 655,360 pages; the margin is for what torch imports on the way.
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 100_000
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_counted_bytes_are_those_that_the_simulator_moves(seed, monkeypatch):
-    monkeypatch.setattr(traffic, "_BATCH", 7)
-    draw = random.Random(seed).randint
-    n, tile, cores, limit = draw(1, 900), 8 * draw(1, 9), draw(1, 5), draw(0, 900)
-
-    @T.prim_func
-    def main(x: T.Tensor((n,), "float16"), y: T.Tensor((n,), "float32"), stop: T.int32):
-        with T.Kernel(cores, is_npu=True) as (cid, _):
-            half = T.alloc_shared((tile,), "float16")
-            wide = T.alloc_shared((tile,), "float32")
-            for step in T.serial(T.ceildiv(n, tile * cores)):
-                first = (step * cores + cid) * tile
-                live = T.min(tile, n - first)
-                if first < T.min(n, stop):
-                    for _repeat in T.serial(cid + 1):
-                        T.copy(x[first : first + live], half[0:live])
-                    T.vcast(half, wide)
-                    T.copy(wide[0:live], y[first : first + live])
-                elif first < n:
-                    y[first] = T.cast(x[first], "float32")
-
-    moved = machine.run(main.kernel, [torch.ones(n).half(), torch.ones(n), limit]).bytes_moved
-    assert traffic.global_bytes(main.kernel, {"stop": limit}) == moved > 0

@@ -12,7 +12,7 @@ import torch
 
 from tests.manifest.entries import TYPED, UNTYPED, as_op, read
 from tileops.diagnostics import Refused
-from tileops.lang.routes import selected_kernels, using
+from tileops.lang.choice import selected_kernels, using
 from tileops.port import generate
 from tileops.port.generate.reference import torch_reference
 from tileops.port.generate.selection import full_cases, smoke_cases

@@ -5,7 +5,7 @@ import torch
 
 from tileops import sim
 from tileops.diagnostics import DiagnosticError
-from tileops.lang.facades import T
+from tileops.frontend.facades import T
 from tileops.sim import plan
 
 

@@ -3,7 +3,7 @@ import runpy
 from pathlib import Path
 
 import tileops.lang
-from tileops.lang import facades
+from tileops.frontend import facades
 
 PAGE = Path(__file__).parents[2] / "docs" / "simulator.md"
 

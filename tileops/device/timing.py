@@ -14,7 +14,7 @@ import torch
 
 from tileops.device import get_device_backend, msprof
 from tileops.device.baselines import BaselineSkipped
-from tileops.lang.record import recording
+from tileops.device.launches import Launch, listening
 
 Row = dict[str, Any]
 
@@ -59,8 +59,9 @@ class Measurement:
 def measure(function: Callable[..., Any], *inputs: Any) -> Measurement:
     """Time `function(*inputs)` on the device, or run it once on the simulator."""
     call = functools.partial(function, *inputs)
+    launches: list[Launch] = []
     try:
-        with recording() as launches:
+        with listening(launches.append):
             call()
     except BaselineSkipped as skipped:
         return Measurement(facts={"skipped": skipped.msg})

@@ -1,4 +1,4 @@
-"""Why a kernel cannot be traced."""
+"""Why a kernel cannot be traced or called."""
 
 from tileops.diagnostics import Code
 
@@ -28,4 +28,11 @@ INVALID_KERNEL = Code(
     "Tracing raised an error: an operand has the wrong type, rank or shape, or Python code that "
     "the kernel calls has failed.",
     "Correct the line that the message names.",
+)
+BAD_ARGUMENT = Code(
+    "R1",
+    "bad-argument",
+    "A kernel was called with an argument whose type, dtype, shape or device is not the one that "
+    "its parameter declares.",
+    "Pass what the parameter declares, or build the kernel for this argument.",
 )

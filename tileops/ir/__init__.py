@@ -30,6 +30,7 @@ from .nodes import (
     While,
 )
 from .printer import show
+from .sizes import sized, solve_sizes, static_bytes, strides, unknowns
 from .traverse import owner, rewrite, substitute, walk, written_buffers
 
 __all__ = [
@@ -68,8 +69,13 @@ __all__ = [
     "rewrite",
     "select",
     "show",
+    "sized",
+    "solve_sizes",
+    "static_bytes",
     "static_shape",
+    "strides",
     "substitute",
+    "unknowns",
     "walk",
     "whole",
     "written_buffers",

@@ -17,11 +17,12 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from tileops.device import get_device_backend
     from tileops.diagnostics import BadInput
+    from tileops.frontend import facades
 
-    from . import codes, facades, routes
+    from . import choice, codes, routes
 
-    if get_device_backend().kind != "cuda" or routes.selected_kernels() != "original":
-        return getattr(facades, name)
+    if get_device_backend().kind != "cuda" or choice.selected_kernels() != "original":
+        return routes.tilelang if name == "tilelang" else getattr(facades, name)
     try:
         # TileLang puts its own TVM on the path.
         importlib.import_module("tilelang")

@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import platformdirs
 
@@ -22,6 +22,9 @@ from tileops.diagnostics import BadInput
 from tileops.lang.codes import CACHE_UNWRITABLE
 from tileops.npuir.targets import TargetSoc
 from tileops.ownership import digest, link_to, read, sealed, unsealed, write
+
+if TYPE_CHECKING:
+    from tileops.frontend.jit import Program
 
 FORMAT = 1
 _TRAILER = "\n# tileops-port cache entry: "
@@ -52,15 +55,15 @@ def shelf(package: str) -> Path:
     return directory() / "lowered" / package
 
 
-def fetch(kernel: ir.Kernel, target: TargetSoc, sizes: Mapping[str, int], package: str) -> Entry:
+def fetch(program: Program, target: TargetSoc, sizes: Mapping[str, int]) -> Entry:
     """The lowered form of a GPU kernel: from the cache if it is there and sound, or made anew."""
-    key = digest(repr((ir.show(kernel), sorted(sizes.items()), target)), 32)
-    path = shelf(package) / f"{_toolchain()}-{key}.py"
+    key = digest(repr((ir.show(program.kernel), sorted(sizes.items()), target)), 32)
+    path = shelf(program.package) / f"{_toolchain()}-{key}.py"
     if entry := _read(path):
         return entry
     from tileops.lower import lower
 
-    lowered = lower(kernel, target, sizes)
+    lowered = lower(program.kernel, target, sizes)
     views = [None if p.shape is None else (p.shape, p.dtype) for p in lowered.parameters]
     text = lowered.source + _TRAILER + json.dumps({"factory": lowered.factory, "views": views})
     try:

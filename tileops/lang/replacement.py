@@ -11,7 +11,8 @@ import functools
 import inspect
 import math
 import tokenize
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -21,24 +22,23 @@ import torch
 from tileops import ir
 from tileops.device import get_device_backend
 from tileops.diagnostics import Refused
-from tileops.lang import jit, npu, signatures
+from tileops.frontend import jit
+from tileops.frontend.arguments import bind_sizes
+from tileops.lang import signatures
 from tileops.lang.choice import prefers_integrated
 from tileops.lang.codes import SIGNATURE_DIFFERS
-from tileops.lang.record import Launch, note
+from tileops.lang.files import KernelFile
+from tileops.lang.record import current_rehearsal
+from tileops.lang.tensors import View, packed, viewed, written_positions
 from tileops.npuir.mode import Mode
-from tileops.sim.arguments import bind_sizes, sized
 
 
 @dataclass(frozen=True)
-class _Source:
-    function: str
-    path: Path
-    mode: Mode
-
+class _Source(KernelFile):
     @functools.cached_property
     def definition(self) -> Any:
         with tokenize.open(self.path) as file:
-            return npu.load(self.path, file.read(), self.function)
+            return self.load(file.read(), self.function)
 
     def require_alike(self, original: jit.Program, new: jit.Program) -> None:
         old_params, new_params = original.kernel.params, new.kernel.params
@@ -50,7 +50,7 @@ class _Source:
             if not _interchangeable(old, param):
                 self.refuse(f"takes {_declared(param)} where the GPU's takes {_declared(old)}")
         # A test compares results, and would not notice that the caller's tensor was spoilt.
-        spoilt = npu.written_positions(new.kernel) - npu.written_positions(original.kernel)
+        spoilt = written_positions(new.kernel) - written_positions(original.kernel)
         for at in sorted(spoilt - {*new.outputs}):
             self.refuse(f"writes to `{new_params[at].name}`, which the GPU kernel only reads")
 
@@ -59,7 +59,7 @@ class _Source:
 
 
 def replacing(original: Any, function: str, path: Path, mode: str) -> Any:
-    source = _Source(function, path, Mode.parse(mode))
+    source = _Source(path, function, "integrated", Mode.parse(mode))
     return _Pair(source, original, lambda: _Integrated(source.definition, original))
 
 
@@ -87,7 +87,7 @@ class _Pair:
 
     @functools.cached_property
     def integrated(self) -> _Integrated:
-        with npu.ascend_mode(self.source.mode):
+        with self.source.in_its_mode():
             return self.make_integrated()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -147,47 +147,71 @@ class _Pair:
 
     def launch(self, inputs: Sequence[Any]) -> Any:
         kernel, original = self.kernel, _innermost(self.original)
-        views: Sequence[npu.View] = [None] * len(inputs)
-        if isinstance(kernel, jit.Compiled) and len(_inputs(kernel.program)) == len(inputs):
-            views = [_view(param, {}) for param in _inputs(kernel.program)]
-        with (
-            npu.ascend_mode(self.source.mode),
-            npu.packed(inputs, views, _written(original, inputs)) as packed,
-        ):
-            if get_device_backend().is_simulator:
-                results = kernel(*packed)
-            else:
-                results = npu.launch(kernel, packed)
-                note(Launch(self.source.function, "integrated", "npu"))
+        views: Sequence[View] = [None] * len(inputs)
+        if isinstance(kernel, jit.Compiled) and len(kernel.program.inputs) == len(inputs):
+            views = [_view(param, {}) for param in kernel.program.inputs]
+        written = _written(original, inputs)
+        with packed(inputs, views, written) as dense, self.sparing(dense, written):
+            results = self.source.call(kernel, dense)
         if not isinstance(original, jit.Compiled):
             return results
         program = original.program
-        sizes = bind_sizes(program.kernel, dict(zip(_inputs(program), inputs, strict=True)))
+        sizes = bind_sizes(program.kernel, dict(zip(program.inputs, inputs, strict=True)))
         wanted = [_view(program.kernel.params[at], sizes) for at in program.outputs]
-        if len(wanted) == 1:
-            return npu.viewed(results, wanted[0])
-        return [
-            npu.viewed(result, view) for result, view in zip(results or (), wanted, strict=True)
-        ]
+        given = [results] if isinstance(results, torch.Tensor) else list(results or ())
+        if wanted and (len(given) != len(wanted) or not all(map(_fits, given, wanted))):
+            self.source.refuse(f"does not return the tensors of the GPU's {_outline(program)}")
+        outputs = list(map(viewed, given, wanted))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    @contextmanager
+    def sparing(self, inputs: Sequence[Any], written: Sequence[int]) -> Iterator[None]:
+        """What a host function writes cannot be read off a trace, so the simulator watches it."""
+        simulated = get_device_backend().is_simulator and not current_rehearsal()
+        watched = simulated and not isinstance(self.kernel, jit.Compiled)
+        tensors = {at: each for at, each in enumerate(inputs) if watched and torch.is_tensor(each)}
+        changing = {tensors[at].untyped_storage().data_ptr() for at in written if at in tensors}
+        before = {
+            at: _octets(tensor).clone()
+            for at, tensor in tensors.items()
+            if tensor.untyped_storage().data_ptr() not in changing
+        }
+        yield
+        for at, octets in before.items():
+            if not torch.equal(octets, _octets(tensors[at])):
+                self.source.refuse(f"changes argument {at + 1}, which the GPU kernel only reads")
+
+
+def _octets(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.reshape(-1).view(torch.uint8)
+
+
+def _fits(result: Any, view: View) -> bool:
+    if view is None or not isinstance(result, torch.Tensor):
+        return view is None
+    return result.numel() == math.prod(view[0]) and _same_storage(
+        ir.dtypes.canonical(result.dtype), view[1]
+    )
+
+
+def _same_storage(left: str, right: str) -> bool:
+    """The chip keeps bool and uint8 as int8."""
+    return left == right or {left, right} <= {"bool", "uint8", "int8"}
 
 
 def _written(original: Any, inputs: Sequence[Any]) -> list[int]:
     """The inputs that the GPU kernel writes in place or, with no trace of it, might."""
     if isinstance(original, jit.Compiled):
         kernel = original.program.kernel
-        written = {kernel.params[at] for at in npu.written_positions(kernel)}
-        return [at for at, param in enumerate(_inputs(original.program)) if param in written]
+        written = {kernel.params[at] for at in written_positions(kernel)}
+        return [at for at, param in enumerate(original.program.inputs) if param in written]
     tensors = ((at, each) for at, each in enumerate(inputs) if isinstance(each, torch.Tensor))
     return [at for at, tensor in tensors if 0 not in tensor.stride()]
 
 
-def _inputs(program: jit.Program) -> list[ir.Buffer | ir.Var]:
-    return [param for at, param in enumerate(program.kernel.params) if at not in program.outputs]
-
-
 def _outline(program: jit.Program) -> str:
     outputs = ", ".join(program.kernel.params[at].name for at in program.outputs)
-    return f"({', '.join(param.name for param in _inputs(program))}) -> ({outputs})"
+    return f"({', '.join(param.name for param in program.inputs)}) -> ({outputs})"
 
 
 def _declared(param: ir.Buffer | ir.Var) -> str:
@@ -196,10 +220,8 @@ def _declared(param: ir.Buffer | ir.Var) -> str:
 
 
 def _interchangeable(old: ir.Buffer | ir.Var, new: ir.Buffer | ir.Var) -> bool:
-    """Whether one is a view of the other. The chip keeps bool and uint8 as int8."""
-    if type(old) is not type(new):
-        return False
-    if old.dtype != new.dtype and not {old.dtype, new.dtype} <= {"bool", "uint8", "int8"}:
+    """Whether one is a view of the other."""
+    if type(old) is not type(new) or not _same_storage(old.dtype, new.dtype):
         return False
     old_view, new_view = _view(old, {}), _view(new, {})
     return not (old_view and new_view) or math.prod(old_view[0]) == math.prod(new_view[0])
@@ -215,6 +237,6 @@ def _same_kernel(left: Any, right: Any) -> bool:
     return traced and ir.show(left.program.kernel) == ir.show(right.program.kernel)
 
 
-def _view(param: ir.Buffer | ir.Var, sizes: Mapping[ir.Var, Any]) -> npu.View:
-    shape = sized(param.shape, sizes) if isinstance(param, ir.Buffer) else None
+def _view(param: ir.Buffer | ir.Var, sizes: Mapping[ir.Var, Any]) -> View:
+    shape = ir.sized(param.shape, sizes) if isinstance(param, ir.Buffer) else None
     return None if shape is None else (shape, param.dtype)

@@ -11,7 +11,6 @@ import torch
 from tileops import ir
 from tileops.npuir import codes
 from tileops.npuir.findings import finding, report
-from tileops.sim.arguments import sized
 from tileops.sim.numeric import TORCH
 
 
@@ -19,14 +18,12 @@ def as_declared(
     kernel: ir.Kernel, params: Sequence[ir.Buffer | ir.Var], arguments: Sequence[Any]
 ) -> list[Any]:
     """Views that have their parameters' shapes and dtypes, wherever the same bytes can."""
-    sizes: dict[ir.Var, Any] = {}
-    for param, argument in zip(params, arguments, strict=False):
-        if isinstance(param, ir.Buffer) and isinstance(argument, torch.Tensor):
-            axes = zip(param.shape, argument.shape, strict=False)
-            sizes = {size: n for size, n in axes if isinstance(size, ir.Var)} | sizes
+    passed = zip(params, arguments, strict=False)
+    tensors = ((p, a) for p, a in passed if isinstance(p, ir.Buffer) and torch.is_tensor(a))
+    sizes = ir.solve_sizes((param.shape, tensor.shape) for param, tensor in tensors)
 
     def viewed(param: ir.Buffer | ir.Var, argument: Any) -> Any:
-        shape = sized(param.shape, sizes) if isinstance(param, ir.Buffer) else None
+        shape = ir.sized(param.shape, sizes) if isinstance(param, ir.Buffer) else None
         if shape is None:
             return argument
         dtype, count = TORCH[param.dtype], math.prod(shape)

@@ -9,7 +9,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from tileops.frontend import common
-from tileops.lang.facades import Facade
+from tileops.frontend.facades import Facade
 from tileops.npuir.targets import KIB, TargetSoc
 
 _NO_EFFECT = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,14 +16,27 @@ from tileops.npuir.standin import PACKAGES, Fork
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 
 
+def overlaid(package: Any, **members: Any) -> ModuleType:
+    """The package with these members in place of its own, for one file to import."""
+    module = ModuleType("overlaid")
+    vars(module).update(members, __getattr__=functools.partial(getattr, package))
+    return module
+
+
+def importing(path: Path, import_: Callable[..., Any]) -> ModuleType:
+    """A module for the code of `path`, whose import statements call `import_`."""
+    module = ModuleType(path.stem)
+    vars(module).update(__file__=str(path), __builtins__={**vars(builtins), "__import__": import_})
+    return module
+
+
 def empty_module(
     path: Path, fork: Fork, neighbours: dict[Path, ModuleType] | None = None
 ) -> ModuleType:
     """A module for the code of `path`, whose imports of TileLang and `torch.npu` find `fork`."""
     loaded = {} if neighbours is None else neighbours
     # A factory may ask `torch.npu` about the chip. The process's own torch must not gain one.
-    torch_with_npu = ModuleType("torch")
-    vars(torch_with_npu).update(npu=fork.npu, __getattr__=functools.partial(getattr, torch))
+    torch_with_npu = overlaid(torch, npu=fork.npu)
 
     def relative(stem: Path, fromlist: Any) -> ModuleType:
         """A neighbour of a file that was loaded by its path, on the same stand-ins."""
@@ -48,8 +62,7 @@ def empty_module(
             return torch_with_npu if imported is torch else imported
         return fork.module(name if fromlist else package)
 
-    module = ModuleType(path.stem)
-    vars(module).update(__file__=str(path), __builtins__={**vars(builtins), "__import__": import_})
+    module = importing(path, import_)
     return module
 
 

@@ -7,7 +7,7 @@ import functools
 import inspect
 import math
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,22 +17,21 @@ import torch
 
 from tileops import frontend, ir
 from tileops.diagnostics import DiagnosticError
-from tileops.frontend import PrimFunc, common
+from tileops.frontend import PrimFunc, common, facades, jit
 from tileops.frontend.builder import is_tracing
 from tileops.frontend.codes import INVALID_KERNEL
+from tileops.frontend.facades import Facade
 from tileops.frontend.gpu import tir
-from tileops.lang import facades, jit
-from tileops.lang.facades import Facade
 from tileops.npuir import chip, codes, machine, testing
 from tileops.npuir.arguments import as_declared
 from tileops.npuir.dialect import DIALECT
 from tileops.npuir.findings import fail, finding, record
 from tileops.npuir.mode import Mode
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.npuir.units import labelled_unit
 
 PACKAGES = ("tilelang", "tvm", "torch_npu")
 
-_SHARED = ("autotune", "autotuner", "math", "cdiv", "next_power_of_2", "PassConfigKey", "transform")
 _MULTI_BUFFER_KEYS = ("NPUIR_ENABLE_AUTO_MULTI_BUFFER", "npuir.enable_auto_multi_buffer")
 _STAND_INS = [Path(package).parent for package in (__file__, frontend.__file__, ir.__file__)]
 
@@ -60,17 +59,21 @@ class SimulatedKernel(jit.Compiled):
         self.kernel, self.outputs = program.kernel, program.outputs
         self.mode, self.target, self.fork = mode, fork.target, fork
 
-    def _launch(self, arguments: list[Any]) -> None:  # type: ignore[override]
+    def launch(self, arguments: Sequence[Any]) -> None:
         # Under `sim`, tensors pose as being on an NPU. The simulator needs them as they are.
         with torch._C.DisableTorchFunction():
             self.counts = machine.run(self.kernel, arguments, self.outputs, self.mode, self.target)
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
-        taken = [param for at, param in enumerate(self.kernel.params) if at not in self.outputs]
+        taken = self.program.inputs
         with _recorded(self.kernel.location):
             self.fork.before_launch(self.kernel, dict(zip(taken, inputs, strict=False)))
             results = super().__call__(*as_declared(self.kernel, taken, inputs), **keywords)
         return results if self.outputs else None
+
+    @property
+    def mix_mode(self) -> str:
+        return labelled_unit(self.kernel, self.mode).value.lower()
 
     def get_kernel_source(self) -> str:
         return ir.show(self.kernel)
@@ -85,13 +88,12 @@ class SimulatedKernel(jit.Compiled):
 class Factory(jit.JitFunction):
     """A function under the fork's `tilelang.jit`."""
 
-    def __init__(self, factory: Callable[..., Any], build: Callable[..., SimulatedKernel]) -> None:
-        super().__init__(factory, {})
-        self.build = build
+    def __init__(self, factory: Callable[..., Any], build: Callable[..., jit.Compiled]) -> None:
+        super().__init__(factory, build)
         code = inspect.unwrap(factory).__code__
         self.location = ir.Location(code.co_filename, code.co_firstlineno)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> SimulatedKernel:
+    def __call__(self, *arguments: Any, **keywords: Any) -> jit.Compiled:
         with _recorded(self.location):
             self.signature.bind(*arguments, **keywords)
         with _recorded(self.location, runs_the_program=True):
@@ -159,7 +161,7 @@ class Fork:
             __version__="0.1.2",
             is_cache_enabled=lambda: False,
             **dict.fromkeys(("enable_cache", "disable_cache", "set_log_level"), common.ignore),
-            **{name: getattr(facades.tilelang, name) for name in _SHARED},
+            **facades.SHARED,
         )
         self.packages = {
             "tilelang": tilelang,
@@ -175,9 +177,12 @@ class Fork:
     def before_launch(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
         """Called with a launch's inputs by parameter, for a host that has checks of its own."""
 
+    def launcher(self, program: jit.Program) -> jit.Compiled:
+        return SimulatedKernel(program, self.mode or Mode.current(), self)
+
     def compile(
         self, func: PrimFunc, out_idx: Any = None, *, target: str = "npuir", **options: Any
-    ) -> SimulatedKernel:
+    ) -> jit.Compiled:
         if not isinstance(func, PrimFunc):
             fail(INVALID_KERNEL.at(f"tilelang.compile takes a T.prim_func, not {func!r}."))
         with _recorded(func.kernel.location):
@@ -185,8 +190,8 @@ class Fork:
                 message = f'the target is "{target}", and the simulator stands in for "npuir" only.'
                 fail(finding(codes.NOT_IN_DIALECT, message, func.kernel.location))
             configured = _configured(func, options.get("pass_configs"))
-            program = jit.compile_kernel(configured, out_idx, **options).program
-        return SimulatedKernel(program, self.mode or Mode.current(), self)
+            program = jit.Program.of(configured, out_idx)
+        return self.launcher(program)
 
     def jit(self, func: Callable[..., Any] | None = None, **options: Any) -> Any:
         if func is None:

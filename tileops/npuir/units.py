@@ -27,6 +27,10 @@ class Unit(enum.Enum):
     CUBE = "AIC"
     MIXED = "MIX"
 
+    @property
+    def word(self) -> str:
+        return self.name.lower()
+
 
 def unit_of(tile: ir.Buffer) -> Unit:
     """The core that has this tile in Expert mode."""

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from tileops import ir
+from tileops.frontend.arguments import reject
 
-from .arguments import bind, reject
+from .arguments import bind
 from .counter import Counter
 from .counts import Counts
 from .machine import Machine
 from .prepare import prepared
 
-__all__ = ["Counts", "count", "run"]
+__all__ = ["MACHINES", "Counts", "count", "run"]
+
+
+def _run_on_gpu(kernel: ir.Kernel, arguments: Sequence[Any]) -> Counts:
+    machine = Machine(kernel, bind(kernel, arguments))
+    machine.execute(prepared(kernel).body)
+    return machine.counts
+
+
+# What runs each dialect. The package that defines another dialect adds its machine.
+MACHINES: dict[str, Callable[[ir.Kernel, Sequence[Any]], Counts]] = {"gpu": _run_on_gpu}
 
 
 def run(kernel: ir.Kernel, arguments: Sequence[Any]) -> Counts:
@@ -25,14 +35,7 @@ def run(kernel: ir.Kernel, arguments: Sequence[Any]) -> Counts:
     packed = [each.contiguous() if isinstance(each, torch.Tensor) else each for each in arguments]
     # Devices overflow and divide by zero without a word, and so do lanes that are masked off.
     with np.errstate(all="ignore"):
-        if kernel.dialect == "gpu":
-            machine = Machine(kernel, bind(kernel, packed))
-            machine.execute(prepared(kernel).body)
-            counts = machine.counts
-        else:
-            counts = importlib.import_module(f"tileops.{kernel.dialect}.machine").run(
-                kernel, packed
-            )
+        counts = MACHINES[kernel.dialect](kernel, packed)
     for param, given, used in zip(kernel.params, arguments, packed, strict=True):
         if used is not given and param in ir.written_buffers(kernel):
             given.detach().copy_(used)
@@ -44,9 +47,7 @@ def count(kernel: ir.Kernel, sizes: Mapping[str, Any] | None = None) -> Counts:
 
     `sizes` gives the dynamic sizes and the scalar parameters by name.
     """
-    declared = [each.shape if isinstance(each, ir.Buffer) else each for each in kernel.params]
-    variables = [node for node in ir.walk(declared) if isinstance(node, ir.Var)]
-    sizes = sizes or {}
+    variables, sizes = ir.unknowns(kernel), sizes or {}
     if missing := sorted({var.name for var in variables} - set(sizes)):
         reject(kernel, f"counting needs a value for {', '.join(missing)}")
     counter = Counter(kernel, {var: sizes[var.name] for var in variables})

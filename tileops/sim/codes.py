@@ -2,13 +2,6 @@
 
 from tileops.diagnostics import Code
 
-BAD_ARGUMENT = Code(
-    "R1",
-    "bad-argument",
-    "A kernel was called with an argument whose type, dtype, shape or device is not the one that "
-    "its parameter declares.",
-    "Pass what the parameter declares, or build the kernel for this argument.",
-)
 OUTSIDE_TILE = Code(
     "R2",
     "outside-tile",

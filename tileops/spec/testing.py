@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from tileops.device import get_device_backend
-from tileops.lang.routes import selected_kernels, using
+from tileops.lang.choice import selected_kernels, using
 from tileops.spec.workload import Input, ManifestWorkload
 
 OpClass = Callable[..., Any]

@@ -24,6 +24,7 @@ from tileops import ir
 from tileops.diagnostics import BadInput, Diagnostic, DiagnosticError
 from tileops.frontend import PrimFunc
 from tileops.frontend.codes import INVALID_KERNEL, UNSUPPORTED_SYNTAX
+from tileops.frontend.jit import Program
 from tileops.npuir import codes
 from tileops.npuir.findings import Findings, finding
 from tileops.npuir.lint.kernel import lint
@@ -75,8 +76,8 @@ class _Recorder(Fork):
         super().__init__(target=target)
         self.compiled: list[SimulatedKernel] = []
 
-    def compile(self, *args: Any, **options: Any) -> SimulatedKernel:
-        self.compiled.append(super().compile(*args, **options))
+    def launcher(self, program: Program) -> SimulatedKernel:
+        self.compiled.append(SimulatedKernel(program, Mode.current(), self))
         return self.compiled[-1]
 
     def before_launch(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:

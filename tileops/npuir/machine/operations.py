@@ -31,6 +31,8 @@ from tileops.sim.numeric import Array, convert, matmul, widen
 
 # Where the series of `T.verf` is off by 0.03, and worsening fast.
 ERF_LIMIT = 1.25
+# These count as one operation for each element of their destination.
+ARITHMETIC = {*numerics.ELEMENTWISE, "vshr", "vcmp", "vselect", "vcast", "cumsum"}
 
 
 @dataclass

@@ -15,7 +15,7 @@ from tileops.npuir.targets import TargetSoc
 from tileops.port.cli import options
 from tileops.port.cli.lower import jobs_option, target_option
 from tileops.port.cli.output import finish
-from tileops.port.lowering import captured, outcome_of
+from tileops.port.judge import captured, outcome_of
 from tileops.port.outcome import Outcome
 
 _STATES: tuple[cache.State, ...] = get_args(cache.State)

@@ -15,7 +15,7 @@ from tileops.npuir.targets import DEFAULT_TARGET
 from tileops.port.cli import list as listing
 from tileops.port.cli import report
 from tileops.port.cli.output import show
-from tileops.port.lowering import lower_operators
+from tileops.port.judge import lower_operators
 from tileops.port.outcome import Outcome
 from tileops.port.planner import Planner, open_library
 from tileops.port.porting import verify_and_prompt, write_ports

@@ -12,7 +12,7 @@ from tileops.catalog.ported import ported
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.port.cli import options
 from tileops.port.cli.output import finish
-from tileops.port.lowering import DEFAULT_OUT, lower_operators
+from tileops.port.judge import DEFAULT_OUT, lower_operators
 from tileops.port.outcome import Outcome
 
 target_option = click.option(

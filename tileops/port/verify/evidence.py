@@ -21,7 +21,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from tileops.device import get_device_backend, timing
-from tileops.lang.record import Launch, note, recording
+from tileops.device.launches import Launch, note
+from tileops.lang.record import recording
 from tileops.lower.codes import DTYPE
 from tileops.lower.dtypes import STORAGE
 from tileops.npuir.findings import Findings, collecting

@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 from tileops.device import get_device_backend
 from tileops.diagnostics import DiagnosticError
-from tileops.lang.routes import selected_kernels
+from tileops.lang.choice import selected_kernels
 
 
 def describe(emit: Callable[..., None]) -> None:

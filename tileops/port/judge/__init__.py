@@ -26,7 +26,8 @@ DEFAULT_OUT = "build/lowered"
 CASE_TIME_LIMIT_SECONDS = 300
 
 _PRELOAD = ["torch", "torch._dynamo", f"{__name__}.capture"]
-_FIGURES = ("ub_bytes", "l1_bytes", "l0c_bytes", "double_buffered", "scalar_loops")
+_COUNTS = ("counted_bytes", "counted_operations")
+_FIGURES = ("unit", "cores", "ub_bytes", "l1_bytes", "l0c_bytes", "double_buffered", "scalar_loops")
 _VERDICT = {"compiler": "not-run", **dict.fromkeys(_FIGURES)}
 # It names the file, so that a copy under another name is the user's.
 _SEAL = "\n# Written to {} by `tileops-port lower`, which leaves an edited file alone.\n# Checksum:"
@@ -160,22 +161,25 @@ def outcome_of(meta: Meta, finished: Finished, folder: _Folder | None = None) ->
                 ]
             reported += own
         found += [Diagnostic(**fields) for fields in reported]
-        counts = [kernel.get("counted_bytes") for kernel in workload["kernels"]]
-        total = sum(counts) if counts and None not in counts else None
-        workloads.append(
-            {**naming, "counted_bytes": total, "roofline_bytes": workload["roofline_bytes"]}
-        )
+        totals = {name: _total(workload["kernels"], name) for name in _COUNTS}
+        facts = {name: workload[name] for name in ("roofline_bytes", "scratch_bytes")}
+        workloads.append(naming | totals | facts)
     if not kernels and not any(each.severity == "error" for each in found):
         found.append(NO_WORKLOAD.at("no case launched a kernel.", meta.bench_path))
     if folder:
         folder.sweep()
         found += folder.diagnostics
     details = {"kernels": kernels, "workloads": workloads}
-    files = {kernel["file"] for kernel in kernels}
-    summary = f"{_plural(len(files), 'kernel')} for {_plural(len(workloads), 'workload')}"
+    distinct = {(kernel["file"], kernel.get("line")) for kernel in kernels}
+    summary = f"{_plural(len(distinct), 'kernel')} for {_plural(len(workloads), 'workload')}"
     return Outcome(
         meta.op_name, _status(found, kernels), summary, list(dict.fromkeys(found)), details
     )
+
+
+def _total(kernels: Sequence[dict[str, Any]], name: str) -> int | None:
+    counts: list[Any] = [kernel.get(name) for kernel in kernels]
+    return sum(counts) if counts and None not in counts else None
 
 
 def _status(found: Sequence[Diagnostic], kernels: Sequence[dict[str, Any]]) -> Status:

@@ -1,10 +1,10 @@
-"""`tilelang.jit`: specialise a kernel, allocate its outputs, and launch it by the chosen route."""
+"""`tilelang.jit`: specialise a kernel and allocate its outputs. A subclass launches it."""
 
 from __future__ import annotations
 
+import abc
 import functools
 import inspect
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +12,11 @@ from typing import Any
 import torch
 
 from tileops import ir
-from tileops.device import get_device_backend
 from tileops.diagnostics import Refused
-from tileops.frontend import PrimFunc
-from tileops.frontend.codes import INVALID_KERNEL
-from tileops.sim.arguments import bind_sizes, reject, sized
-from tileops.sim.numeric import TORCH
 
-from . import routes
+from .arguments import bind_sizes, poisoned, reject
+from .codes import INVALID_KERNEL
+from .language import PrimFunc
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,71 +24,82 @@ class Program:
     """One specialisation of a jit function."""
 
     kernel: ir.Kernel
-    # The undecorated function and what it was called with. `tilelang.compile` has none.
-    factory: Callable[..., Any] | None
-    arguments: Mapping[str, Any]
     # Positions of the parameters that a call allocates and returns.
     outputs: tuple[int, ...]
-    options: Mapping[str, Any]
+    # The undecorated function. `tilelang.compile` has none.
+    factory: Callable[..., Any] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        func: PrimFunc,
+        out_idx: int | Sequence[int] | None = None,
+        factory: Callable[..., Any] | None = None,
+    ) -> Program:
+        kernel = func.kernel
+        positions = [out_idx] if isinstance(out_idx, int) else list(out_idx or ())
+        count = len(kernel.params)
+        if not all(-count <= at < count for at in positions):
+            reject(kernel, f"out_idx={out_idx} does not fit its {count} parameters")
+        return cls(kernel, tuple(at % count for at in positions), factory)
+
+    @property
+    def inputs(self) -> list[ir.Buffer | ir.Var]:
+        return [param for at, param in enumerate(self.kernel.params) if at not in self.outputs]
+
+    @property
+    def function(self) -> str:
+        """The top-level function that made it: in a project, an extracted function."""
+        return self.factory.__qualname__.partition(".")[0] if self.factory else self.kernel.name
+
+    @property
+    def package(self) -> str:
+        module = self.factory.__module__ if self.factory else ""
+        return module.rpartition(".")[0] or "other"
 
 
-class Compiled:
+class Compiled(abc.ABC):
     """A kernel that takes its inputs and returns the outputs that `out_idx` names."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
         self.prim_func = PrimFunc(program.kernel)
 
-    @functools.cached_property
-    def _launch(self) -> Callable[[list[Any]], None]:
-        return routes.build(self.program)
+    @abc.abstractmethod
+    def launch(self, arguments: Sequence[Any]) -> None:
+        """Run on one tensor or number for each parameter, outputs included."""
+
+    def default_device(self) -> torch.device:
+        """Where the outputs of a kernel go that takes no tensor."""
+        return torch.device("cpu")
 
     def __call__(self, *inputs: Any) -> Any:
-        kernel, outputs = self.program.kernel, self.program.outputs
-        taken = [param for at, param in enumerate(kernel.params) if at not in outputs]
+        kernel, outputs, taken = self.program.kernel, self.program.outputs, self.program.inputs
         if len(inputs) != len(taken):
             reject(kernel, f"takes {len(taken)} arguments, not {len(inputs)}")
         given = dict(zip(taken, inputs, strict=True))
         sizes = bind_sizes(kernel, given)
         devices = (each.device for each in inputs if isinstance(each, torch.Tensor))
-        device = next(devices, None) or torch.device(get_device_backend().name)
+        device = next(devices, None) or self.default_device()
         arguments = [
             given[param] if param in given else _output(kernel, param, sizes, device)
             for param in kernel.params
         ]
-        self._launch(arguments)
+        self.launch(arguments)
         results = [arguments[at] for at in outputs]
         return results[0] if len(results) == 1 else results
+
+
+Launcher = Callable[[Program], Compiled]
 
 
 def _output(
     kernel: ir.Kernel, param: Any, sizes: Mapping[ir.Var, Any], device: torch.device
 ) -> torch.Tensor:
-    shape = sized(param.shape, sizes) if isinstance(param, ir.Buffer) else None
+    shape = ir.sized(param.shape, sizes) if isinstance(param, ir.Buffer) else None
     if shape is None:
         reject(kernel, f"the inputs do not decide a shape for the output `{param.name}`")
-    tensor = torch.empty(shape, dtype=TORCH[param.dtype], device=device)
-    if device.type == "cpu":
-        # Fresh memory may hold a reference's results, which would hide a missing store.
-        tensor.fill_(math.nan if tensor.is_floating_point() else 0x55)
-    return tensor
-
-
-def compile_kernel(
-    func: PrimFunc,
-    out_idx: int | Sequence[int] | None = None,
-    *,
-    _factory: Callable[..., Any] | None = None,
-    _arguments: Mapping[str, Any] | None = None,
-    **options: Any,
-) -> Compiled:
-    kernel = func.kernel
-    positions = [out_idx] if isinstance(out_idx, int) else list(out_idx or ())
-    count = len(kernel.params)
-    if not all(-count <= at < count for at in positions):
-        reject(kernel, f"out_idx={out_idx} does not fit its {count} parameters")
-    outputs = tuple(at % count for at in positions)
-    return Compiled(Program(kernel, _factory, _arguments or {}, outputs, options))
+    return poisoned(torch.empty(shape, dtype=getattr(torch, param.dtype), device=device))
 
 
 class _Unusable:
@@ -107,11 +115,11 @@ class _Unusable:
 class JitFunction:
     """A function that returns a `T.prim_func`. Calling it gives the kernel, once for each key."""
 
-    def __init__(self, factory: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    def __init__(self, factory: Callable[..., Any], build: Callable[[PrimFunc], Compiled]) -> None:
         functools.update_wrapper(self, factory)
         self.func = factory
         self.signature = inspect.signature(factory)
-        self.options = options
+        self.build = build
         self._kernels: dict[Hashable, Callable[..., Any]] = {}
 
     def get_tir(self, *arguments: Any, **keywords: Any) -> PrimFunc:
@@ -131,9 +139,7 @@ class JitFunction:
                 traced = self.get_tir(*arguments, **keywords)
             except Refused as refusal:
                 return _Unusable(refusal)
-            self._kernels[key] = compile_kernel(
-                traced, _factory=self.func, _arguments=call.arguments, **self.options
-            )
+            self._kernels[key] = self.build(traced)
         return self._kernels[key]
 
 
@@ -144,10 +150,3 @@ def argument_key(value: Any) -> Hashable:
         return tuple(map(argument_key, value))
     # Python holds 1, 1.0 and True equal, and 0.0 and -0.0, but they trace differently.
     return ("number", repr(value)) if isinstance(value, int | float) else value
-
-
-def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """The decorator, with or without options."""
-    if function is None:
-        return functools.partial(jit, **options)
-    return JitFunction(function, options)

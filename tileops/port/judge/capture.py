@@ -19,11 +19,10 @@ import pytest
 
 from tileops.catalog.ported import Meta
 from tileops.diagnostics import Diagnostic
-from tileops.lang import routes
 from tileops.lang.codes import NO_WORKLOAD
-from tileops.lang.jit import Program
-from tileops.port.lowering.assess import Assessor, Call
-from tileops.port.lowering.hollow import HollowTensors
+from tileops.lang.record import Rehearsal, rehearsing
+from tileops.port.judge.assess import Assessment, Assessor
+from tileops.port.judge.hollow import HollowTensors
 from tileops.port.verify.causes import explain
 from tileops.port.verify.session import run_pytest
 from tileops.spec import Case, cases
@@ -45,7 +44,7 @@ class _Called(BaseException):
 class _Attempt:
     """One run up to the end of the operator's first call."""
 
-    calls: list[Call] = field(default_factory=list)
+    rehearsal: Rehearsal = field(default_factory=Rehearsal)
     operator: Any = None
     error: Diagnostic | None = None
 
@@ -56,16 +55,12 @@ class _Attempt:
                 watched = self._watched(getattr(op_class, name))
                 stack.enter_context(mock.patch.object(op_class, name, watched))
             try:
-                with routes.diverted(self._note), HollowTensors():
+                with rehearsing(), HollowTensors():
                     yield
             except _Called:
                 pass
             except (Exception, pytest.skip.Exception) as error:
                 self.error = explain(error, NO_WORKLOAD)
-
-    def _note(self, program: Program, arguments: routes.Arguments) -> None:
-        if self.operator is not None:
-            self.calls.append(Call.of(program, arguments))
 
     def _watched(self, method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
@@ -73,7 +68,8 @@ class _Attempt:
             if self.operator is not None:
                 return method(operator, *arguments, **keywords)
             self.operator = operator
-            method(operator, *arguments, **keywords)
+            with rehearsing() as self.rehearsal:
+                method(operator, *arguments, **keywords)
             raise _Called
 
         return watched
@@ -82,7 +78,7 @@ class _Attempt:
 class Capture:
     """It is also the pytest plugin under which the benchmark file runs."""
 
-    def __init__(self, emit: Emit, meta: Meta, assess: Callable[[Call], Any]) -> None:
+    def __init__(self, emit: Emit, meta: Meta, assess: Callable[[Rehearsal], Assessment]) -> None:
         self.emit, self.meta, self.assess = emit, meta, assess
         self.attempts: dict[str, _Attempt] = {}
 
@@ -139,13 +135,14 @@ class Capture:
         return attempt
 
     def _workload(self, name: str, attempt: _Attempt, case: Case | None) -> dict[str, Any]:
-        taken = (param.dtype for call in attempt.calls for param in call.program.kernel.params)
+        calls = attempt.rehearsal.calls
+        taken = (param.dtype for call in calls for param in call.program.kernel.params)
         dtype = "-".join(case.dtypes.values()) if case else next(taken, "")
         return {
             "label": case.label if case else name.removesuffix(f"-{dtype}"),
             "dtype": dtype,
             "roofline_bytes": None if attempt.error else _roofline_bytes(attempt.operator),
-            "kernels": [self.assess(call) for call in attempt.calls],
+            **vars(self.assess(attempt.rehearsal)),
             "diagnostics": [asdict(attempt.error)] if attempt.error else [],
         }
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tileops.frontend import DType, Language, Unavailable, Value, common, to_dtype
-from tileops.frontend.gpu import DIALECT, tir
-
-from . import jit
+from . import common
+from .gpu import DIALECT, tir
+from .jit import Compiled, JitFunction, Launcher, Program
+from .language import Language, PrimFunc
+from .values import DType, Unavailable, Value, to_dtype
 
 
 class Facade(Unavailable):
@@ -28,8 +29,14 @@ class _Layouts(Facade):
 class _Jit(Facade):
     """Both the decorator and the package of that name."""
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        return jit.jit(*arguments, **options)
+    def __init__(self, launcher: Launcher) -> None:
+        super().__init__("tilelang.jit", launcher=launcher)
+
+    def __call__(self, *functions: Any, out_idx: Any = None, **_hints: Any) -> Any:
+        def decorate(function: Callable[..., Any]) -> JitFunction:
+            return JitFunction(function, lambda f: self.launcher(Program.of(f, out_idx, function)))
+
+        return decorate(*functions) if functions else decorate
 
 
 class _Keys(Facade):
@@ -75,17 +82,23 @@ tvm = Facade(
     tirx=_TIR,
 )
 tvm_ffi = Facade("tvm_ffi")
-tilelang = Facade(
-    "tilelang",
-    language=T,
-    tvm=tvm,
-    jit=_Jit("tilelang.jit"),
-    compile=jit.compile_kernel,
-    autotune=_untuned,
-    autotuner=Facade("tilelang.autotuner", autotune=_untuned),
-    layout=_Layouts("tilelang.layout"),
-    math=Facade("tilelang.math", **_MATH),
-    PassConfigKey=_PASS_KEYS,
-    transform=Facade("tilelang.transform", PassConfigKey=_PASS_KEYS),
+
+# What `tilelang` has in either dialect.
+SHARED = {
+    "autotune": _untuned,
+    "autotuner": Facade("tilelang.autotuner", autotune=_untuned),
+    "math": Facade("tilelang.math", **_MATH),
+    "PassConfigKey": _PASS_KEYS,
+    "transform": Facade("tilelang.transform", PassConfigKey=_PASS_KEYS),
     **_MATH,
-)
+}
+
+
+def package(launcher: Launcher) -> Facade:
+    """Mainline `tilelang`, whose kernels `launcher` runs."""
+
+    def compile_(func: PrimFunc, out_idx: Any = None, **_hints: Any) -> Compiled:
+        return launcher(Program.of(func, out_idx))
+
+    own = {"jit": _Jit(launcher), "compile": compile_, "layout": _Layouts("tilelang.layout")}
+    return Facade("tilelang", language=T, tvm=tvm, **own, **SHARED)

@@ -1,0 +1,179 @@
+"""Files of npuir kernels, lowered or integrated. Every launch of a project's kernels ends here.
+
+A file is ordinary TileLang. It alone is given a `tilelang` whose kernels are noted as they run:
+the fork's on an NPU, and the stand-in elsewhere.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import linecache
+import os
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from tileops.device import get_device_backend
+from tileops.device.launches import Kernels, Launch, note
+from tileops.diagnostics import BadInput
+from tileops.frontend.jit import Compiled, Program
+from tileops.lang.choice import selected_target
+from tileops.lang.codes import NO_TILELANG
+from tileops.lang.record import current_rehearsal
+from tileops.lang.tensors import Scratch
+from tileops.npuir import machine
+from tileops.npuir.mode import MODE_VARIABLE, Mode
+from tileops.npuir.source import empty_module, importing, overlaid
+from tileops.npuir.standin import Fork
+from tileops.npuir.units import Unit, labelled_unit
+
+_mode_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class KernelFile:
+    """Its launches are noted as those of the extracted `function`."""
+
+    path: Path
+    function: str
+    kernels: Kernels
+    mode: Mode
+
+    @contextmanager
+    def in_its_mode(self) -> Iterator[None]:
+        """The fork reads its mode from the environment while it traces, compiles and launches."""
+        with _mode_lock:
+            before = os.environ.get(MODE_VARIABLE)
+            os.environ[MODE_VARIABLE] = self.mode.value
+            try:
+                yield
+            finally:
+                if before is None:
+                    os.environ.pop(MODE_VARIABLE, None)
+                else:
+                    os.environ[MODE_VARIABLE] = before
+
+    def load(self, source: str, name: str) -> Any:
+        """Run the file's text, and return what it defines as `name`."""
+        path = self.path
+        simulated = get_device_backend().is_simulator
+        module = empty_module(path, _Simulator(self)) if simulated else _fork_module(self)
+        # Both front ends parse a kernel from its source, which `inspect` finds by these two tables.
+        # With no timestamp the lines outlive the file, which `cache clear` may delete at any time.
+        linecache.cache[str(path)] = (len(source), None, source.splitlines(True), str(path))
+        module.__name__ = f"tileops_kernel_{uuid.uuid4().hex}"
+        sys.modules[module.__name__] = module
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        return getattr(module, name)
+
+    def expect_writes(self, function: Any, outputs: tuple[int, ...]) -> None:
+        """Have the simulator require that a kernel writes all of these arguments.
+
+        In a sequence no one launch does, so a missing store is left to show as poison.
+        """
+        if isinstance(function, _Simulated):
+            function.outputs = outputs
+
+    def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        """Call one of the file's kernels, or a function of the file that launches some."""
+        with self.in_its_mode():
+            if isinstance(function, _Simulated) or not get_device_backend().is_simulator:
+                return function(*arguments)
+            with Scratch() as scratch:
+                results = function(*arguments)
+        if rehearsal := current_rehearsal():
+            rehearsal.scratch_bytes = max(rehearsal.scratch_bytes, scratch.peak_bytes(results))
+        return results
+
+
+class _Simulated(Compiled):
+    def __init__(self, program: Program, file: KernelFile) -> None:
+        super().__init__(program)
+        self.file, self.outputs = file, program.outputs
+
+    @functools.cached_property
+    def unit(self) -> Unit:
+        return labelled_unit(self.program.kernel, self.file.mode)
+
+    def launch(self, arguments: Sequence[Any]) -> None:
+        file, kernel = self.file, self.program.kernel
+        if rehearsal := current_rehearsal():
+            rehearsal.note(file.function, self.program, arguments)
+            return
+        # A lowered kernel is passed its outputs; an integrated one has the fork allocate them.
+        setting, out_idx = (file.mode, selected_target()), file.kernels != "lowered"
+        # The simulator's own tensors are no scratch of the host function's.
+        with torch._C.DisableTorchFunction():
+            counts = machine.run(kernel, arguments, self.outputs, *setting, out_idx=out_idx)
+        work = counts.bytes_moved, counts.operations
+        note(Launch(file.function, file.kernels, "sim", *work, self.unit.word))
+
+
+class _Simulator(Fork):
+    def __init__(self, file: KernelFile) -> None:
+        super().__init__(file.mode, selected_target())
+        self.file = file
+
+    def launcher(self, program: Program) -> Compiled:
+        return _Simulated(program, self.file)
+
+
+class _OnDevice:
+    """One of the fork's kernels, which would keep to the device and stream of its birth."""
+
+    def __init__(self, compiled: Any, file: KernelFile) -> None:
+        self._compiled, self._file = compiled, file
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._compiled, name)
+
+    def __call__(self, *arguments: Any) -> Any:
+        backend, compiled = get_device_backend(), self._compiled
+        device = next((a.device for a in arguments if isinstance(a, torch.Tensor)), None)
+        with backend.device(device):
+            compiled.utils_device = backend.current_device()
+            compiled.launch_stream = backend.current_stream().npu_stream  # type: ignore[attr-defined]
+            results = compiled(*arguments)
+        unit = Unit(compiled.mix_mode.upper())
+        note(Launch(self._file.function, self._file.kernels, "npu", unit=unit.word))
+        return results
+
+
+def _fork_module(file: KernelFile) -> ModuleType:
+    """A module in which `tilelang.jit` and `tilelang.compile` give kernels that are `_OnDevice`."""
+    fork = _installed_fork()
+
+    def on_device(build: Callable[..., Any]) -> Callable[..., _OnDevice]:
+        return functools.wraps(build)(lambda *a, **k: _OnDevice(build(*a, **k), file))
+
+    def jit(func: Callable[..., Any] | None = None, **options: Any) -> Any:
+        if func is None:
+            return functools.partial(jit, **options)
+        return on_device(fork.jit(**options)(func))
+
+    tilelang = overlaid(fork, jit=jit, compile=on_device(fork.compile))
+
+    def import_(*arguments: Any, **keywords: Any) -> Any:
+        imported = __import__(*arguments, **keywords)
+        return tilelang if imported is fork else imported
+
+    return importing(file.path, import_)
+
+
+def _installed_fork() -> Any:
+    try:
+        is_fork = hasattr(importlib.import_module("tilelang.language"), "vadd")
+    except ImportError as error:
+        raise BadInput(NO_TILELANG.at(f"an NPU needs TileLang's npuir fork: {error}.")) from error
+    if not is_fork:
+        raise BadInput(NO_TILELANG.at("the installed TileLang is not the npuir fork."))
+    return importlib.import_module("tilelang")

@@ -1,0 +1,141 @@
+"""Lower a workload's captured launches, and say what can be said without running them."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tileops import hivm, ir
+from tileops.diagnostics import Diagnostic
+from tileops.lang import cache
+from tileops.lang.choice import selected_target
+from tileops.lang.codes import INTERNAL
+from tileops.lang.record import Call, Rehearsal, rehearsing
+from tileops.lang.routes import Lowered
+from tileops.lower import lower
+from tileops.npuir.counting import count
+from tileops.npuir.grids import busy_cores
+from tileops.npuir.lint import lint
+from tileops.npuir.mode import Mode
+from tileops.npuir.units import labelled_unit
+from tileops.port.verify.causes import explain, relative
+
+Facts = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Each npuir kernel's facts and diagnostics. A refused GPU kernel has only the latter."""
+
+    kernels: list[Facts] = field(default_factory=list)
+    scratch_bytes: int = 0
+
+
+class Assessor:
+    """Unless `judged`, it only fills the cache."""
+
+    def __init__(self, judged: bool) -> None:
+        self.judged, self.target = judged, selected_target()
+        self._lowered = functools.cache(self._lower)
+        self._verdicts: dict[Hashable, tuple[ir.Kernel, Facts, list[Diagnostic]]] = {}
+
+    def assess(self, rehearsal: Rehearsal) -> Assessment:
+        parts = [Assessment(scratch_bytes=rehearsal.scratch_bytes)]
+        for calls in _by_kernel(rehearsal.calls):
+            is_gpu = calls[0].program.kernel.dialect == "gpu"
+            parts += map(self._lowered, calls) if is_gpu else [self._integrated(calls)]
+        kernels = [facts for part in parts for facts in part.kernels]
+        return Assessment(kernels, max(part.scratch_bytes for part in parts))
+
+    def _integrated(self, calls: Sequence[Call]) -> Assessment:
+        path = Path(calls[0].program.kernel.location.file)
+        origin = {"function": calls[0].function, "provider": "integrated", "file": str(path)}
+        try:
+            origin["source"] = path.read_text("utf-8", "replace")
+            return Assessment([origin | self._judge(calls)])
+        except Exception as error:
+            return Assessment([origin | _reported([explain(error, INTERNAL)])])
+
+    def _lower(self, call: Call) -> Assessment:
+        origin = {"function": call.function, "provider": "lowered"}
+        try:
+            entry = cache.fetch(call.program, self.target, dict(call.sizes))
+            origin |= {"file": str(entry.path), "source": entry.source}
+            if not self.judged:
+                return Assessment([origin | _reported([])])
+            # The text is what runs, so the text is what is judged.
+            rehearsal = rehearse(call, entry)
+            kernels = [origin | self._judge(calls) for calls in _by_kernel(rehearsal.calls)]
+            if slow := next((facts for facts in kernels if facts["scalar_loops"] != 0), None):
+                # Only the lowering knows which line of the GPU kernel a scalar loop is for.
+                loops = lower(call.program.kernel, self.target, dict(call.sizes)).scalar_loops
+                slow["diagnostics"] += _reported(loops)["diagnostics"]
+            return Assessment(kernels, rehearsal.scratch_bytes)
+        except Exception as error:
+            return Assessment([origin | _reported([explain(error, INTERNAL)])])
+
+    def _judge(self, calls: Sequence[Call]) -> Facts:
+        """Of one npuir kernel, over all of its launches."""
+        if not self.judged:
+            return _reported([])
+        kernel, mode = calls[0].program.kernel, calls[0].mode
+        figures, found = self._verdict(kernel, mode)
+        launches, unit = [call.values for call in calls], labelled_unit(kernel, mode)
+        counts = count(kernel, launches, mode)
+        return {
+            "line": kernel.location.line,
+            "unit": unit.word,
+            "cores": busy_cores(kernel, launches[0], unit, self.target),
+            "launches": len(calls),
+            **figures,
+            "counted_bytes": counts.bytes_moved,
+            "counted_operations": counts.operations,
+            **_reported(found),
+        }
+
+    def _verdict(self, kernel: ir.Kernel, mode: Mode) -> tuple[Facts, list[Diagnostic]]:
+        """The linter and the compiler see each text once, in whichever file it comes first."""
+        # The printed kernel does not tell an index from a slice of one element.
+        forms = tuple((r.form, r.points) for r in ir.walk(kernel) if isinstance(r, ir.Region))
+        key = ir.show(kernel), forms, mode
+        if key not in self._verdicts:
+            figures = dict(vars(hivm.check(kernel, self.target, mode)))
+            found = [*lint(kernel, mode, self.target), *figures.pop("diagnostics")]
+            self._verdicts[key] = kernel, figures, found
+        first, figures, found = self._verdicts[key]
+        places = dict(zip(_places(first), _places(kernel), strict=True))
+        moved = ((each, places.get((each.file, each.line))) for each in found)
+        return figures, [replace(d, file=to[0], line=to[1]) if to else d for d, to in moved]
+
+
+def rehearse(call: Call, entry: cache.Entry) -> Rehearsal:
+    """The npuir launches that a call lowers to, with the arguments that its host loops give."""
+    arguments = [
+        torch.empty(view[0], dtype=getattr(torch, view[1]), device="meta") if view else number
+        for view, number in zip(entry.views, call.numbers, strict=True)
+    ]
+    with rehearsing() as rehearsal:
+        Lowered(call.program, entry).launch(arguments)
+    return rehearsal
+
+
+def _by_kernel(calls: Iterable[Call]) -> Iterable[list[Call]]:
+    groups = defaultdict(list)
+    for call in calls:
+        groups[call.program].append(call)
+    return groups.values()
+
+
+def _places(kernel: ir.Kernel) -> Iterator[tuple[Any, Any]]:
+    statements = (node for node in ir.walk(kernel) if isinstance(node, ir.Stmt))
+    return ((each.location.file, each.location.line) for each in statements)
+
+
+def _reported(found: Iterable[Diagnostic]) -> Facts:
+    return {"diagnostics": [asdict(relative(each)) for each in found]}
