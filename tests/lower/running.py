@@ -10,8 +10,9 @@ import torch
 from tileops import ir, sim
 from tileops.diagnostics import Refused
 from tileops.lower import lower
-from tileops.lower.algebra import identity
-from tileops.lower.terms import INDEX, Tensor, fold_parts
+from tileops.lower.terms import nodes
+from tileops.lower.terms.algebra import identity
+from tileops.lower.terms.nodes import INDEX, Tensor
 from tileops.npuir import machine, source
 from tileops.npuir.lint import lint
 from tileops.npuir.mode import Mode
@@ -120,11 +121,11 @@ class _Evaluator:
 
     def address(self, load):
         coordinates = np.broadcast_arrays(*map(self, load.args))
-        return np.ravel_multi_index(coordinates, load.data[1], mode="clip")
+        return np.ravel_multi_index(coordinates, load.shape, mode="clip")
 
     def steps(self, term, held, initial, advance):
         """Run a loop. What does not depend on it is computed once, outside."""
-        var, count = term.args[:2]
+        var, count = term.var, term.count
         values = initial
         for step in range(int(np.max(self(count)))):
             bound = {var: np.int64(step), **dict(zip(held, values, strict=False))}
@@ -135,42 +136,39 @@ class _Evaluator:
         return values
 
     def compute(self, term):
-        match term.op:
-            case "const":
-                return _typed(term.data, term.dtype)
-            case "load":
-                return self.memory[term.data[0]].view(NUMPY[term.dtype])[self.address(term)]
-            case "reduce":
-                from_nothing = [self(identity(term.data, term.dtype))]
-                body = term.args[2]
+        match term:
+            case nodes.Const(value):
+                return _typed(value, term.dtype)
+            case nodes.Load(tensor):
+                return self.memory[tensor].view(NUMPY[term.dtype])[self.address(term)]
+            case nodes.Reduce(body=body, by=by):
                 return self.steps(
                     term,
                     (),
-                    from_nothing,
-                    lambda at, old: [_apply(term.data, [old[0], at(body)], term.dtype)],
+                    [self(identity(by, term.dtype))],
+                    lambda at, old: [_apply(by, [old[0], at(body)], term.dtype)],
                 )[0]
-            case "fold":
-                held, initial, updates = fold_parts(term)
+            case nodes.Fold(_, _, held, initial, updates):
                 return self.steps(term, held, [*map(self, initial)], lambda at, _: map(at, updates))
         args = [self(arg) for arg in term.args]
-        match term.op:
-            case "sum":
-                return sum(map(np.multiply, args, term.data[0]), np.int64(term.data[1]))
-            case "quotient":
-                return args[0] // term.data
-            case "remainder":
-                return args[0] % term.data
-            case "negative":
+        match term:
+            case nodes.Sum(_, factors, constant):
+                return sum(map(np.multiply, args, factors), np.int64(constant))
+            case nodes.Quotient(_, divisor):
+                return args[0] // divisor
+            case nodes.Remainder(_, divisor):
+                return args[0] % divisor
+            case nodes.Negative():
                 return args[0] < 0
-            case "result" | "best":
-                return args[0][term.data]
-            case "rounded":
+            case nodes.Result(_, position) | nodes.Best(_, position):
+                return args[0][position]
+            case nodes.Rounded():
                 return args[0]
-            case "pair":
+            case nodes.Pair():
                 return tuple(args)
-            case "select":
+            case nodes.Select():
                 return _chosen(*args)
-            case "cast":
+            case nodes.Cast():
                 return convert(np.asarray(args[0]), "int64" if term.dtype == INDEX else term.dtype)
         return _apply(term.op, args, term.dtype)
 

@@ -16,10 +16,10 @@ from tests.lower.running import (
     small_integers,
     trace,
 )
-from tileops.lower import algebra, lower, pipeline
-from tileops.lower.dataflow import extract_dataflow
-from tileops.lower.schedule import schedule
-from tileops.lower.terms import workspace
+from tileops.lower import lower, pipeline
+from tileops.lower.dataflow.statements import extract_dataflow
+from tileops.lower.terms import algebra
+from tileops.lower.terms.nodes import workspace
 from tileops.npuir.targets import DEFAULT_TARGET
 
 
@@ -57,10 +57,6 @@ def test_each_pass_keeps_the_result(family, seed, tmp_path):
         for step in pipeline.PASSES:
             program = step(program)
             assert_same(run_program(program, arguments), expected)
-        parts = schedule(program, DEFAULT_TARGET)
-        for share_tiles in (False, True):
-            lowered = pipeline.assemble(program, parts, share_tiles)
-            assert_same(run_text(lowered, arguments, tmp_path), expected)
 
 
 @pytest.mark.parametrize("seed", range(200, 206))

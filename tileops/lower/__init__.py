@@ -1,6 +1,6 @@
 """A compiler from specialised GPU TileLang kernels to Developer-mode npuir TileLang."""
 
-from .emit import Parameter
-from .pipeline import Lowered, lower
+from .pipeline import lower
+from .result import Kernel, Lowered, Parameter
 
-__all__ = ["Lowered", "Parameter", "lower"]
+__all__ = ["Kernel", "Lowered", "Parameter", "lower"]

@@ -24,7 +24,7 @@ from tileops.device import get_device_backend, timing
 from tileops.device.launches import Launch, note
 from tileops.lang.record import recording
 from tileops.lower.codes import DTYPE
-from tileops.lower.dtypes import STORAGE
+from tileops.lower.passes.dtypes import STORAGE
 from tileops.npuir.findings import Findings, collecting
 from tileops.port.verify.causes import explain, relative
 from tileops.port.verify.codes import CASE_FAILS

@@ -1,0 +1,141 @@
+"""The GPU's operations on whole regions and across threads, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tileops import ir
+from tileops.lower.codes import CONSTRUCT, refuse
+from tileops.lower.terms import algebra, indices
+from tileops.lower.terms.algebra import cast, every, in_range, select, substitute
+from tileops.lower.terms.nodes import ONE, ZERO, Const, Reduce, Term, Var, find, variable
+from tileops.lower.terms.operators import as_index, operate
+
+from .execution import Execution
+
+_REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+
+
+def _regions(operation: ir.TileOp) -> list[ir.Region]:
+    return [operand for operand in operation.operands if isinstance(operand, ir.Region)]
+
+
+def _long_axes(state: Execution, region: ir.Region, skip: int | None) -> dict[int, Term]:
+    extents = enumerate(map(state.index, region.extents))
+    return {axis: extent for axis, extent in extents if axis != skip and extent is not ONE}
+
+
+def _box(state: Execution, region: ir.Region, skip: int | None = None) -> tuple[list[Var], Term]:
+    """A variable for each axis of the region that is longer than one, and their guard."""
+    extents = _long_axes(state, region, skip).values()
+    counters = [state.counted(chr(ord("i") + n), extent) for n, extent in enumerate(extents)]
+    return [var for var, _ in counters], every(*(runs for _, runs in counters))
+
+
+def _point(
+    state: Execution, region: ir.Region, axes: Sequence[Var], along: dict[int, Term] | None = None
+) -> list[Term]:
+    """The region's element at the box's variables, and at `along` on the axis that it skips."""
+    skipped = along or {}
+    offsets = dict(zip(_long_axes(state, region, next(iter(skipped), None)), axes, strict=False))
+    starts = enumerate(map(state.index, region.starts))
+    return [indices.plus(start, (offsets | skipped).get(axis, ZERO)) for axis, start in starts]
+
+
+def _copy(state: Execution, operation: ir.TileOp) -> None:
+    source, target = _regions(operation)
+    axes, guard = _box(state, target)
+    with state.where(guard):
+        value = state.read(source.buffer, _point(state, source, axes))
+        state.write(target.buffer, _point(state, target, axes), value, axes)
+
+
+def _fill(state: Execution, operation: ir.TileOp) -> None:
+    target, value = operation.operands
+    assert isinstance(target, ir.Region) and isinstance(value, ir.Expr)
+    axes, guard = _box(state, target)
+    with state.where(guard):
+        state.write(target.buffer, _point(state, target, axes), state.term(value), axes)
+
+
+def _combined(
+    state: Execution, operation: ir.TileOp, axes: Sequence[Var], count: Term | None
+) -> Term:
+    """The source combined along the operation's axis, at a point of its other axes."""
+    source, target = _regions(operation)
+    kind, axis = operation.attributes["kind"], operation.attributes["dim"]
+    op = _REDUCTIONS.get(kind.removeprefix("abs"))
+    if op is None or operation.attributes.get("reverse"):
+        what = f"`{operation.op}` by {kind}{' in reverse' if op else ''}"
+        refuse(CONSTRUCT, f"{what} has no vector form", state.location)
+    var = state.fresh("k", state.size(source.extents[axis]))
+    value = cast(
+        state.read(source.buffer, _point(state, source, axes, {axis: var})), target.buffer.dtype
+    )
+    value = algebra.apply("abs", value) if kind.startswith("abs") else value
+    value = algebra.reduce(op, var, value, count)
+    if operation.attributes.get("clear", True):
+        return value
+    return algebra.combine(op, state.read(target.buffer, _point(state, target, axes)), value)
+
+
+def _reduce(state: Execution, operation: ir.TileOp) -> None:
+    source, target = _regions(operation)
+    axes, guard = _box(state, source, operation.attributes["dim"])
+    with state.where(guard):
+        value = _combined(state, operation, axes, None)
+        state.write(target.buffer, _point(state, target, axes), value, axes)
+
+
+def _scan(state: Execution, operation: ir.TileOp) -> None:
+    source, target = _regions(operation)
+    axis = operation.attributes["dim"]
+    axes, guard = _box(state, source, axis)
+    position = state.fresh("j", state.size(source.extents[axis]))
+    with state.where(guard):
+        value = _combined(state, operation, axes, indices.plus(position, 1))
+        at = _point(state, target, axes, {axis: position})
+        state.write(target.buffer, at, value, [*axes, position])
+
+
+def _shuffle(state: Execution, operation: ir.TileOp) -> None:
+    """Another thread's value is this thread's expression, at the other's index."""
+    expression, distance = operation.operands
+    assert operation.result and isinstance(expression, ir.Expr) and isinstance(distance, ir.Expr)
+    width, kind = operation.attributes["width"], operation.attributes["kind"]
+    value, step = cast(state.term(expression), expression.dtype), state.index(distance)
+    own = indices.remainder(state.thread, width)
+
+    def at(lane: Term) -> Term:
+        lane = select(in_range(lane, width), lane, own)
+        thread = indices.plus(lane, indices.quotient(state.thread, width), width)
+        digits = indices.unflatten(thread, [axis.extent for axis in state.threads])
+        return substitute(value, dict(zip(state.threads, digits, strict=True)))
+
+    lane = indices.remainder(step, width)
+    if kind == "xor":
+        lane = as_index(operate("bitwise_xor", (own, step), "int32"))
+    elif kind != "index":
+        lane = indices.plus(own, step, 1 if kind == "down" else -1)
+    state.values[operation.result] = other = at(lane)
+
+    if isinstance(step, Const) and (
+        kind == "down" or (kind == "xor" and step.value.bit_count() == 1)
+    ):
+        bit = indices.remainder(indices.quotient(own, step.value), 2) if kind == "xor" else ZERO
+        # Values that travel together share the variable, but no reduction may capture another's.
+        held = len(find(Reduce, value))
+        which = variable("lane", f"{kind}{step.value}/{width}/{held}.", 2)
+        lane = indices.total([(own, 1), (which, step.value), (bit, -step.value)])
+        state.partners[value, other] = which, at(lane)
+
+
+COLLECTIVES: dict[str, Callable[[Execution, ir.TileOp], None]] = {
+    "copy": _copy,
+    "fill": _fill,
+    "reduce": _reduce,
+    "scan": _scan,
+    "shuffle": _shuffle,
+    # Threads run in lockstep, which keeps every order that a barrier asks for.
+    "sync": lambda state, operation: None,
+}

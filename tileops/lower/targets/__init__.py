@@ -1,0 +1,1 @@
+"""One package for each dialect that a tile program can be written in."""

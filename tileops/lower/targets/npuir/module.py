@@ -1,0 +1,120 @@
+"""A tile program as a module: its kernels, and if need be a function that launches them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tileops.lower.codes import SCALAR_LOOP
+from tileops.lower.passes.dtypes import STORAGE
+from tileops.lower.result import Kernel, Lowered, Parameter
+from tileops.lower.terms.nodes import Counter, Load, Scalar, Tensor, walk
+from tileops.lower.terms.program import Repeat
+from tileops.lower.tiles.nodes import Launch, TileProgram, declared_shape, flattened, terms
+
+from .capacity import needed_bytes
+from .instructions import legalised
+from .kernel import Argument, indented, kernel_lines
+from .scalars import Names
+
+
+def emit(program: TileProgram) -> Lowered:
+    return _Module(program).lowered()
+
+
+class _Module:
+    def __init__(self, program: TileProgram) -> None:
+        self.program, self.names = program, Names()
+        self.factory = self.names(program.name, f"{program.name.strip('_')}_npuir")
+        # Launches that come out as the same text share a kernel.
+        self.kernels: dict[tuple[str, ...], Kernel] = {}
+
+    def lowered(self) -> Lowered:
+        program, imports = self.program, ["import tilelang", "import tilelang.language as T"]
+        match program:
+            case TileProgram(_, parameters, (), [Launch() as only]):
+                self.kernel(only, parameters, self.factory)
+                shape, host = only.shape, []
+            case _:
+                imports.append("import torch")
+                shape, host = declared_shape, [self.host()]
+        head = [
+            '"""Lowered from a GPU kernel by tileops-port, for fixed shapes and dtypes."""',
+            "",
+            *imports,
+            "",
+            'ASCEND_MODE = "Developer"',
+        ]
+        kernels = [
+            ['@tilelang.jit(target="npuir")', f"def {kernel.factory}():", *indented(lines)]
+            for lines, kernel in self.kernels.items()
+        ]
+        return Lowered(
+            "\n\n\n".join(map("\n".join, (head, *kernels, *host))) + "\n",
+            self.factory,
+            tuple(
+                Parameter(each.name, shape(each), STORAGE[each.dtype])
+                if isinstance(each, Tensor)
+                else Parameter(each.name, None, each.dtype)
+                for each in program.parameters
+            ),
+            tuple(self.kernels.values()),
+            sum(tensor.bytes for tensor in program.scratch),
+        )
+
+    def kernel(
+        self, launch: Launch, arguments: Sequence[Argument], factory: str = "", times: int = 1
+    ) -> Kernel:
+        launch = replace(launch, body=legalised(launch.body))
+        lines = tuple(kernel_lines(launch, arguments))
+        known = self.kernels.get(lines) or Kernel(
+            factory or self.names(lines, f"{launch.name}_kernel"),
+            launch.unit,
+            launch.core.extent,
+            needed_bytes(launch.body),
+            tuple(
+                SCALAR_LOOP.at(f"{what} one element at a time", place.file, place.line)
+                for what, place in launch.scalar_loops
+            ),
+            launches=0,
+        )
+        self.kernels[lines] = replace(known, launches=known.launches + times)
+        return known
+
+    def host(self) -> list[str]:
+        parameters = [self.names(each, each.name) for each in self.program.parameters]
+        first = next(each for each in self.program.parameters if isinstance(each, Tensor))
+        scratch = [
+            f"{self.names(each, each.name)} = torch.empty({each.shape or (1,)}, "
+            f"dtype=torch.{STORAGE[each.dtype]}, device={self.names(first, '')}.device)"
+            for each in self.program.scratch
+        ]
+        body = [*scratch, *self.calls(self.program.steps, 1)]
+        compiled = [f"{self.callee(each)} = {each.factory}()" for each in self.kernels.values()]
+        main = [f"def main({', '.join(parameters)}):", *indented(body or ["pass"])]
+        return [f"def {self.factory}():", *indented([*compiled, "", *main, "", "return main"])]
+
+    def callee(self, kernel: Kernel) -> str:
+        return self.names(kernel.factory, "make_" + kernel.factory.replace("_kernel", ""))
+
+    def calls(self, steps: Sequence[Launch | Repeat[Launch]], times: int) -> Iterator[str]:
+        for step in steps:
+            if isinstance(step, Repeat):
+                counter = step.counter
+                yield f"for {self.names(counter, counter.name)} in range({counter.extent}):"
+                yield from indented(self.calls(step.steps, times * counter.extent))
+                continue
+            arguments = self.arguments(step)
+            passed = ", ".join(self.passed(step, each) for each in arguments)
+            yield f"{self.callee(self.kernel(step, arguments, times=times))}({passed})"
+
+    def arguments(self, launch: Launch) -> list[Argument]:
+        used = walk(*(term for each in flattened(launch.body) for term in terms(each)))
+        tensors = dict.fromkeys(each.tensor for each in used if isinstance(each, Load))
+        return [*tensors, *(each for each in used if isinstance(each, Scalar | Counter))]
+
+    def passed(self, launch: Launch, argument: Argument) -> str:
+        name = self.names(argument, argument.name)
+        if isinstance(argument, Tensor) and launch.shape(argument) != declared_shape(argument):
+            return f"{name}.view({', '.join(map(str, launch.shape(argument)))})"
+        return name

@@ -1,0 +1,166 @@
+"""Scalar expressions as text, and the names that they use."""
+
+from __future__ import annotations
+
+import keyword
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tileops.lower.terms import indices
+from tileops.lower.terms.nodes import (
+    INDEX,
+    Apply,
+    Cast,
+    Const,
+    Counter,
+    Division,
+    Load,
+    Negative,
+    Remainder,
+    Scalar,
+    Select,
+    Sum,
+    Tensor,
+    Term,
+    Var,
+)
+from tileops.lower.tiles.nodes import Element, Shape, Tile
+from tileops.lower.tiles.views import coordinates
+
+_RESERVED = ("T", "tilelang", "torch", "main", "float", "range", "_", *keyword.kwlist)
+# How tightly an expression binds. One that binds less than its place needs gets parentheses.
+_CONDITION, _SUM, PRODUCT, _ATOM = range(4)
+
+
+class Names:
+    """A distinct identifier for each thing, as near to its own name as may be."""
+
+    def __init__(self) -> None:
+        self.given: dict[object, str] = {}
+
+    def __call__(self, thing: object, wish: str) -> str:
+        if thing not in self.given:
+            wish, taken = (
+                wish if wish.isidentifier() else "value",
+                {*_RESERVED, *self.given.values()},
+            )
+            numbered = (f"{wish}_{number}" for number in range(2, len(taken) + 3))
+            self.given[thing] = next(name for name in (wish, *numbered) if name not in taken)
+        return self.given[thing]
+
+
+@dataclass(frozen=True)
+class Scalars:
+    names: Names
+    tile: Callable[[Tile], str]
+    shape: Callable[[Tensor], Shape]
+
+    def listed(self, terms: Sequence[Term]) -> str:
+        return ", ".join(map(self.scalar, terms))
+
+    def scalar(self, term: Term, place: int = _CONDITION) -> str:
+        text, binds = self.expression(term)
+        return text if binds >= place else f"({text})"
+
+    def expression(self, term: Term) -> tuple[str, int]:
+        match term:
+            case Const(value):
+                return str(value) if term.dtype in (INDEX, "bool") else _traced(term), _ATOM
+            case Var(name, identity):
+                # Each part of a kernel has its own bound for the one core index.
+                return self.names((name, identity), name), _ATOM
+            case Scalar(name) | Counter(name):
+                return self.names(term, name), _ATOM
+            case Sum(atoms, _, constant):
+                return self.sum(term), _SUM if len(atoms) > 1 or constant else PRODUCT
+            case Division():
+                return self.division(term)
+            case Negative(index):
+                return self.comparison(index), _CONDITION
+            case Cast():
+                return self.cast(term)
+            case Element(tile, at):
+                return f"{self.tile(tile)}[{self.listed(at)}]", _ATOM
+            case Load(tensor):
+                shape = self.shape(tensor)
+                inside = [*map(indices.clamp, coordinates(term, shape), shape)]
+                return f"{self.names(tensor, tensor.name)}[{self.listed(inside)}]", _ATOM
+            case Select():
+                return f"T.Select({self.listed(term.args)})", _ATOM
+            case Apply("mul", operands):
+                return " * ".join(self.scalar(each, _ATOM) for each in operands), PRODUCT
+            case Apply("lt", operands):
+                return " < ".join(map(self.scalar, operands)), _CONDITION
+            case Apply("and" | "or" as op, operands):
+                return f" {op} ".join(self.scalar(each, _SUM) for each in operands), _CONDITION
+            case Apply("not", (operand,)):
+                return f"not {self.scalar(operand, _SUM)}", _CONDITION
+        assert term.op in ("min", "max"), term
+        return f"T.{term.op}({self.listed(term.args)})", _ATOM
+
+    def comparison(self, index: Term) -> str:
+        factors, constant = indices.linear(index)
+        left = indices.total(item for item in factors.items() if item[1] > 0)
+        right = indices.total(((a, -f) for a, f in factors.items() if f < 0), -constant)
+        if isinstance(left, Const):
+            left, right = Const(constant), indices.plus(right, constant)
+        return f"{self.scalar(left)} < {self.scalar(right)}"
+
+    def cast(self, term: Cast) -> tuple[str, int]:
+        dtype = "int32" if term.dtype == INDEX else term.dtype
+        if term.value.dtype == dtype:
+            return self.expression(term.value)
+        value = self.scalar(term.value)
+        if term.dtype == INDEX and not indices.fits(term.value, "int32"):
+            # An index that is far out of range must not wrap back into it.
+            value = f"T.min(T.max({value}, T.int64(-{2**31})), T.int64({2**31 - 1}))"
+        if term.value.dtype == "bool":
+            # The device widens a true bool to -1.
+            value = f"T.Select({value}, 1, 0)"
+            if dtype == "int32":
+                return value, _ATOM
+        return f'T.cast({value}, "{dtype}")', _ATOM
+
+    def sum(self, term: Term) -> str:
+        factors, constant = indices.linear(term)
+        parts = [
+            (factor, self.scalar(atom, PRODUCT) + (f" * {abs(factor)}" if abs(factor) > 1 else ""))
+            for atom, factor in factors.items()
+        ]
+        parts += [(constant, str(abs(constant)))] if constant else []
+        parts.sort(key=lambda part: part[0] < 0)
+        text = " ".join(f"{'-' if factor < 0 else '+'} {part}" for factor, part in parts)
+        return text[2:] if text[0] == "+" else f"0 {text}"
+
+    def division(self, term: Division) -> tuple[str, int]:
+        # The device's scalar division truncates, so the dividend is first made non-negative.
+        lift = max(0, -(indices.bounds(term.dividend)[0] // term.divisor))
+        dividend = self.scalar(indices.plus(term.dividend, lift * term.divisor), PRODUCT)
+        if isinstance(term, Remainder):
+            return f"{dividend} % {term.divisor}", PRODUCT
+        return (
+            (f"{dividend} // {term.divisor} - {lift}", _SUM)
+            if lift
+            else (f"{dividend} // {term.divisor}", PRODUCT)
+        )
+
+
+def number(constant: Const) -> str:
+    """The fewest digits that read back as the same float32."""
+    if not isinstance(constant.value, float):
+        return str(int(constant.value))
+    short = float(str(np.float32(constant.value)))
+    # TVM checks the range before it rounds.
+    return repr(short if abs(short) <= np.finfo(np.float32).max.item() else constant.value)
+
+
+def _traced(constant: Const) -> str:
+    if math.isinf(constant.value):
+        return f'{"-" * (constant.value < 0)}T.infinity("{constant.dtype}")'
+    digits = 'float("nan")' if math.isnan(constant.value) else number(constant)
+    if constant.dtype in ("float32", "int32", "int64"):
+        return f"T.{constant.dtype}({digits})"
+    return f'T.cast({digits}, "{constant.dtype}")'

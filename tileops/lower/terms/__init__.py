@@ -1,0 +1,1 @@
+"""Kernels as pure dataflow: expressions, their algebra, and the nests that store them."""

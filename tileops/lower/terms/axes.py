@@ -1,0 +1,226 @@
+"""Trade the GPU's block, thread and loop indices for the axes of the problem itself.
+
+Indices that only ever appear as digits of one number fuse; a guard on an axis shortens it; and an
+axis that is divided splits into its digits. `(bx * 256 + i) // 56 % 7` is then just a variable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+
+from tileops.ir import NOWHERE
+
+from . import indices
+from .algebra import conjuncts, given, negate
+from .nodes import (
+    FALSE,
+    TRUE,
+    Binder,
+    Division,
+    Load,
+    Negative,
+    Quotient,
+    Reduce,
+    Select,
+    Sum,
+    Tensor,
+    Term,
+    Var,
+    derived,
+    find,
+    free_in,
+)
+from .program import Nest, Program, Store
+
+# A division that addresses nothing is computed in float32 unless splitting leaves rows this long.
+_SHORTEST_ROW = 16
+_SHORTEST_SEGMENT = 256
+EXACT_IN_FLOAT32 = 2**22
+
+
+def recover_axes(program: Program) -> Program:
+    nests = (_fused(nest) for nest in program.nests)
+    merged = merge(nest for nest in nests if nest.guard is not FALSE)
+    return program.having(piece for nest in merged for piece in _segmented(_split(nest)))
+
+
+def merge(nests: Iterable[Nest]) -> list[Nest]:
+    """Join nests that run over the same points, so that their stores share work."""
+    merged: list[Nest] = []
+    for nest in nests:
+        for position, other in enumerate(merged):
+            if nest.shape != other.shape:
+                continue
+            renamed = nest.over(other.axes)
+            if renamed.guard is other.guard and sequential(renamed) == sequential(other):
+                merged[position] = replace(other, stores=other.stores + renamed.stores)
+                break
+        else:
+            merged.append(nest)
+    return merged
+
+
+def sequential(nest: Nest) -> frozenset[Var]:
+    """The axes along which a running result advances."""
+    return free_in(*(term.count for term in find(Binder, *nest.terms))).intersection(nest.axes)
+
+
+def _fused(nest: Nest) -> Nest:
+    while nest.guard is not FALSE:
+        address = indices.address(nest.stores[0].target)
+        simpler = trim(nest) or _fuse(nest, address) or split_digits(nest, [address])
+        if simpler is None:
+            break
+        nest = simpler
+    address = indices.address(nest.stores[0].target)
+    order = sorted(nest.axes, key=lambda axis: -abs(indices.stride(address, axis) or 0))
+    return replace(nest, axes=tuple(order))
+
+
+def _segmented(nest: Nest) -> list[Nest]:
+    """Set apart a last, short segment, so that the others can each be reduced just once."""
+    for reduction in find(Reduce, *nest.terms):
+        for division in find(Quotient, *find(Load, reduction)):
+            axis, length = division.dividend, division.divisor
+            if not isinstance(axis, Var) or axis not in nest.axes:
+                continue
+            if axis in sequential(nest) or length < _SHORTEST_SEGMENT:
+                continue
+            if rest := axis.extent % length:
+                whole = axis.extent - rest
+                ranges = (0, whole), (whole, axis.extent)
+                return [_split(part(nest, axis, *each)) for each in ranges]
+    return [nest]
+
+
+def _split(nest: Nest) -> Nest:
+    while True:
+        simpler = (
+            trim(nest)
+            or split_digits(nest, _coordinates(nest))
+            or split_digits(nest, nest.terms, _SHORTEST_ROW)
+        )
+        if simpler is None:
+            return rejoined(nest)
+        nest = simpler
+
+
+def _coordinates(nest: Nest) -> list[Term]:
+    return [arg for load in find(Load, *nest.terms) for arg in load.at]
+
+
+def rejoined(nest: Nest) -> Nest:
+    """Fuse the axes that nothing tells apart."""
+    for upper, lower in _digit_pairs(_coordinates(nest), set(nest.axes) - sequential(nest)):
+        fused = _fusing(nest, upper, lower)
+        both = set(fused.axes) - set(nest.axes)
+        if all(both.isdisjoint(division.free) for division in find(Division, *fused.terms)):
+            return rejoined(fused)
+    return nest
+
+
+def regrouped(axes: Sequence[Var], terms: Sequence[Term]) -> tuple[Sequence[Var], list[Term]]:
+    """The terms over as few variables as their loads allow with no division."""
+    nest = Nest(tuple(axes), TRUE, tuple(Store(nowhere(), term, NOWHERE) for term in terms))
+    while simpler := split_digits(nest, _coordinates(nest)):
+        nest = simpler
+    nest = rejoined(nest)
+    return nest.axes, [store.value for store in nest.stores]
+
+
+def nowhere() -> Load:
+    """A target for terms whose variables are to be treated as the axes of a nest."""
+    return indices.load(Tensor("", (1,), "bool"), "bool", (), ())
+
+
+def _replacing(nest: Nest, axis: Var, new: Sequence[Var], value: Term) -> Nest:
+    position = nest.axes.index(axis)
+    return nest.changed((*nest.axes[:position], *new, *nest.axes[position + 1 :]), {axis: value})
+
+
+def part(nest: Nest, axis: Var, start: int, stop: int) -> Nest:
+    """The nest where start <= axis < stop."""
+    shorter = derived(axis, stop - start)
+    return _replacing(nest, axis, [shorter], indices.plus(shorter, start))
+
+
+def trim(nest: Nest) -> Nest | None:
+    """Drop an axis that nothing uses, or the end of one where the guard cannot hold."""
+    for axis in nest.axes:
+        if not nest.uses(axis):
+            return part(nest, axis, 0, 1)
+    for condition in _limits(nest.guard):
+        for axis in nest.axes:
+            if step := indices.stride(condition.index, axis):
+                least = indices.bounds(indices.plus(condition.index, axis, -step))[0]
+                start = 0 if step > 0 else max(0, least // -step + 1)
+                stop = min(axis.extent, -(least // step)) if step > 0 else axis.extent
+                if 0 < stop - start < axis.extent:
+                    return part(nest, axis, start, stop)
+    return None
+
+
+def _limits(guard: Term) -> Iterator[Negative]:
+    """Comparisons of indices that hold wherever the guard does, whichever of its arms is taken."""
+    for condition in conjuncts(guard):
+        if isinstance(condition, Negative):
+            yield condition
+        elif isinstance(condition, Select) or condition.op == "or":
+            inside = find(Negative, condition)
+            yield from (each for each in inside if given(negate(each), condition) is FALSE)
+
+
+def _digit_pairs(terms: Iterable[Term], among: Iterable[Var]) -> Iterator[tuple[Var, Var]]:
+    """Pairs of variables that some sum uses as neighbouring digits: upper * extent + lower."""
+    variables = set(among)
+    for term in find(Sum, *terms):
+        factors = _factors(term, variables)
+        for lower in reversed(factors):
+            yield from (
+                (upper, lower)
+                for upper in factors
+                if factors[upper] == factors[lower] * lower.extent
+            )
+
+
+def _factors(index: Term, among: Container[Var]) -> dict[Var, int]:
+    factors = indices.linear(index)[0].items()
+    return {atom: factor for atom, factor in factors if isinstance(atom, Var) and atom in among}
+
+
+def _fusing(nest: Nest, upper: Var, lower: Var) -> Nest:
+    both = derived(upper, upper.extent * lower.extent)
+    digits = indices.unflatten(both, (upper.extent, lower.extent))
+    axes = (both if axis is upper else axis for axis in nest.axes if axis is not lower)
+    return nest.changed(axes, dict(zip((upper, lower), digits, strict=True)))
+
+
+def _fuse(nest: Nest, address: Term) -> Nest | None:
+    free = set(nest.axes) - sequential(nest)
+    # Digits of what the guard limits go first: they must be trimmed before they join others.
+    limited = [pair for pair in _digit_pairs([address], free) if set(pair) <= nest.guard.free]
+    divisions = len(find(Division, address))
+    for upper, lower in limited or _digit_pairs([address], free):
+        fused = _fusing(nest, upper, lower)
+        if len(find(Division, indices.address(fused.stores[0].target))) <= divisions:
+            return fused
+    return None
+
+
+def split_digits(nest: Nest, terms: Sequence[Term], shortest: int = 1) -> Nest | None:
+    """Split one axis so that a division of it, somewhere in the terms, comes out even."""
+    free = set(nest.axes) - sequential(nest)
+    for term in find(Division, *terms):
+        for axis, factor in _factors(term.dividend, free).items():
+            radix = term.divisor // abs(factor)
+            if term.divisor % factor or radix >= axis.extent or axis.extent % radix:
+                continue
+            if radix >= shortest or axis.extent > EXACT_IN_FLOAT32:
+                taken = {each.identity for each in nest.axes}
+                suffix = next(f"{n}." for n in count() if f"{axis.identity}{n}." not in taken)
+                upper, lower = derived(axis, axis.extent // radix), derived(axis, radix, suffix)
+                value = indices.total([(upper, radix), (lower, 1)])
+                return _replacing(nest, axis, [upper, lower], value)
+    return None

@@ -1,0 +1,380 @@
+"""Pure expressions, shared as a graph. Equal terms are the same object.
+
+A class makes its term exactly as given. `algebra` and `indices` have constructors that simplify.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from math import prod
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tileops.ir import Location, dtypes
+
+if TYPE_CHECKING:
+    from dataclasses import dataclass as node
+else:
+    node = dataclass(eq=False, repr=False)
+
+# Integers that address memory or count iterations. They never overflow, so they obey algebra.
+INDEX = "index"
+MOST_TERMS = 40_000
+
+Kind = TypeVar("Kind", bound="Term")
+
+
+class TooManyTerms(Exception):
+    """Forwarding every buffer has made the kernel's expressions grow past all use."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An array in global memory."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * dtypes.item_bytes(self.dtype)
+
+
+class Term:
+    dtype: str
+    # The operator of an `Apply`. Empty for any other term.
+    op: str
+    # The terms among its fields, in order.
+    args: tuple[Term, ...]
+    free: frozenset[Var]
+    # An order that is the same in every process, so that the emitted text is too.
+    rank: int
+    # The source's name for this value, if it had one.
+    label: str | None
+    bounds: tuple[int, int] | None
+    _fields: tuple[Any, ...]
+
+    def __new__(cls: type[Kind], *fields: Any) -> Kind:
+        table, key = _TERMS.get(), (cls, *fields)
+        if key not in table:
+            if len(table) == MOST_TERMS:
+                raise TooManyTerms
+            table[key] = _new(cls, fields)
+        return table[key]
+
+    def having(self: Kind, args: Sequence[Term]) -> Kind:
+        """The same kind of term, of other operands."""
+        rest = iter(args)
+
+        def replaced(value: Any) -> Any:
+            if _holds_terms(value):
+                return tuple(next(rest) for _ in value)
+            return next(rest) if isinstance(value, Term) else value
+
+        return type(self)(*map(replaced, self._fields))
+
+    def _free(self) -> frozenset[Var]:
+        return frozenset().union(*(arg.free for arg in self.args))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self._fields))})"
+
+
+@node
+class Const(Term):
+    value: Any
+    dtype: str = INDEX
+
+    def __new__(cls, value: Any, dtype: str = INDEX) -> Const:
+        # By repr, so that 0.0 differs from -0.0 and a NaN equals itself.
+        key = (repr(value), dtype)
+        return _CONSTANTS.get(key) or _CONSTANTS.setdefault(key, _new(cls, (value, dtype)))
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@node
+class Var(Term):
+    """An index in [0, extent), or the state of a fold."""
+
+    name: str
+    identity: str
+    extent: int
+    dtype: str
+
+    def _free(self) -> frozenset[Var]:
+        return frozenset((self,))
+
+    def __repr__(self) -> str:
+        return f"{self.name}{self.identity}<{self.extent}"
+
+
+@node
+class Scalar(Term):
+    """An argument of the kernel."""
+
+    name: str
+    dtype: str
+
+
+@node
+class Counter(Term):
+    """How often a loop of the host has run. One launch sees one value in [0, extent)."""
+
+    name: str
+    identity: str
+    extent: int
+    dtype = INDEX
+
+
+@node
+class Undefined(Term):
+    """What shared memory holds before it is written."""
+
+    dtype: str
+
+
+@node
+class Sum(Term):
+    atoms: tuple[Term, ...]
+    factors: tuple[int, ...]
+    constant: int
+    dtype = INDEX
+
+
+@node
+class Division(Term):
+    """Of an index, rounding down."""
+
+    dividend: Term
+    divisor: int
+    dtype = INDEX
+
+
+class Quotient(Division):
+    pass
+
+
+class Remainder(Division):
+    pass
+
+
+@node
+class Negative(Term):
+    """`index < 0`, the only comparison of indices."""
+
+    index: Term
+    dtype = "bool"
+
+
+@node
+class Load(Term):
+    """The element `at` these coordinates of the tensor in this shape. Arbitrary out of range."""
+
+    tensor: Tensor
+    shape: tuple[int, ...]
+    at: tuple[Term, ...]
+    dtype: str
+
+
+@node
+class Apply(Term):
+    """One of the scalar operators of `tileops.ir`."""
+
+    op: str = field()
+    operands: tuple[Term, ...] = field()
+    dtype: str = field()
+
+
+@node
+class Cast(Term):
+    value: Term
+    dtype: str
+
+
+@node
+class Reinterpret(Term):
+    """The bits of a float as an integer, or the reverse."""
+
+    value: Term
+    dtype: str
+    location: Location
+
+
+@node
+class Rounded(Term):
+    """A half that ends a chain of arithmetic."""
+
+    value: Term
+    dtype: str
+
+
+@node
+class Select(Term):
+    condition: Term
+    chosen: Term
+    otherwise: Term
+    dtype: str
+
+
+@node
+class Binder(Term):
+    """A loop over `var < count`."""
+
+    var: Var
+    count: Term
+
+    @property
+    def bound(self) -> tuple[Var, ...]:
+        return (self.var,)
+
+    @property
+    def inside(self) -> tuple[Term, ...]:
+        return self.args[2:]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it runs for all of its variable's extent, wherever it stands."""
+        return isinstance(self.count, Const)
+
+    def _free(self) -> frozenset[Var]:
+        inside = frozenset().union(*(arg.free for arg in self.inside))
+        return inside.difference(self.bound) | self.count.free
+
+
+@node
+class Reduce(Binder):
+    """`by` is an associative operator, or "chain", which multiplies in order."""
+
+    body: Term
+    by: str
+    dtype: str
+
+
+@node
+class Fold(Binder):
+    """A recurrence. Its value is the tuple of its final states."""
+
+    states: tuple[Var, ...]
+    initial: tuple[Term, ...]
+    updates: tuple[Term, ...]
+    dtype = "tuple"
+
+    @property
+    def bound(self) -> tuple[Var, ...]:
+        return (self.var, *self.states)
+
+
+@node
+class Results(Term):
+    """Stands for a fold whose final states are known."""
+
+    values: tuple[Term, ...]
+    dtype = "tuple"
+
+
+@node
+class Result(Term):
+    fold: Fold
+    position: int
+    dtype: str
+
+
+@node
+class Pair(Term):
+    """What "argmax" and "argmin" combine."""
+
+    value: Term
+    index: Term
+    dtype = "pair"
+
+
+@node
+class Best(Term):
+    """The value (0) or the index (1) of a pair."""
+
+    pair: Term
+    position: int
+    dtype: str
+
+
+_CONSTANTS: dict[tuple[str, str], Const] = {}
+_TERMS: ContextVar[dict[tuple[Any, ...], Any]] = ContextVar("terms")
+
+
+def _holds_terms(value: Any) -> bool:
+    return type(value) is tuple and all(isinstance(each, Term) for each in value)
+
+
+def _new(kind: type[Kind], fields: tuple[Any, ...]) -> Kind:
+    term = object.__new__(kind)
+    term.op, term.label, term.bounds, term._fields = "", None, None, fields
+    term.__init__(*fields)  # type: ignore[misc]
+    args, plain = [], [kind.__name__]
+    for value in fields:
+        if isinstance(value, Term):
+            args.append(value)
+        elif _holds_terms(value):
+            args += value
+        else:
+            plain.append(value)
+    term.args = tuple(args)
+    term.rank = hash((zlib.crc32(repr(plain).encode()), *(arg.rank for arg in args)))
+    term.free = term._free()
+    return term
+
+
+@contextmanager
+def workspace() -> Iterator[None]:
+    """The lifetime of one kernel's terms."""
+    token = _TERMS.set({})
+    try:
+        yield
+    finally:
+        _TERMS.reset(token)
+
+
+TRUE, FALSE = Const(True, "bool"), Const(False, "bool")
+ZERO, ONE = Const(0), Const(1)
+
+
+def variable(name: str, identity: str, extent: int, dtype: str = INDEX) -> Var:
+    return Var(name, identity, extent, dtype)
+
+
+def derived(var: Var, extent: int, suffix: str = "") -> Var:
+    """A variable that replaces `var`, or the part of it that `suffix` names."""
+    return variable(var.name, var.identity + suffix, extent)
+
+
+def walk(*roots: Term) -> list[Term]:
+    """Every distinct term under the roots, operands first."""
+    seen: dict[Term, None] = {}
+
+    def visit(term: Term) -> None:
+        for arg in term.args:
+            if arg not in seen:
+                visit(arg)
+        seen[term] = None
+
+    for root in roots:
+        if root not in seen:
+            visit(root)
+    return list(seen)
+
+
+def find(kind: type[Kind], *roots: Term) -> list[Kind]:
+    return [term for term in walk(*roots) if isinstance(term, kind)]
+
+
+def free_in(*terms: Term) -> frozenset[Var]:
+    return frozenset().union(*(term.free for term in terms))

@@ -1,0 +1,1 @@
+"""The tile program: what both routes make, and what a target prints."""

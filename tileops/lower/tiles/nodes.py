@@ -1,0 +1,233 @@
+"""The tile program: a sequence of launches, each a nest of loops over operations on tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Literal
+
+from tileops.ir import Location, dtypes
+from tileops.lower.terms.nodes import ONE, Load, Scalar, Tensor, Term, Var, node, variable, walk
+from tileops.lower.terms.program import Repeat
+
+Space = Literal["vector", "operand", "accumulator"]
+Unit = Literal["vector", "cube"]
+Shape = tuple[int, ...]
+
+# The names of tiles whose value has none in the source: for numbers, and for conditions.
+ANONYMOUS = ("tmp", "mask")
+
+
+@dataclass(eq=False)
+class Tile:
+    """A value on the chip. A `pinned` tile never shares its memory."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    space: Space = "vector"
+    pinned: bool = False
+
+    @property
+    def bits(self) -> int:
+        return 1 if self.dtype == "bool" else dtypes.BITS[self.dtype]
+
+    @property
+    def bytes(self) -> int:
+        return prod(self.shape) * self.bits // 8
+
+    def converted(self, dtype: str) -> Tile:
+        """A tile for the same value in another dtype."""
+        old, new = (f"_{each[0]}{dtypes.BITS[each]}" for each in (self.dtype, dtype))
+        return Tile(self.name.removesuffix("_ub").removesuffix(old) + new, self.shape, dtype)
+
+
+@node
+class Whole(Term):
+    """In a map, a tile at the position of the output. Its unit axes are broadcast."""
+
+    tile: Tile
+    dtype: str
+
+
+@node
+class Ramp(Term):
+    """In a map, the position along the output's one long axis."""
+
+    dtype: str
+
+
+@node
+class Element(Term):
+    """One element of a tile, as a scalar."""
+
+    tile: Tile
+    at: tuple[Term, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Window:
+    """The values that a variable has in a tile: `live` of them from `start`, along axis `slot`.
+
+    With no slot the variable is a scalar. `depth` is the scope in which the window is known. Loads
+    through a `resident` window outlive that scope.
+    """
+
+    start: Term
+    slot: int | None = None
+    size: int = 1
+    live: Term = ONE
+    depth: int = field(default=0, compare=False)
+    resident: bool = field(default=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Access:
+    """A box of global memory: `element` at every point of the windows, in the tile's order.
+
+    A `clipped` access must stop where any of the element's coordinates leaves its axis. Otherwise
+    it need only stay inside the tensor.
+    """
+
+    element: Load
+    lanes: tuple[tuple[Var, Window], ...]
+    rank: int
+    clipped: bool = False
+
+
+@dataclass
+class Copy:
+    """Between global memory and a tile. One out of an accumulator may narrow."""
+
+    access: Access
+    tile: Tile
+    inward: bool
+
+
+@dataclass
+class Map:
+    """Every element of `tile` becomes `value`, an expression over whole tiles and scalars."""
+
+    tile: Tile
+    value: Term
+
+
+@dataclass
+class Reduction:
+    tile: Tile
+    source: Tile
+    by: str
+    axis: int
+
+
+@dataclass
+class Scan:
+    """The running result along the last axis."""
+
+    tile: Tile
+    source: Tile
+    by: str
+
+
+@dataclass
+class Gemm:
+    """`tile` gains left @ right, or becomes it where `first` holds."""
+
+    tile: Tile
+    left: Tile
+    right: Tile
+    transposed: tuple[bool, bool]
+    first: Term
+
+
+@dataclass
+class Assign:
+    """One element, by the scalar unit. `value` may hold loads and elements."""
+
+    tile: Tile
+    at: tuple[Term, ...]
+    value: Term
+
+
+@dataclass
+class Let:
+    var: Var
+    value: Term
+
+
+@dataclass
+class Loop:
+    var: Var
+    count: Term
+    body: Body
+
+
+@dataclass
+class Branch:
+    condition: Term
+    body: Body
+
+
+Instruction = Copy | Map | Reduction | Scan | Gemm | Assign | Let | Loop | Branch
+Body = list[Instruction]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`body` runs once on each of `core.extent` cores. `shapes` is how it sees each tensor."""
+
+    name: str
+    unit: Unit
+    core: Var
+    body: Body
+    shapes: Mapping[Tensor, Shape]
+    location: Location
+    # What runs one element at a time, and where the source asks for it.
+    scalar_loops: tuple[tuple[str, Location], ...] = ()
+
+    def shape(self, tensor: Tensor) -> Shape:
+        return self.shapes.get(tensor) or declared_shape(tensor)
+
+
+@dataclass(frozen=True)
+class TileProgram:
+    name: str
+    parameters: tuple[Tensor | Scalar, ...]
+    scratch: tuple[Tensor, ...]
+    steps: Sequence[Launch | Repeat[Launch]]
+
+
+def declared_shape(tensor: Tensor) -> Shape:
+    return tensor.shape or (1,)
+
+
+def whole(tile: Tile) -> Whole:
+    return Whole(tile, tile.dtype)
+
+
+def core_index(cores: int) -> Var:
+    return variable("cid", "#core", cores)
+
+
+def flattened(body: Body) -> Iterator[Instruction]:
+    for instruction in body:
+        yield instruction
+        if isinstance(instruction, Loop | Branch):
+            yield from flattened(instruction.body)
+
+
+def terms(instruction: Instruction) -> list[Term]:
+    """The expressions of an instruction, apart from those in its body."""
+    if isinstance(instruction, Copy):
+        windows = (window for _, window in instruction.access.lanes)
+        return [instruction.access.element, *(t for w in windows for t in (w.start, w.live))]
+    return [each for each in vars(instruction).values() if isinstance(each, Term)]
+
+
+def tiles(instruction: Instruction) -> list[Tile]:
+    """The tiles that an instruction names, apart from those in its body. Its output is last."""
+    read = [each.tile for each in walk(*terms(instruction)) if isinstance(each, Whole | Element)]
+    named = [each for each in vars(instruction).values() if isinstance(each, Tile)]
+    return [*read, *named[1:], *named[:1]]

@@ -1,0 +1,28 @@
+"""What the routes may ask of a target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from .nodes import Body
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A body as the target would run it. It is not `safe` in a form that has failed on a device."""
+
+    vector_bytes: int
+    safe: bool
+    scalar_loops: tuple[str, ...]
+
+
+class Target(Protocol):
+    vector_cores: int
+    cube_cores: int
+    # What the tiles of each space may take on one core.
+    vector_bytes: int
+    operand_bytes: int
+    accumulator_bytes: int
+
+    def assess(self, body: Body) -> Assessment: ...

@@ -1,0 +1,77 @@
+"""Loads as copies, or failing that as gathers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+from tileops.lower.terms import indices
+from tileops.lower.terms.algebra import constant
+from tileops.lower.terms.nodes import ZERO, Const, Load, Term, Var, find, variable
+from tileops.lower.tiles.nodes import Access, Copy, Element, Tile, Window
+
+from .builder import Builder, Rules
+from .values import element, scalar
+
+_MOST_STAGED_PER_LANE = 256
+
+
+def access_to(builder: Builder, load: Load, clipped: bool = False) -> Access | None:
+    """The element at every lane as a slice of its tensor, if it can be one."""
+    if any(builder.lanes(part.free) for part in indices.from_data(*load.at)):
+        return None
+    local = indices.moved(load, (scalar(builder, each) for each in load.at))
+    lanes = tuple((var, builder.windows[var]) for var in builder.lanes(load.free).values())
+    access = Access(local, lanes, builder.rank, clipped)
+    return access if builder.views.admit(access) else None
+
+
+def _load(builder: Builder, load: Load) -> Tile:
+    tile = Tile(f"{load.tensor.name}_ub", builder.shape(load.free), load.dtype)
+    if access := access_to(builder, load):
+        axes = zip(load.at, load.shape, strict=True)
+        if any(builder.lanes(at.free) and not indices.within(at, size) for at, size in axes):
+            builder.map(tile, constant(0, load.dtype))
+        builder.emit(Copy(access, tile, inward=True))
+        return tile
+
+    def gathered(position: Mapping[int, Var]) -> Term:
+        direct = indices.moved(load, (scalar(builder, each, position) for each in load.at))
+        return _staged(builder, direct, [*position.values()]) or direct
+
+    why = f"`{load.tensor.name}` is gathered"
+    return builder.each_element(tile, builder.lanes(load.free), gathered, why)
+
+
+def _staged(builder: Builder, load: Load, position: Sequence[Var]) -> Term | None:
+    """A gathered element, read from one copy of the run of memory that holds its neighbours.
+
+    The copy is made as far out as that saves traffic, so that overlapping windows share it.
+    """
+    tensor, address = load.tensor, indices.address(load)
+    if find(Element, address):
+        return None
+    for depth, scope in enumerate(builder.scopes):
+        inner = {var for var in address.free if builder.windows[var].depth > depth} | {*position}
+        factors = indices.linear(address)[0].items()
+        base = indices.total(item for item in factors if inner.isdisjoint(item[0].free))
+        low, high = indices.bounds(indices.plus(address, base, -1))
+        length = min(high - low + 1, tensor.size)
+        uses = prod(each.trips for each in builder.scopes[depth + 1 :])
+        if length > min(uses, _MOST_STAGED_PER_LANE) * prod(var.extent for var in position):
+            continue
+        start = indices.clamp(indices.plus(base, low), tensor.size - length + 1)
+        if (key := (tensor, start, length)) not in scope.made:
+            lane = variable("lane", "#staged", length)
+            run = indices.load(tensor, load.dtype, [indices.plus(start, lane)], [tensor.size])
+            access = Access(run, ((lane, Window(ZERO, 0, length, Const(length))),), 1)
+            if length == 1 or not builder.views.admit(access):
+                return None
+            scope.made[key] = Tile(f"{tensor.name}_run", (length,), load.dtype)
+            scope.body.append(Copy(access, scope.made[key], inward=True))
+        offset = indices.clamp(indices.plus(address, start, -1), length)
+        return element(scope.made[key], {0: offset})
+    return None
+
+
+RULES: Rules = {Load: _load}

@@ -1,0 +1,149 @@
+"""Turn a group of nests into tile instructions, for one choice of tile sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+
+from tileops.ir import Location
+from tileops.lower.terms import indices
+from tileops.lower.terms.algebra import conjuncts
+from tileops.lower.terms.axes import sequential
+from tileops.lower.terms.nodes import TRUE, ZERO, Binder, Const, Load, Term, Var, find
+from tileops.lower.terms.program import Nest
+from tileops.lower.tiles.nodes import (
+    Body,
+    Branch,
+    Copy,
+    Instruction,
+    Loop,
+    Window,
+    core_index,
+    flattened,
+)
+from tileops.lower.tiles.views import Views
+
+from . import loads, reductions, values
+from .builder import Builder, Tiling, Unsuitable
+from .folds import follows, iterate
+from .sweeps import counter, sweep
+
+RULES = {**values.RULES, **loads.RULES, **reductions.RULES}
+
+
+@dataclass(frozen=True)
+class Group:
+    """Nests that share their task axes, and so the reductions of each task."""
+
+    axes: tuple[Var, ...]
+    nests: tuple[Nest, ...]
+
+    @property
+    def terms(self) -> list[Term]:
+        return [term for nest in self.nests for term in nest.terms]
+
+
+@dataclass(frozen=True)
+class Vectorised:
+    body: Body
+    cores: int
+    views: Views
+    location: Location
+    scalar_loops: tuple[str, ...]
+
+
+def vectorise(group: Group, tiling: Tiling, cores: int, views: Views) -> Vectorised:
+    builder = Builder(tiling, views.copy(), RULES)
+    sizes = dict(tiling.lanes)
+    counts = [-(-axis.extent // sizes.get(axis, 1)) for axis in group.axes]
+    cores = min(cores, prod(counts)) if tiling.persistent else prod(counts)
+    with (
+        _tasks(builder, prod(counts), cores) as task,
+        builder.bound(_decoded(builder, task, group.axes, counts)),
+    ):
+        builder.roots = group.terms
+        for nest in group.nests:
+            _walk(builder, nest, [axis for axis in nest.axes if axis not in group.axes])
+    body = builder.scopes[0].body
+    slow = builder.scalar_loops + ["memory is copied" for _ in filter(_trickles, flattened(body))]
+    return Vectorised(body, cores, builder.views, group.nests[0].location, tuple(slow))
+
+
+def _trickles(loop: Instruction) -> bool:
+    body = flattened(loop.body) if isinstance(loop, Loop) else ()
+    return {prod(each.tile.shape) for each in body if isinstance(each, Copy)} == {1}
+
+
+@contextmanager
+def _tasks(builder: Builder, count: int, cores: int) -> Iterator[Term]:
+    """Each core takes every `cores`-th task."""
+    core = core_index(cores)
+    builder.windows[core] = Window(core)
+    if count == cores:
+        yield indices.plus(core, 0)
+        return
+    with builder.loop("step", Const(-(-count // cores))) as step:
+        number = indices.plus(core, step, cores)
+        exists = indices.less(number, count)
+        with builder.scope(lambda body: body if exists is TRUE else [Branch(exists, body)]):
+            yield builder.let("task", number, count)
+
+
+def _decoded(
+    builder: Builder, task: Term, axes: Sequence[Var], counts: list[int]
+) -> dict[Var, Window]:
+    """Where a task lies on each axis."""
+    windows = {}
+    slots = {axis: (slot, size) for slot, (axis, size) in enumerate(builder.tiling.lanes)}
+    for axis, count, digit in zip(axes, counts, indices.unflatten(task, counts), strict=True):
+        name, (slot, size) = axis.label or axis.name, slots.get(axis, (None, 1))
+        number = builder.let(name if slot is None else f"{name}_tile", digit, count)
+        start = indices.times(number, size)
+        live: Term = Const(size)
+        if axis.extent % size:
+            rest = indices.plus(Const(axis.extent), start, -1)
+            live = builder.let("live", indices.extreme("min", live, rest), size + 1)
+        windows[axis] = Window(start, slot, size, live, builder.depth if count > 1 else 0)
+    return windows
+
+
+def _walk(builder: Builder, nest: Nest, axes: Sequence[Var]) -> None:
+    """Walk the axes that lie within a task."""
+    if not axes:
+        return _store(builder, nest)
+    axis, *others = axes
+    running = [term for term in find(Binder, *nest.terms) if follows(builder, term, axis)]
+    if running and (others or not all(reductions.scans(builder, t, axis) for t in running)):
+        return iterate(builder, axis, running, lambda: _walk(builder, nest, others))
+    slot: int | None = builder.rank - len(axes)
+    if slot in builder.capacity and sequential(nest).isdisjoint(others):
+        lane = counter(builder, axis, slot)
+        nest, axis = nest.over([lane if each is axis else each for each in nest.axes]), lane
+    else:
+        slot = None
+    for _ in sweep(builder, axis, slot):
+        _walk(builder, nest, others)
+
+
+def _store(builder: Builder, nest: Nest) -> None:
+    # A condition on the lanes can be met only by clipping the copies, to the end of an axis.
+    edges = {each for each in conjuncts(nest.guard) if builder.lanes(each.free)}
+    if any(find(Load, each) for each in edges):
+        raise Unsuitable
+    for store in nest.stores:
+        if not edges <= set(map(indices.less, store.target.at, store.target.shape)):
+            raise Unsuitable
+    copies: Body = []
+    # Every value comes before any store, since a tensor may be updated in place.
+    with builder.together([store.value for store in nest.stores]):
+        for store in nest.stores:
+            tile = builder.filled(store.value, builder.shape(store.target.free))
+            # Scalar stores to global memory fault, so a scatter is one copy for each element.
+            if not (access := loads.access_to(builder, store.target, clipped=bool(edges))):
+                raise Unsuitable
+            copies.append(Copy(access, tile, inward=False))
+    guard = values.scalar(builder, nest.guard, dict.fromkeys(range(builder.rank), ZERO))
+    for instruction in copies if guard is TRUE else [Branch(guard, copies)]:
+        builder.emit(instruction)
