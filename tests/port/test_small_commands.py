@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from tileops.port.codes import all_codes
+from tileops.port.cli.codes import all_codes
 from tileops.port.names import slug
 
 
@@ -49,6 +49,23 @@ def test_json_is_printed_when_a_command_cannot_start(run, tmp_path, arguments, c
 def test_a_mistyped_command_is_not_taken_for_an_operator(run):
     result = run("sumary")
     assert result.exit_code == 2 and "Did you mean summary?" in result.stderr
+
+
+def test_explain_finds_every_code_that_any_module_declares():
+    script = """
+import importlib, pkgutil, tileops
+from tileops.diagnostics import CODES
+from tileops.port.cli.codes import all_codes
+
+listed = set(all_codes())
+for name in "catalog device frontend hivm lang lower npuir port sim spec".split():
+    package = importlib.import_module(f"tileops.{name}")
+    for module in pkgutil.walk_packages(package.__path__, f"tileops.{name}."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+assert set(CODES) == listed, set(CODES) - listed
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_skill_is_installed_for_both_agents(run, tmp_path):

@@ -81,10 +81,7 @@ def dimensions(sizes: Iterable[Index]) -> tuple[Dimension, ...]:
 
 
 def row_major(shape: Sequence[Dimension]) -> tuple[Dimension, ...]:
-    strides: list[Dimension] = [1]
-    for size in reversed(shape[1:]):
-        strides.append(None if size is None or strides[-1] is None else size * strides[-1])
-    return tuple(reversed(strides))
+    return ir.strides(shape, lambda a, b: None if a is None or b is None else a * b)
 
 
 def listed(items: Iterable[object]) -> str:

@@ -10,7 +10,6 @@ from tileops import ir
 from tileops.npuir.loops import Nest, uses
 
 # The fields of a statement that hold other statements.
-SUITES = ("body", "then", "otherwise")
 
 _OPERATIONS = {
     **{name: f"v{name}" for name in ("add", "sub", "mul", "div", "min", "max")},
@@ -31,7 +30,7 @@ def lower_parallels(body: ir.Body) -> ir.Body:
             lowered += _lowered(Nest.deepening(statement)[-1], statement.location)
         else:
             suites: dict[str, Any] = {
-                n: lower_parallels(s) for n, s in vars(statement).items() if n in SUITES
+                n: lower_parallels(s) for n, s in vars(statement).items() if n in ir.SUITES
             }
             lowered.append(replace(statement, **suites))
     return tuple(lowered)

@@ -10,8 +10,8 @@ from tileops.hivm.builder import Builder, Memref, Value, listed, typed
 from tileops.hivm.compiler import Module
 from tileops.hivm.expand import SCRATCH, expand
 from tileops.hivm.operations import render_operation
-from tileops.hivm.parallel import SUITES
 from tileops.hivm.tiles import Tiles
+from tileops.npuir.grids import block_body, launch_of
 from tileops.npuir.mode import Mode
 from tileops.npuir.units import Unit, labelled_unit, unit_of
 
@@ -35,13 +35,13 @@ def render(kernel: ir.Kernel, mode: Mode) -> Module:
     """Raises `Refused` where the fork's generator would fail, and for what is not rendered."""
     expert, unit = mode is Mode.EXPERT, labelled_unit(kernel, mode)
     builder, expanded = Builder(kernel.location), expand(kernel, mode)
-    launch = next(node for node in ir.walk(kernel) if isinstance(node, ir.Launch))
     # In Developer mode the compiler splits a mixed kernel. In Expert mode it is two functions.
     with builder.region(_MODULE.format(unit.value)):
         for core in _SCOPES.values() if expert and unit is Unit.MIXED else (unit,):
             part = _part_for(core, expanded) if core is not unit else expanded
             _Renderer(builder, expert, part, core).function(unit)
-    text, doubled = "\n".join(builder.lines) + "\n", launch.attributes.get("multi_buffer", True)
+    doubled = launch_of(kernel).attributes.get("multi_buffer", True)
+    text = "\n".join(builder.lines) + "\n"
     return Module(text, expert, kernel.location, builder.origins, doubled)
 
 
@@ -75,7 +75,7 @@ def _allocation_sites(kernel: ir.Kernel) -> dict[ir.Stmt, list[ir.Buffer]]:
             return
         inner = (*loops, statement) if isinstance(statement, ir.For) else loops
         for name, child in vars(statement).items():
-            if name in SUITES:
+            if name in ir.SUITES:
                 for nested in child:
                     visit(nested, inner)
                 continue
@@ -106,9 +106,8 @@ class _Renderer:
 
     def function(self, unit: Unit) -> None:
         builder, core = self.builder, self.tiles.core
-        shapes = [param.shape for param in self.kernel.params if isinstance(param, ir.Buffer)]
-        sizes = [node for node in ir.walk(shapes) if isinstance(node, ir.Var)]
-        arguments = {param: self.parameter(param) for param in (*self.kernel.params, *sizes)}
+        passed = dict.fromkeys((*self.kernel.params, *ir.unknowns(self.kernel)))
+        arguments = {param: self.parameter(param) for param in passed}
         declared = (f"{value}: {value.type}" for value in arguments.values())
         signature = listed((*_RUNTIME_PARAMETERS, *declared, *_GRID_PARAMETERS))
         name = "main" if core is unit else f"main_mix_{core.value.lower()}"
@@ -163,7 +162,7 @@ class _Renderer:
                 assert isinstance(statement, ir.Allocate), statement
 
     def launch(self, launch: ir.Launch) -> None:
-        block, *serial = launch.block_vars
+        block = launch.block_vars[0]
         queries = {block: "get_block_idx", **dict.fromkeys(launch.thread_vars, "get_sub_block_idx")}
         used = set(ir.walk(launch.body))
         for var, query in queries.items():
@@ -171,10 +170,7 @@ class _Renderer:
                 wide = self.builder.define(f"hivm.hir.{query} -> i64", "i64")
                 text = f"arith.trunci {wide} : i64 to i32"
                 self.scalars.variables[var] = self.builder.define(text, "i32")
-        body = launch.body
-        for var, extent in zip(serial, launch.grid[1:], strict=True):
-            body = (ir.For(var, ir.const(0), extent, body, location=launch.location),)
-        self.body(body)
+        self.body(block_body(launch))
 
     def carried(self, statement: ir.Stmt) -> list[ir.Buffer]:
         """The tensors from outside that a loop or a branch gives new values."""

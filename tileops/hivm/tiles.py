@@ -57,9 +57,7 @@ class Tiles:
 
     def bind_parameter(self, buffer: ir.Buffer, pointer: Value) -> None:
         shape = buffer.shape or (ir.const(1),)
-        steps: list[ir.Expr] = [ir.const(1)]
-        for size in reversed(shape[1:]):
-            steps.insert(0, ir.call("mul", size, steps[0]))
+        steps = ir.strides(shape, lambda step, size: ir.call("mul", size, step), ir.const(1))
         sizes, strides = self.scalars.indices(shape), self.scalars.indices(steps)
         kind = Memref(dimensions(sizes), pointer.shaped.element, "gm", dimensions(strides))
         self.values[buffer] = self._reinterpret(pointer, sizes, strides, kind)

@@ -2,8 +2,10 @@
 
 from . import build, dtypes
 from .build import as_int, call, cast, const, select, static_shape, whole
+from .liveness import Flow, live_after
 from .nodes import (
     NOWHERE,
+    SUITES,
     Allocate,
     Block,
     Body,
@@ -35,6 +37,7 @@ from .traverse import owner, rewrite, substitute, walk, written_buffers
 
 __all__ = [
     "NOWHERE",
+    "SUITES",
     "Allocate",
     "Block",
     "Body",
@@ -44,6 +47,7 @@ __all__ = [
     "Cast",
     "Const",
     "Expr",
+    "Flow",
     "For",
     "If",
     "Kernel",
@@ -65,6 +69,7 @@ __all__ = [
     "cast",
     "const",
     "dtypes",
+    "live_after",
     "owner",
     "rewrite",
     "select",

@@ -121,6 +121,8 @@ class Stmt(Node):
 
 
 Body = tuple[Stmt, ...]
+# The fields in which a statement holds others.
+SUITES = ("body", "then", "otherwise")
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from . import build, dtypes
 from .nodes import Buffer, Const, Expr, Kernel, Var
 from .traverse import substitute, walk
+
+Size = TypeVar("Size")
 
 
 def unknowns(kernel: Kernel) -> list[Var]:
@@ -43,9 +47,12 @@ def sized(shape: Sequence[Expr], sizes: Mapping[Var, Any]) -> tuple[int, ...] | 
     return build.static_shape(substitute(tuple(shape), constants))
 
 
-def strides(shape: Sequence[int]) -> tuple[int, ...]:
-    """Row-major, in elements."""
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+def strides(
+    shape: Sequence[Size], times: Callable[[Size, Size], Size] = operator.mul, one: Any = 1
+) -> tuple[Size, ...]:
+    """Row-major, in elements. Sizes that are not integers come with their `times` and `one`."""
+    steps = itertools.accumulate(reversed(shape[1:]), times, initial=one)
+    return tuple(steps)[::-1] if shape else ()
 
 
 def static_bytes(buffer: Buffer) -> int:

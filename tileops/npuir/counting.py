@@ -15,14 +15,17 @@ from typing import Any
 import numpy as np
 
 from tileops import ir
-from tileops.npuir.machine.operations import ARITHMETIC
+from tileops.diagnostics import Code
+from tileops.npuir import numerics
 from tileops.npuir.mode import Mode
+from tileops.npuir.scalars import Data, Scalars
 from tileops.npuir.shapes import effective_operands
 from tileops.npuir.targets import VECTOR_CORES_PER_CUBE
 from tileops.sim.counts import Counts
-from tileops.sim.functions import apply
 from tileops.sim.numeric import NUMPY
 
+# These count as one operation for each element of their destination.
+_ARITHMETIC = {*numerics.ELEMENTWISE, "vshr", "vcmp", "vselect", "vcast", "cumsum"}
 _BATCH = 1 << 20
 _ZERO = ir.const(0)
 
@@ -53,9 +56,19 @@ def _deciding(kernel: ir.Kernel) -> set[ir.Node]:
                 found.update(ir.walk(value))
             case ir.Region(extents=decided) | ir.Parallel(extents=decided) | ir.If(decided):
                 found.update(ir.walk(decided))
+            case ir.Launch(grid=decided):
+                found.update(ir.walk(decided))
             case ir.For(_, start, stop):
                 found.update(ir.walk((start, stop)))
     return found
+
+
+class _WithoutData(Scalars):
+    def load(self, load: ir.Load) -> Data:
+        return Data(NUMPY[load.dtype].type(0))
+
+    def report(self, code: Code, message: str) -> None:
+        """Faults are for the linter and the machine to find."""
 
 
 @dataclass
@@ -72,18 +85,8 @@ class _Runs:
     sub_core: ir.Var | None = None
 
     def evaluate(self, expression: ir.Expr) -> Any:
-        match expression:
-            case ir.Const(value, dtype):
-                return NUMPY[dtype].type(value)
-            case ir.Var() if expression in self.values:
-                return self.values[expression]
-            case ir.Cast(value, dtype):
-                return self.evaluate(value).astype(NUMPY[dtype])
-            case ir.Call("select" | "Select", arguments):
-                return np.where(*map(self.evaluate, arguments))
-            case ir.Call(op, arguments, dtype):
-                return apply(op, list(map(self.evaluate, arguments)), dtype)
-        return NUMPY[expression.dtype].type(0)
+        known = {var: Data(value) for var, value in self.values.items()}
+        return _WithoutData(known).evaluate(expression).values
 
     def each(self, expression: ir.Expr) -> np.ndarray:
         return np.broadcast_to(self.evaluate(expression), self.weights.shape).astype(np.int64)
@@ -102,6 +105,7 @@ class _Runs:
             case ir.For(var, start, stop, body):
                 self.loops([(var, start, stop)], body)
             case ir.Launch(variables, extents, body, (sub_core, *_)):
+                self.values[sub_core] = np.zeros(1, np.int32)
                 replace(self, sub_core=sub_core).loops(_from_zero(variables, extents), body)
             case ir.Parallel(variables, extents, body):
                 self.loops(_from_zero(variables, extents), body)
@@ -154,7 +158,7 @@ class _Runs:
             self.counts.operations += self.total(2 * sizes[2] * self.elements([depth]))
         elif op.op == "reduce":
             self.counts.operations += self.total(sizes[0])
-        elif op.op in ARITHMETIC:
+        elif op.op in _ARITHMETIC:
             self.counts.operations += self.total(sizes[len(op.operands) - 1])
 
     def loads(self, tree: ir.Node) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from tileops import ir
 from tileops.npuir.mode import Mode
@@ -72,3 +73,8 @@ def effective_operands(op: ir.TileOp, mode: Mode) -> tuple[ir.Region | ir.Expr, 
         ir.whole(ignored[position].buffer) if position in ignored else operand
         for position, operand in enumerate(op.operands)
     )
+
+
+def overrun_message(name: str, shape: Sequence[Any], axis: int, start: int, extent: int) -> str:
+    span = f"{start}:{start + extent}" if extent != 1 else start
+    return f"{span} is outside axis {axis} of {name}, whose shape is {list(shape)}."

@@ -1,4 +1,4 @@
-"""Which kinds of core the fork's code generator labels a kernel for."""
+"""Which kinds of core the fork labels a kernel for, and what passes between them."""
 
 from __future__ import annotations
 
@@ -75,3 +75,7 @@ def labelled_unit(kernel: ir.Kernel, mode: Mode) -> Unit:
     if mode is Mode.EXPERT:
         return Unit.VECTOR if needed is Unit.VECTOR else Unit.CUBE
     return unit_of(placed[-1]) if placed else needed
+
+
+def flag_of(op: ir.TileOp) -> ir.Expr:
+    return op.attributes.get("id") or op.attributes["event_id"]

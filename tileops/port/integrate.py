@@ -15,13 +15,19 @@ from tileops.catalog.results import result_files
 from tileops.catalog.stored import STATE, subject
 from tileops.diagnostics import BadInput, Diagnostic
 from tileops.lang import codes, signatures
-from tileops.lang.integrated import INDEX, Integration, index_text, kernel_folder, read_index
+from tileops.lang.integrated import INDEX, Integration, index_text, read_index
 from tileops.npuir.codes import NOT_TRACED
 from tileops.npuir.mode import Mode
 from tileops.npuir.parsing import declared_mode, has_kernel, implied_mode, parse
 from tileops.npuir.targets import TargetSoc
-from tileops.ownership import BOM, decoded, digest, link_to, read
+from tileops.ownership import decoded, link_to, read
 from tileops.port.outcome import Outcome
+from tileops.port.project.originals import (
+    generated,
+    integrated_folder,
+    original_digest,
+    text_digest,
+)
 from tileops.port.project.store import Project
 from tileops.port.project.transaction import Transaction
 from tileops.port.verify.tier2 import Options, tier2
@@ -90,7 +96,7 @@ def integrate(
         for path in result_files(project.root, meta.op_name):
             if subject(path) in map(subject, results):
                 results.setdefault(path, None)
-        folder = _folder(meta)
+        folder = integrated_folder(meta)
         sources = {f"{folder}/{each.definition.name}.py": str(each.path) for each in candidates}
         found += [replace(d, file=sources.get(d.file or "", d.file)) for d in tested.diagnostics]
         details = {**tested.details, "functions": names}
@@ -120,41 +126,20 @@ def undo(project: Project, meta: Meta, function: str | None) -> Outcome:
         changes: dict[str, str | None] = {}
         notes = []
         for integration in map(index.pop, names):
-            path = f"{_folder(meta)}/{integration.file}"
+            path = f"{integrated_folder(meta)}/{integration.file}"
             if _is_spare_copy(project.root, path, integration):
                 changes[path] = None
             elif (project.root / path).exists():
                 message = "this may be your only copy, so it stays; nothing uses it now."
                 note = codes.EDITED.at(message, path)
                 notes.append(replace(note, severity="note", remedy=""))
-        changes[f"{_folder(meta)}/{INDEX}"] = index_text(index) if index else None
+        changes[f"{integrated_folder(meta)}/{INDEX}"] = index_text(index) if index else None
         project.commit(changes)
     return Outcome(meta.op_name, "ok", f"{', '.join(names)} taken out", notes, {"functions": names})
 
 
-def outdated(state: State, meta: Meta) -> list[Diagnostic]:
-    """The operator's integrated kernels whose GPU original has changed or gone."""
-    found = []
-    for name, integration in read_index(state.root / meta.package).items():
-        original = _original_digest(state, meta, name)
-        if original != integration.original_digest:
-            what = "has changed" if original else "is gone"
-            message = f"the GPU function `{name}` {what} since this kernel was integrated."
-            found.append(codes.ORIGINAL_CHANGED.at(message, f"{_folder(meta)}/{integration.file}"))
-    return found
-
-
-def _folder(meta: Meta) -> str:
-    return kernel_folder(Path(meta.package)).as_posix()
-
-
 def _functions(tree: ast.Module) -> dict[str, ast.FunctionDef]:
     return {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
-
-
-def _generated(state: State, path: str) -> str:
-    """A file as it was ported, without the user's edits or conflict markers."""
-    return state.as_ported(path) or ""
 
 
 def _is_our_copy(root: Path, path: str, installed: Integration | None) -> bool:
@@ -190,12 +175,12 @@ def _static_findings(
     from tileops.npuir.lint import lint_file
 
     name = new.definition.name
-    original = _functions(ast.parse(_generated(state, meta.extracted_file)))[name]
+    original = _functions(ast.parse(generated(state, meta.extracted_file)))[name]
     if problem := signatures.mismatch(_signature(original), _signature(new.definition)):
         return [codes.SIGNATURE_DIFFERS.at(f"`{name}` {problem}.", new.path, new.definition.lineno)]
-    path = f"{_folder(meta)}/{name}.py"
+    path = f"{integrated_folder(meta)}/{name}.py"
     root = state.root
-    is_free = not (root / path).exists() or _holds(root / path, _digest(new.text))
+    is_free = not (root / path).exists() or _holds(root / path, text_digest(new.text))
     if not is_free and not _is_our_copy(root, path, read_index(root / meta.package).get(name)):
         return [codes.EDITED.at("this file is yours, and would be overwritten.", path)]
     # The tests go on to check the kernel at real sizes, so what lint could not trace is no news.
@@ -213,18 +198,18 @@ def _installation(
     index, files = read_index(root / meta.package), {}
     module = Path(meta.extracted_file).stem
     for each in candidates:
-        name, checksum = each.definition.name, _digest(each.text)
-        path = f"{_folder(meta)}/{name}.py"
+        name, checksum = each.definition.name, text_digest(each.text)
+        path = f"{integrated_folder(meta)}/{name}.py"
         if _holds(root / path, checksum):
             # It is left as it lies, and is no more ours than it was.
             source = index[name].source if _is_our_copy(root, path, index.get(name)) else ""
         else:
             files[path], source = each.text, str(each.path.resolve())
-        original = _original_digest(state, meta, name)
+        original = original_digest(state, meta, name)
         index[name] = Integration(
             name, module, each.mode.value, target.name, original, checksum, source
         )
-    return {**files, f"{_folder(meta)}/{INDEX}": index_text(index)}
+    return {**files, f"{integrated_folder(meta)}/{INDEX}": index_text(index)}
 
 
 def _copy(root: Path, folder: Path) -> Path:
@@ -247,41 +232,5 @@ def _unproven(tested: Outcome, names: Sequence[str]) -> str | None:
     return f"no test runs `{unused[0]}`; add a case that does." if unused else None
 
 
-def _original_digest(state: State, meta: Meta, function: str) -> str:
-    """Of the GPU function and the definitions that it reaches. Empty if it is gone."""
-    text = _generated(state, meta.extracted_file)
-    statements = ast.parse(text).body
-    definitions = {name: node for node in statements for name in _bound_names(node)}
-    if function not in definitions:
-        return ""
-    reached = [definitions[function]]
-    for node in reached:
-        names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
-        reached += [d for d in dict.fromkeys(map(definitions.get, names)) if d and d not in reached]
-    texts = [_segment(text, node) for node in reached]
-    # An elementwise kernel's formula is a static method of its class, passed in as an argument.
-    wrapper = _generated(state, meta.wrapper_path)
-    for method in ast.walk(ast.parse(wrapper)):
-        if isinstance(method, ast.FunctionDef) and method.name.endswith("_func"):
-            texts.append(_segment(wrapper, method))
-    return _digest("\n".join(texts))
-
-
-def _bound_names(node: ast.stmt) -> list[str]:
-    if isinstance(node, ast.FunctionDef | ast.ClassDef):
-        return [node.name]
-    names = (part for part in ast.walk(node) if isinstance(part, ast.Name))
-    return [name.id for name in names if isinstance(name.ctx, ast.Store)]
-
-
-def _segment(text: str, node: ast.stmt) -> str:
-    return ast.get_source_segment(text, node) or ""
-
-
 def _holds(file: Path, checksum: str) -> bool:
-    return file.is_file() and _digest(read(file) or "") == checksum
-
-
-def _digest(text: str) -> str:
-    # An editor or a checkout may change line endings, which is no edit.
-    return digest(text.removeprefix(BOM).replace("\r\n", "\n"))
+    return file.is_file() and text_digest(read(file) or "") == checksum

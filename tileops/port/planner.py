@@ -15,9 +15,9 @@ from tileops.catalog.ported import Meta
 from tileops.diagnostics import BadInput, Code, Diagnostic, DiagnosticError, Refused
 from tileops.port import generate
 from tileops.port.cases.selection import Selector
-from tileops.port.extract import Extractor
 from tileops.port.formatting import format_ports
 from tileops.port.link.effects import Effects
+from tileops.port.link.extract import Extractor
 from tileops.port.link.graph import Graph
 from tileops.port.link.linker import Context, Linker
 from tileops.port.link.shared import SharedModules

@@ -9,10 +9,10 @@ from pathlib import Path
 from tileops.catalog.ported import Meta, Ported, State
 from tileops.catalog.results import Results
 from tileops.diagnostics import Diagnostic
-from tileops.port.cli.output import progress
 from tileops.port.outcome import Outcome
 from tileops.port.plan import Port
 from tileops.port.planner import Planner
+from tileops.port.progress import progress
 from tileops.port.project import Project
 from tileops.port.prompts import prompts
 from tileops.port.verify.tier1 import tier1

@@ -12,9 +12,9 @@ from tileops.diagnostics import DiagnosticError
 from tileops.frontend.codes import UNSUPPORTED_NAME
 from tileops.frontend.gpu import NAMES
 from tileops.lower.codes import CONSTRUCT
-from tileops.port.cli.output import progress
 from tileops.port.names import path_of
 from tileops.port.planner import Planner, open_library
+from tileops.port.progress import progress
 
 # Names that trace, but whose operations the lowering refuses.
 _NOT_LOWERED = ("gemm", "atomic_")

@@ -14,11 +14,11 @@ import inspect
 import io
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from tileops import ir
 from tileops.diagnostics import BadInput, Diagnostic, DiagnosticError
@@ -96,18 +96,28 @@ def lint_file(
     """
     tree = parse(path, codes.BAD_FILE)
     inherited = Mode.current() if MODE_VARIABLE in os.environ else None
-    # The file may set the mode's variable, parse its command line and print.
-    with (
-        mock.patch.dict(os.environ),
-        mock.patch("sys.argv", [str(path)]),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
+    with _as_a_script(path):
         source = _File(path, tree, values or {}, mode or declared_mode(tree) or inherited, target)
         found = [*source.findings(), *_device_references(path, tree)]
     findings = Findings()
     for each in sorted(found, key=lambda each: each.line or 0):
         findings.add(each)
     return list(findings)
+
+
+@contextlib.contextmanager
+def _as_a_script(path: Path) -> Iterator[None]:
+    """The file may set the mode's variable, parse its command line and print."""
+    environment, arguments = dict(os.environ), sys.argv
+    sys.argv = [str(path)]
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        sys.argv = arguments
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
 
 
 def _definitions(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:

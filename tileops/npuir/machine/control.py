@@ -18,9 +18,10 @@ from tileops.npuir import codes
 from tileops.npuir.loops import Nest, uses
 from tileops.npuir.machine import signals
 from tileops.npuir.machine.frame import Frame
-from tileops.npuir.machine.memory import Data, Tile
+from tileops.npuir.machine.memory import Tile
 from tileops.npuir.machine.operations import HANDLERS, Step
 from tileops.npuir.mode import Mode
+from tileops.npuir.scalars import Data
 from tileops.npuir.shapes import effective_operands
 from tileops.sim.numeric import NUMPY
 

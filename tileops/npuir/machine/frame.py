@@ -15,22 +15,12 @@ from tileops import ir
 from tileops.diagnostics import Code, Diagnostic, Severity
 from tileops.npuir import codes
 from tileops.npuir.findings import fail, finding, report
-from tileops.npuir.machine.memory import (
-    Data,
-    Group,
-    Overrun,
-    Tensor,
-    Tile,
-    Window,
-    box_offsets,
-    either,
-    row_strides,
-)
+from tileops.npuir.machine.memory import Group, Overrun, Tensor, Tile, Window, box_offsets
 from tileops.npuir.machine.ordering import Ordering
-from tileops.npuir.machine.scalars import Scalars
 from tileops.npuir.machine.trials import Trial
 from tileops.npuir.mode import Mode
-from tileops.npuir.shapes import Shape
+from tileops.npuir.scalars import Data, Scalars, either
+from tileops.npuir.shapes import Shape, overrun_message
 from tileops.sim.numeric import NUMPY, Array
 
 
@@ -165,7 +155,7 @@ class Frame(Scalars):
         if self._in_bounds(memory, starts, extents):
             return memory.box(self.group, starts, extents)
         origins = np.broadcast_to(_offsets(memory, starts), len(self.group))
-        offsets = box_offsets(origins, extents, row_strides(memory.shape))
+        offsets = box_offsets(origins, extents, ir.strides(memory.shape))
         return Overrun(memory, self.group, self.group.positions(len(extents)), offsets)
 
     def _elements(self, buffer: ir.Buffer, indices: Sequence[Array], shape: Shape = ()) -> Window:
@@ -192,10 +182,5 @@ class Frame(Scalars):
 
 
 def _offsets(memory: Tile | Tensor, indices: Sequence[Any]) -> Array:
-    steps = zip(indices, row_strides(memory.shape), strict=True)
+    steps = zip(indices, ir.strides(memory.shape), strict=True)
     return np.asarray(sum(np.asarray(index, np.int64) * stride for index, stride in steps))
-
-
-def overrun_message(name: str, shape: Sequence[Any], axis: int, start: int, extent: int) -> str:
-    span = f"{start}:{start + extent}" if extent != 1 else start
-    return f"{span} is outside axis {axis} of {name}, whose shape is {list(shape)}."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,16 +11,19 @@ import numpy as np
 from tileops import ir
 from tileops.diagnostics import Diagnostic
 from tileops.npuir import codes
+from tileops.npuir.checks import FORM_CHECKS, apply
+from tileops.npuir.checks.subject import Subject
 from tileops.npuir.findings import fail, report
-from tileops.npuir.grids import grid_finding
+from tileops.npuir.grids import block_body, grid_finding, launch_of
 from tileops.npuir.machine import proof, signals
 from tileops.npuir.machine.control import execute
 from tileops.npuir.machine.frame import Core, Device, Frame
-from tileops.npuir.machine.memory import Data, Group, Tensor
-from tileops.npuir.machine.numerics import storage
+from tileops.npuir.machine.memory import Group, Tensor
 from tileops.npuir.machine.ordering import Ordering
 from tileops.npuir.machine.trials import Trial
 from tileops.npuir.mode import Mode
+from tileops.npuir.numerics import storage
+from tileops.npuir.scalars import Data
 from tileops.npuir.targets import DEFAULT_TARGET, VECTOR_CORES_PER_CUBE, TargetSoc
 from tileops.npuir.units import handed_over
 from tileops.sim.arguments import bind
@@ -56,7 +58,7 @@ def run(
         (fail if found.code in _FATAL and found.severity == "error" else report)(found)
     device = Device(mode, kernel.location)
     bound = _bound(device, kernel, arguments)
-    layout = _Layout(next(node for node in ir.walk(kernel) if isinstance(node, ir.Launch)))
+    layout = _Layout(launch_of(kernel))
     written = layout.written & bound.keys()
     # Another run must start from the same values, which matters only where this one reads them.
     before = {
@@ -88,9 +90,6 @@ def run(
 def _form_findings(
     kernel: ir.Kernel, mode: Mode, target: TargetSoc, outputs: tuple[int, ...]
 ) -> list[Diagnostic]:
-    # The linter evaluates addresses with this package, so it cannot be imported first.
-    from tileops.npuir.lint.kernel import FORM_CHECKS, Subject, apply
-
     return apply(FORM_CHECKS, Subject(kernel, mode, target, outputs))
 
 
@@ -136,10 +135,7 @@ class _Layout:
         self.waits, self.whole_grid = bool(names & signals.BETWEEN_CORES), "block_barrier" in names
         self.handed_over = handed_over(launch)
         tiles = [node.buffer for node in nodes if isinstance(node, ir.Allocate)]
-        self.tile_bytes = sum(
-            math.prod(ir.static_shape(tile.shape) or ()) * ir.dtypes.item_bytes(tile.dtype)
-            for tile in tiles
-        )
+        self.tile_bytes = sum(map(ir.static_bytes, tiles))
         scopes = {
             n.attributes["name"] for n in nodes if isinstance(n, ir.Block) and n.kind == "core"
         }
@@ -160,10 +156,7 @@ def _launch(host: Frame, launch: ir.Launch, target: TargetSoc) -> None:
     for buffer, tensor in device.tensors.items():
         if buffer in layout.written:
             tensor.watch(device.blocks, reads=buffer in layout.read)
-    # The second axis of a grid is a loop inside each block.
-    body = launch.body
-    for var, extent in zip(launch.block_vars[1:], launch.grid[1:], strict=True):
-        body = (ir.For(var, ir.const(0), extent, body, location=launch.location),)
+    body = block_body(launch)
 
     def cores(first: int, count: int) -> Iterator[Iterator[signals.Wait]]:
         for kind, index in layout.cores:

@@ -10,15 +10,16 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from tileops import ir
 from tileops.diagnostics import Code
 from tileops.npuir import codes
-from tileops.npuir.machine.numerics import storage
 from tileops.npuir.machine.trials import Trial
+from tileops.npuir.numerics import storage
+from tileops.npuir.scalars import Data, either
 from tileops.npuir.shapes import Shape
 from tileops.sim.numeric import Array
 
@@ -27,13 +28,6 @@ class Reporter(Protocol):
     location: ir.Location
 
     def report(self, code: Code, message: str) -> None: ...
-
-
-class Data(NamedTuple):
-    """Values, and a mask of those that are uninitialised or stale: None if none is."""
-
-    values: Array
-    stale: Array = None
 
 
 class Window(Protocol):
@@ -64,19 +58,6 @@ class Group:
     def positions(self, rank: int) -> Array:
         """Each block's position, shaped to broadcast against `rank` more axes."""
         return np.arange(self.start, self.stop).reshape(-1, *(1,) * rank)
-
-
-def row_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def either(*masks: Array | None) -> Array | None:
-    """The union of stale masks."""
-    union = None
-    for mask in masks:
-        if mask is not None:
-            union = mask if union is None else union | mask
-    return union
 
 
 class Tile:
@@ -241,7 +222,7 @@ class Tensor:
             self.device.report(codes.NEVER_WRITTEN, message)
 
     def box(self, group: Group, starts: Sequence[Any], extents: Shape) -> TensorWindow:
-        strides = row_strides(self.shape)
+        strides = ir.strides(self.shape)
         offsets = np.zeros(len(group), np.int64)
         for start, stride in zip(starts, strides, strict=True):
             offsets += start * np.int64(stride)
@@ -257,7 +238,7 @@ class TensorWindow:
 
     def __init__(self, tensor: Tensor, blocks: Array, offsets: Array, extents: Shape = ()) -> None:
         self.tensor, self.blocks, self.offsets, self.extents = tensor, blocks, offsets, extents
-        self.strides = row_strides(tensor.shape) if extents else ()
+        self.strides = ir.strides(tensor.shape) if extents else ()
         self.span = 1 + sum((n - 1) * step for n, step in zip(extents, self.strides, strict=True))
         self.bytes = offsets.size * math.prod(extents) * tensor.data.itemsize
         self.key: Any = offsets

@@ -11,19 +11,12 @@ import numpy as np
 
 from tileops import ir
 from tileops.diagnostics import Code
-from tileops.npuir import codes
+from tileops.npuir import codes, numerics, scalars
 from tileops.npuir.findings import finding
-from tileops.npuir.machine import numerics, scalars
 from tileops.npuir.machine.frame import Frame
-from tileops.npuir.machine.memory import (
-    Data,
-    Overrun,
-    TensorWindow,
-    TileWindow,
-    Window,
-    either,
-)
+from tileops.npuir.machine.memory import Overrun, TensorWindow, TileWindow, Window
 from tileops.npuir.mode import Mode
+from tileops.npuir.scalars import Data, either
 from tileops.npuir.shapes import Shape, aligned_shape, squeezed
 from tileops.npuir.table import DROPPED
 from tileops.sim.functions import FUNCTIONS
@@ -31,8 +24,6 @@ from tileops.sim.numeric import Array, convert, matmul, widen
 
 # Where the series of `T.verf` is off by 0.03, and worsening fast.
 ERF_LIMIT = 1.25
-# These count as one operation for each element of their destination.
-ARITHMETIC = {*numerics.ELEMENTWISE, "vshr", "vcmp", "vselect", "vcast", "cumsum"}
 
 
 @dataclass

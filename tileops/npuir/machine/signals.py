@@ -14,6 +14,7 @@ from tileops.npuir.findings import fail, finding
 from tileops.npuir.machine.frame import Frame
 from tileops.npuir.table import FLAG_IDS
 from tileops.npuir.targets import VECTOR_CORES_PER_CUBE
+from tileops.npuir.units import flag_of
 
 # The operations that make one core wait for another.
 BETWEEN_CORES = frozenset({"sync_block_wait", "block_barrier", "subblock_barrier"})
@@ -25,10 +26,6 @@ class Wait(NamedTuple):
     is_over: Callable[[], bool]
     what: str
     location: ir.Location
-
-
-def flag_of(op: ir.TileOp) -> ir.Expr:
-    return op.attributes.get("id") or op.attributes["event_id"]
 
 
 def synchronise(frame: Frame, op: ir.TileOp) -> Iterator[Wait]:

@@ -7,7 +7,7 @@ import textwrap
 import click
 
 from tileops.diagnostics import BadInput, Code
-from tileops.port.codes import all_codes, find_code
+from tileops.port.cli.codes import all_codes, find_code
 
 UNKNOWN_CODE = Code(
     "P11",

@@ -1,36 +1,19 @@
-"""How commands report: results on stdout, progress on stderr."""
+"""How commands report: outcomes and diagnostics, as text or as JSON."""
 
 from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 import click
 
 from tileops.diagnostics import Diagnostic
 from tileops.port.outcome import Outcome
 
-Item = TypeVar("Item")
-
-_LOG_LINES = 10
 _MAX_NOTES = 20
-
-
-def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
-    """Yield `items` under a bar on a terminal, or with a few plain lines in a log."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import track
-
-        yield from track(items, label, total, console=Console(stderr=True), transient=True)
-        return
-    for done, item in enumerate(items, 1):
-        yield item
-        if total >= _LOG_LINES and done % (total // _LOG_LINES) == 0:
-            click.echo(f"{label}: {done}/{total}", err=True)
 
 
 def show(outcome: Outcome, with_notes: bool = True) -> None:

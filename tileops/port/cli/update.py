@@ -11,9 +11,10 @@ from tileops.catalog.ported import state_of
 from tileops.catalog.results import Results
 from tileops.ownership import encoded
 from tileops.port.cli import options
-from tileops.port.cli.output import finish, progress
+from tileops.port.cli.output import finish
 from tileops.port.planner import Planner, open_library
 from tileops.port.porting import verify_and_prompt
+from tileops.port.progress import progress
 from tileops.port.project import Project
 from tileops.port.project.update import Updated, update
 from tileops.port.prompts import path_in_repository

@@ -15,8 +15,8 @@ from tileops.lang import cache
 from tileops.lang.codes import CACHE_UNWRITABLE, EDITED, NO_WORKLOAD
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.ownership import contained, is_foreign, link_to, publish, read, sealed, unsealed
-from tileops.port.cli.output import progress
 from tileops.port.outcome import Outcome, Status
+from tileops.port.progress import progress
 from tileops.port.verify.codes import NO_BASELINE
 from tileops.port.verify.isolation import Finished, Pool, Task, available_cores, device_environment
 from tileops.port.verify.machine import hiding_packages

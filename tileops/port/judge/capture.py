@@ -10,10 +10,9 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
-from unittest import mock
 
 import pytest
 
@@ -50,10 +49,9 @@ class _Attempt:
 
     @contextmanager
     def running(self, op_class: type) -> Iterator[None]:
-        with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patches:
             for name in ("__call__", "forward"):
-                watched = self._watched(getattr(op_class, name))
-                stack.enter_context(mock.patch.object(op_class, name, watched))
+                patches.setattr(op_class, name, self._watched(getattr(op_class, name)))
             try:
                 with rehearsing(), HollowTensors():
                     yield

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from tileops.port.extract import Extractor, has_identity
 from tileops.port.link.effects import Effects
+from tileops.port.link.extract import Extractor, has_identity
 from tileops.port.link.graph import Graph
 from tileops.port.link.imports import Location
 from tileops.port.link.section import Link, Section, Symbol

@@ -10,11 +10,11 @@ from tileops.catalog.ported import Ported, State, state_of
 from tileops.catalog.results import result_files
 from tileops.catalog.stored import UNKNOWN, subject, to_json
 from tileops.diagnostics import BadInput
-from tileops.port.integrate import outdated
 from tileops.port.names import slug
 from tileops.port.outcome import Outcome
 from tileops.port.planner import Planner, Progress
 from tileops.port.project.codes import HOLDS_BACK, REMOVED, RENAMED
+from tileops.port.project.originals import outdated
 from tileops.port.project.records import record_of, recovered
 from tileops.port.project.staging import Staging
 from tileops.port.project.store import Listing, Project, Written, listing

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from tileops.catalog.ported import Meta, Ported, ported
 from tileops.diagnostics import Diagnostic
-from tileops.port.cli.output import progress
 from tileops.port.outcome import Outcome
+from tileops.port.progress import progress
 from tileops.port.rules import leftovers
 from tileops.port.verify.codes import IMPORT_FAILS, LINT_FAILS
 from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment

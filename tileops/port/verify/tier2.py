@@ -11,8 +11,8 @@ from pathlib import Path
 from tileops.catalog.ported import Meta
 from tileops.catalog.results import Results
 from tileops.diagnostics import BadInput
-from tileops.port.cli.output import progress
 from tileops.port.outcome import Outcome
+from tileops.port.progress import progress
 from tileops.port.verify.codes import NOTHING_TO_PROFILE, STILL_FAILING
 from tileops.port.verify.compare.stage import PRELOAD, compare
 from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment

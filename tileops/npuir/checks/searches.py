@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from tileops import ir
 from tileops.diagnostics import Diagnostic, Severity
 from tileops.npuir import codes
-from tileops.npuir.lint.liveness import tiles_read
-from tileops.npuir.lint.subject import Site, Subject, at, is_global, passes, regions
+from tileops.npuir.checks.liveness import tiles_read
+from tileops.npuir.checks.subject import Site, Subject, at, is_global, passes, regions
 
 _NARROW_ROW = 256
 

@@ -8,8 +8,9 @@ from functools import cached_property
 
 from tileops import ir
 from tileops.diagnostics import Code, Diagnostic, Severity
+from tileops.npuir.checks.liveness import live_after
 from tileops.npuir.findings import finding
-from tileops.npuir.lint.liveness import live_after
+from tileops.npuir.grids import launch_of
 from tileops.npuir.loops import Nest, uses
 from tileops.npuir.mode import Mode
 from tileops.npuir.schema import Form
@@ -44,13 +45,13 @@ class Subject:
 
     @cached_property
     def launch(self) -> ir.Launch:
-        return next(s.statement for s in self.sites if isinstance(s.statement, ir.Launch))
+        return launch_of(self.kernel)
 
     @cached_property
     def sites(self) -> list[Site]:
         def visit(statement: ir.Stmt, around: tuple[ir.Stmt, ...]) -> Iterator[Site]:
             yield Site(statement, around)
-            for name in ("body", "then", "otherwise"):
+            for name in ir.SUITES:
                 for inner in getattr(statement, name, ()):
                     yield from visit(inner, (*around, statement))
 

@@ -14,11 +14,9 @@ import numpy as np
 from tileops import ir
 from tileops.diagnostics import Code, Diagnostic, Severity
 from tileops.npuir import codes
-from tileops.npuir.lint.subject import Subject, at
-from tileops.npuir.machine.frame import overrun_message
-from tileops.npuir.machine.memory import Data
-from tileops.npuir.machine.scalars import Scalars
-from tileops.npuir.shapes import effective_operands
+from tileops.npuir.checks.subject import Subject, at
+from tileops.npuir.scalars import Data, Scalars
+from tileops.npuir.shapes import effective_operands, overrun_message
 from tileops.sim.numeric import Array
 
 MAX_POINTS = 1 << 16

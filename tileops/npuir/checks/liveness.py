@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from tileops import ir
 from tileops.npuir.loops import Nest
 from tileops.npuir.mode import Mode
@@ -20,40 +22,27 @@ def live_after(kernel: ir.Kernel, mode: Mode, surely: bool = False) -> dict[ir.S
 
     With `surely`, a write to the corner of a tile replaces it too, since the rest may go unread.
     """
-    result: dict[ir.Stmt, Tiles] = {}
 
-    def before(body: ir.Body, live: Tiles) -> Tiles:
-        for statement in reversed(body):
-            result[statement] = live
-            live = transfer(statement, live)
-        return live
-
-    def transfer(statement: ir.Stmt, live: Tiles) -> Tiles:
+    def flow_of(statement: ir.Stmt) -> ir.Flow[ir.Stmt, ir.Buffer]:
         match statement:
             case ir.Allocate(buffer):
-                return live - {buffer}
+                return ir.Flow(replaces=frozenset([buffer]))
             case ir.TileOp():
-                replaced, read = _effects(statement, mode, surely)
-                return live - replaced | read
+                return _effects(statement, mode, surely)
             case ir.If(condition, then, otherwise):
-                return before(then, live) | before(otherwise, live) | tiles_read(condition)
+                return ir.Flow(tiles_read(condition), bodies=(then, otherwise))
             case ir.For(body=body):
-                # What one more iteration would read is live at the end of the body too.
-                return live | before(body, live | before(body, live))
+                return ir.Flow(bodies=(body, ()), repeats=True)
             case ir.Parallel(body=body):
-                read = tiles_read(body)
-                before(body, live if surely else live | read)
-                return live - _covered(statement) | read
+                return ir.Flow(tiles_read(body), _covered(statement), (body,), repeats=not surely)
             case ir.Block(body=body) | ir.Launch(body=body):
-                return before(body, live)
-        return live | tiles_read(statement)
+                return ir.Flow(bodies=(body,))
+        return ir.Flow(tiles_read(statement))
 
-    before(kernel.body, frozenset())
-    return result
+    return ir.live_after(kernel.body, functools.cache(flow_of))
 
 
-def _effects(op: ir.TileOp, mode: Mode, surely: bool) -> tuple[Tiles, Tiles]:
-    """The tiles that `op` replaces, and those that it reads."""
+def _effects(op: ir.TileOp, mode: Mode, surely: bool) -> ir.Flow[ir.Stmt, ir.Buffer]:
     operands = effective_operands(op, mode)
     targets = [target for at in op.written if isinstance(target := operands[at], ir.Region)]
     sources = [operand for at, operand in enumerate(operands) if at not in op.written]
@@ -61,7 +50,7 @@ def _effects(op: ir.TileOp, mode: Mode, surely: bool) -> tuple[Tiles, Tiles]:
     if op.op == "gemm" and op.attributes["initC"] != ir.const(True):
         read |= tiles_read(targets)
     replaces = is_corner if surely else is_whole
-    return frozenset(target.buffer for target in targets if replaces(target)), read
+    return ir.Flow(read, frozenset(target.buffer for target in targets if replaces(target)))
 
 
 def _covered(loop: ir.Parallel) -> Tiles:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from tileops import ir
 from tileops.diagnostics import Diagnostic, Severity
 from tileops.npuir import codes
-from tileops.npuir.lint.reach import may_hold
-from tileops.npuir.lint.subject import Subject, at, is_global, is_vector_code, regions
+from tileops.npuir.checks.reach import may_hold
+from tileops.npuir.checks.subject import Subject, at, is_global, is_vector_code, regions
 from tileops.npuir.shapes import is_whole
 from tileops.npuir.units import Unit, labelled_unit, needed_unit
 

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tileops import ir
 from tileops.diagnostics import Code
-from tileops.npuir import codes
-from tileops.npuir.machine import numerics
-from tileops.npuir.machine.memory import Data, either
+from tileops.npuir import codes, numerics
 from tileops.sim.functions import FUNCTIONS
 from tileops.sim.numeric import NUMPY, Array, convert, widen
 from tileops.sim.numeric import select as blend
@@ -24,6 +22,22 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "min": np.minimum,
     "max": np.maximum,
 }
+
+
+class Data(NamedTuple):
+    """Values, and a mask of those that are uninitialised or stale: None if none is."""
+
+    values: Array
+    stale: Array = None
+
+
+def either(*masks: Array | None) -> Array | None:
+    """The union of stale masks."""
+    union = None
+    for mask in masks:
+        if mask is not None:
+            union = mask if union is None else union | mask
+    return union
 
 
 @functools.lru_cache(maxsize=4096)

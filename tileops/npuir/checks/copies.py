@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tileops import ir
 from tileops.diagnostics import Diagnostic
 from tileops.npuir import codes
-from tileops.npuir.lint.subject import Subject, at, is_global, passes, regions
+from tileops.npuir.checks.subject import Subject, at, is_global, passes, regions
 from tileops.npuir.shapes import squeezed
 
 _MOVES = ("copy", "load_nd2nz", "store_nz2nd", "store_fixpipe", "atomic_add")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tileops import ir
 from tileops.diagnostics import Diagnostic
 from tileops.npuir import codes
-from tileops.npuir.lint.subject import Subject, at, regions
+from tileops.npuir.checks.subject import Subject, at, regions
 from tileops.npuir.loops import uses
 
 _INEXACT = {

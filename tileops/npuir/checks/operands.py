@@ -9,7 +9,7 @@ from tileops import ir
 from tileops.diagnostics import Diagnostic
 from tileops.npuir import codes
 from tileops.npuir.casts import CASTS, DTYPES, SIGNED, cast_route
-from tileops.npuir.lint.subject import VECTOR_FORMS, Subject, at, is_global, regions
+from tileops.npuir.checks.subject import VECTOR_FORMS, Subject, at, is_global, regions
 from tileops.npuir.schema import Form, Support
 from tileops.npuir.shapes import aligned_shape, effective_operands, ignored_slices, squeezed
 from tileops.npuir.table import ACCUMULATORS, BINARY, OPERATIONS

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from tileops import ir
 from tileops.diagnostics import Diagnostic, Severity
 from tileops.npuir import codes
-from tileops.npuir.lint.liveness import tiles_read
-from tileops.npuir.lint.subject import Subject, at, is_vector_code, passes, regions
+from tileops.npuir.checks.liveness import tiles_read
+from tileops.npuir.checks.subject import Subject, at, is_vector_code, passes, regions
 from tileops.npuir.table import DROPPED
 
 # The operations whose tiles Developer mode does not carry out of a loop or a branch.

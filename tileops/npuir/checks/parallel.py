@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from tileops import ir
 from tileops.diagnostics import Diagnostic
 from tileops.npuir import codes
-from tileops.npuir.lint.liveness import tiles_read
-from tileops.npuir.lint.subject import Site, Subject, at, passes
+from tileops.npuir.checks.liveness import tiles_read
+from tileops.npuir.checks.subject import Site, Subject, at, passes
 from tileops.npuir.loops import Nest, loads, uses
 
 # Operators that are nodes of TVM's IR, and the four calls that the scalar path lowers.

@@ -8,8 +8,8 @@ from tileops import ir
 from tileops.diagnostics import Diagnostic, Severity
 from tileops.npuir import codes
 from tileops.npuir.casts import SIGNED
+from tileops.npuir.checks.subject import Subject, at
 from tileops.npuir.grids import grid_finding
-from tileops.npuir.lint.subject import Subject, at
 
 # What TVM prints as a Python operator. The rest prints as `T.name(...)`, and there is no `T`.
 _PYTHON_OPERATORS = ("add", "sub", "mul", "neg", "floordiv", "floormod")

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from tileops import ir
 from tileops.diagnostics import Diagnostic
 from tileops.npuir import codes
-from tileops.npuir.lint.reach import may_hold
-from tileops.npuir.lint.subject import Subject, at
-from tileops.npuir.machine.signals import flag_of
+from tileops.npuir.checks.reach import may_hold
+from tileops.npuir.checks.subject import Subject, at
 from tileops.npuir.table import FLAG_IDS
-from tileops.npuir.units import handed_over
+from tileops.npuir.units import flag_of, handed_over
 
 _WAITS = {"wait_flag": "set_flag", "sync_block_wait": "sync_block_set"}
 _SIGNALS = (*_WAITS, *_WAITS.values(), "block_barrier", "subblock_barrier")

@@ -15,9 +15,9 @@ from typing import NamedTuple
 from tileops import ir
 from tileops.diagnostics import Diagnostic, Severity
 from tileops.npuir import codes
-from tileops.npuir.lint import liveness
-from tileops.npuir.lint.liveness import tiles_read
-from tileops.npuir.lint.subject import Subject, at, is_global, passes, regions
+from tileops.npuir.checks import liveness
+from tileops.npuir.checks.liveness import tiles_read
+from tileops.npuir.checks.subject import Subject, at, is_global, passes, regions
 from tileops.npuir.shapes import is_corner, is_whole
 from tileops.npuir.targets import VECTOR_CORES_PER_CUBE
 from tileops.npuir.units import MEMORIES
