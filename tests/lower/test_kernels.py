@@ -337,7 +337,12 @@ def test_dynamic_sizes_and_scalar_arguments(tmp_path):
 REFUSED = {
     "float64": (over_rows("y[row, 0] = x[row, 0]", dtype="float64"), "L2", 5, "`x` is float64"),
     "float8": (over_rows("y[row, 0] = x[row, 0]", dtype="float8_e5m2"), "L2", 5, "float8_e5m2"),
-    "atomic": (over_rows("T.atomic_add(y[0, 0], x[row, 0])"), "L1", 7, "`atomic`"),
+    "atomic": (
+        over_rows("y[row, 0] = T.atomic_add(y[0, 0], 1.0, return_prev=True)"),
+        "L1",
+        7,
+        "`atomic`",
+    ),
     "function": (over_rows("y[row, 0] = T.atan(x[row, 0])"), "L1", 7, "`atan`"),
     "while": (over_rows("while x[row, 0] > 0:", "    x[row, 0] = 0"), "L1", 7, "`while`"),
     "gemm": (

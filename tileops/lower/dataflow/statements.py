@@ -22,6 +22,7 @@ from .execution import LONGEST_LOOP, Execution
 from .memory import overwritten
 from .recurrences import Entangled, Loop
 from .selections import keep_best
+from .tallies import tally, totals, with_ledgers
 
 MOST_UNROLLED = 64
 # The dialect has no scalar argument of these types, or drops its sign.
@@ -88,6 +89,8 @@ class _Statements(Execution):
                 self.launch(statement)
             case ir.TileOp("sync_grid"):
                 self.publish()
+            case ir.TileOp("tally"):
+                tally(self, statement)
             case ir.TileOp(op) if op in COLLECTIVES:
                 COLLECTIVES[op](self, statement)
             case _:
@@ -99,8 +102,8 @@ class _Statements(Execution):
             refuse(CONSTRUCT, "a second `T.Kernel` would have to wait for the first", self.location)
         blocks = self.blocks = self.axes(launch.block_vars, tuple(map(self.size, launch.grid)))
         self.threads = self.axes(launch.thread_vars, launch.threads)
-        self.run(launch.body if all(axis.extent for axis in blocks) else ())
-        self.nests = tuple(
+        self.run(with_ledgers(self, launch.body) if all(axis.extent for axis in blocks) else ())
+        self.nests = (*totals(self, blocks),) + tuple(
             nest.changed((*blocks, *self.threads, *nest.axes), {})
             for memory in self.memories.values()
             for nest in memory.log
