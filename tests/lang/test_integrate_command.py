@@ -62,6 +62,64 @@ if __name__ == "__main__":
 '''
 
 
+# The same in two launches for each half of the elements, with the differences in scratch.
+SEQUENCE = f"""import tilelang
+import tilelang.language as T
+import torch
+
+ASCEND_MODE = "Developer"
+
+
+@tilelang.jit(target="npuir")
+def step(N, slab, dtype, finish):
+    vector, scratch = T.Tensor((N,), dtype), T.Tensor((slab,), "float32")
+
+    @T.prim_func
+    def main(start: vector, other: vector, s: scratch, y: vector, base: T.int32):
+        with T.Kernel(slab // 512, is_npu=True) as (cid, _):
+            a = T.alloc_shared((512,), "float32")
+            b = T.alloc_shared((512,), "float32")
+            d = T.alloc_shared((512,), "float32")
+            first = base + cid * 512
+            if first < N:
+                live = T.min(512, N - first)
+                T.copy(start[first : first + live], a[0:live])
+                T.copy(other[first : first + live], b[0:live])
+                if finish:
+                    T.copy(s[cid * 512 : cid * 512 + live], d[0:live])
+                    T.vmul(d, b, d)
+                    T.vadd(d, a, d)
+                    T.copy(d[0:live], y[first : first + live])
+                else:
+                    T.vsub(b, a, d)
+                    T.copy(d[0:live], s[cid * 512 : cid * 512 + live])
+
+    return main
+
+
+def {FUNCTION}(N, dtype):
+    def kernel():
+        slab = -(-N // 1024) * 512
+        subtract, blend = step(N, slab, dtype, False), step(N, slab, dtype, True)
+
+        def main(start, end, weight):
+            s, y = torch.empty(slab, device=start.device), torch.empty_like(start)
+            for base in range(0, N, slab):
+                subtract(start, end, s, y, base)
+                blend(start, weight, s, y, base)
+            return y
+
+        return main
+
+    return kernel
+
+
+if __name__ == "__main__":
+    x = torch.rand(3, 2000).npu()
+    torch.testing.assert_close({FUNCTION}(2000, "float32")()(*x), torch.lerp(*x))
+"""
+
+
 def integrate(run, project, text, *options):
     file = project.parent / "my kernel.py"
     file.write_bytes(text.encode())
@@ -98,6 +156,19 @@ def test_lower_judges_the_integrated_kernel(run, integrated):
     [lerp] = json.loads(run("lower", OP, "--project", integrated, "--json").stdout)["ops"]
     assert lerp["status"] == "ok"
     assert {(k["provider"], k["file"]) for k in lerp["kernels"]} == {("integrated", INSTALLED)}
+
+
+def test_a_sequence_of_launches_is_integrated_judged_and_reported(run, project):
+    assert integrate(run, project, SEQUENCE, "--no-compare").exit_code == 0
+    [lerp] = json.loads(run("lower", OP, "--project", project, "--json").stdout)["ops"]
+    [workload] = [w for w in lerp["workloads"] if (w["label"], w["dtype"]) == ("blend", "float16")]
+    elements = workload["roofline_bytes"] // 8
+    assert lerp["status"] == "ok" and workload["scratch_bytes"] == elements // 2 * 4
+    assert workload["counted_bytes"] == elements * (5 * 2 + 2 * 4)
+    assert workload["counted_operations"] == elements * 3
+    assert {(k["unit"], k["launches"]) for k in lerp["kernels"]} == {("vector", 2)}
+    assert run("report", "--project", project).exit_code == 0
+    assert "| vector | 2 |" in next(project.rglob("report.md")).read_text()
 
 
 @pytest.mark.parametrize(

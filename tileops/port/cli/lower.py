@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -63,16 +64,30 @@ def _workload_lines(outcome: Outcome) -> Iterator[str]:
     for workload in outcome.details["workloads"]:
         counted, roofline = workload["counted_bytes"], workload["roofline_bytes"]
         if counted is not None:
-            ratio = f", {counted / roofline:.2f}x the roofline's" if roofline else ""
-            yield f"  {workload['label']} {workload['dtype']}: {counted:,} bytes counted{ratio}"
-        for kernel in outcome.details["kernels"]:
-            if all(kernel[key] == workload[key] for key in ("label", "dtype")):
-                yield f"    {kernel['file']}: {_verdict(kernel)}"
+            facts = [f"{counted:,} bytes counted"]
+            facts += [f"{counted / roofline:.2f}x the roofline's"] if roofline else []
+            facts += [f"{n:,} bytes of scratch"] if (n := workload["scratch_bytes"]) else []
+            yield f"  {workload['label']} {workload['dtype']}: {', '.join(facts)}"
+        kernels = [
+            kernel
+            for kernel in outcome.details["kernels"]
+            if all(kernel[key] == workload[key] for key in ("label", "dtype"))
+        ]
+        for file, group in itertools.groupby(kernels, lambda kernel: kernel["file"]):
+            sequence = list(group)
+            if len(sequence) == 1 and sequence[0]["launches"] in (1, None):
+                yield f"    {file}: {_verdict(sequence[0])}"
+                continue
+            yield f"    {file}:"
+            for kernel in sequence:
+                launches = f"{kernel['launches']} x {kernel['unit']}"
+                yield f"      line {kernel['line']}, {launches}: {_verdict(kernel)}"
 
 
 def _verdict(kernel: dict[str, Any]) -> str:
     if kernel["compiler"] != "accepted":
         return "rejected" if kernel["compiler"] == "rejected" else "compiler not run"
-    buffering = "double" if kernel["double_buffered"] else "single"
-    loops = f"scalar loops: {kernel['scalar_loops']}"
-    return f"accepted, {kernel['ub_bytes']:,} bytes of UB, {buffering} buffered, {loops}"
+    used = ((name, kernel[f"{name.lower()}_bytes"]) for name in ("UB", "L1", "L0C"))
+    memories = [f"{count:,} bytes of {name}" for name, count in used if count]
+    buffering = "double buffered" if kernel["double_buffered"] else "single buffered"
+    return ", ".join(["accepted", *memories, buffering, f"scalar loops: {kernel['scalar_loops']}"])

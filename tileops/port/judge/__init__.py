@@ -27,8 +27,9 @@ CASE_TIME_LIMIT_SECONDS = 300
 
 _PRELOAD = ["torch", "torch._dynamo", f"{__name__}.capture"]
 _COUNTS = ("counted_bytes", "counted_operations")
-_FIGURES = ("unit", "cores", "ub_bytes", "l1_bytes", "l0c_bytes", "double_buffered", "scalar_loops")
-_VERDICT = {"compiler": "not-run", **dict.fromkeys(_FIGURES)}
+_LAUNCH = ("line", "unit", "cores", "launches")
+_FIGURES = ("ub_bytes", "l1_bytes", "l0c_bytes", "double_buffered", "scalar_loops")
+_VERDICT = {"compiler": "not-run", **dict.fromkeys((*_LAUNCH, *_FIGURES))}
 # It names the file, so that a copy under another name is the user's.
 _SEAL = "\n# Written to {} by `tileops-port lower`, which leaves an edited file alone.\n# Checksum:"
 
@@ -63,13 +64,21 @@ def lower_operators(
             outcome.diagnostics,
             imported=finished.imported,
             target=target.name,
-            kernels=kernels,
+            kernels=list(_recorded(kernels)),
         )
         for kernel in kernels:
             del kernel["source"]
         outcome.details["target"] = target.name
         outcomes[meta.op_name] = outcome
     return [outcomes[name] for name in names]
+
+
+def _recorded(kernels: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """The report shows one text for each function, and a sequence's is long."""
+    shown = set()
+    for kernel in kernels:
+        yield {**kernel, "source": ""} if kernel["function"] in shown else kernel
+        shown.add(kernel["function"])
 
 
 def captured(
@@ -170,7 +179,7 @@ def outcome_of(meta: Meta, finished: Finished, folder: _Folder | None = None) ->
         folder.sweep()
         found += folder.diagnostics
     details = {"kernels": kernels, "workloads": workloads}
-    distinct = {(kernel["file"], kernel.get("line")) for kernel in kernels}
+    distinct = {(kernel["file"], kernel["line"]) for kernel in kernels}
     summary = f"{_plural(len(distinct), 'kernel')} for {_plural(len(workloads), 'workload')}"
     return Outcome(
         meta.op_name, _status(found, kernels), summary, list(dict.fromkeys(found)), details
