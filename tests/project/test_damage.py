@@ -9,7 +9,7 @@ import pytest
 
 from tests.fixtures import append, edit, snapshot
 from tests.project.ports import commit, git, sources
-from tileops.catalog.ported import edited, state_of
+from tileops.catalog.ported import State, edited, state_of
 from tileops.catalog.results import Results
 from tileops.catalog.stored import STATE, key_of
 from tileops.ownership import decoded
@@ -117,7 +117,7 @@ def test_a_state_that_is_all_gone_is_rebuilt(tool, sample, start):
     assert "operators/ReluFwdOp" in tool(start, sample, "update", status=2).stderr
     tool(start, sample, "update", "--repair", status=1)
     assert "OURS = 1" in (start / RELU).read_text() and "our-map" in (start / MANIFEST).read_text()
-    assert sorted(edited(start)) == [MANIFEST, RELU]
+    assert sorted(edited(State(start))) == [MANIFEST, RELU]
     assert (start / "tileops/ops/gates/sigmoid.py").exists()
 
 
@@ -149,7 +149,7 @@ def test_a_checkout_with_crlf_is_the_same_project(tool, sample, newer, start, tm
     git(start, "init")
     commit(start)
     git(tmp_path, "clone", "--config", "core.autocrlf=true", start, clone := tmp_path / "clone")
-    assert b"\r\n" in (clone / RELU).read_bytes() and edited(clone) == edited(start)
+    assert b"\r\n" in (clone / RELU).read_bytes() and edited(State(clone)) == edited(State(start))
     assert Results(clone).of("ReluFwdOp")["simulated"].state == "failed"
     tool(clone, sample, "update")
     assert git(clone, "status", "--porcelain") == ""

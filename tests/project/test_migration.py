@@ -52,7 +52,7 @@ def test_it_is_read_as_it_is(run, old):
         ("SoftmaxFwdOp", "ported", "lowered"),
     ]
     assert run("summary", "--project", old).exit_code == 0
-    assert sorted(edited(old)) == [DELETED, RELU, MANIFEST, SOFTMAX]
+    assert sorted(edited(State(old))) == [DELETED, RELU, MANIFEST, SOFTMAX]
     assert snapshot(old) == before
 
 
@@ -70,7 +70,12 @@ def test_an_update_keeps_everything(run, tool, library, old):
     assert f"{SOFTMAX}:" in tool(old, library, "update", status=1).stdout
 
     plain = [path for path in snapshot(old / STATE) if path.endswith((".json", ".base"))]
-    assert plain == ["source.json"] and sorted(edited(old)) == [DELETED, RELU, MANIFEST, SOFTMAX]
+    assert plain == ["source.json"] and sorted(edited(State(old))) == [
+        DELETED,
+        RELU,
+        MANIFEST,
+        SOFTMAX,
+    ]
     wrapper = (old / RELU).read_text()
     assert "OURS = 1" in wrapper and "cast(0.0," in wrapper
     assert "our-blend" in (old / MANIFEST).read_text() and not (old / DELETED).exists()

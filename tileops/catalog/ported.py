@@ -261,15 +261,14 @@ def ported(root: Path) -> dict[str, Ported]:
     return state_of(root).operators
 
 
-def edited(root: Path) -> dict[str, str]:
+def edited(state: State) -> dict[str, str]:
     """The generated files that the user has changed or deleted, each with its text as ported."""
-    state = state_of(root)
     paths = {path for op in state.operators.values() for path in (*op.files, *op.shared)}
     return {
         path: text
         for path in sorted(paths)
         if (text := state.as_ported(path)) is not None
-        if (current := read(root / path)) is None or normalised(current) != text
+        if (current := read(state.root / path)) is None or normalised(current) != text
     }
 
 

@@ -204,16 +204,25 @@ class Resizer:
         return row
 
 
-def _sizes(row: Row, signature: Signature) -> Sizes:
+def sizes_in(row: Row) -> Sizes:
+    """A row's positive integers, alone or in lists."""
     found: dict[Place, Any] = {}
     for key, value in row.items():
-        if isinstance(value, str) and key in signature.forall:  # such as `repeat(512, 4)`
-            value = [int(number) for number in _NUMBER.findall(value)]
-        if _is_sizes(value):
+        if isinstance(value, list):
             found |= {(key, position): size for position, size in enumerate(value)}
         else:
             found[key, None] = value
     return {place: size for place, size in found.items() if type(size) is int and size > 0}
+
+
+def _sizes(row: Row, signature: Signature) -> Sizes:
+    """With the numbers in an expression, such as `repeat(512, 4)`."""
+    spelt = {
+        key: [int(number) for number in _NUMBER.findall(value)]
+        for key, value in row.items()
+        if isinstance(value, str) and key in signature.forall
+    }
+    return sizes_in({**row, **spelt})
 
 
 def _is_sizes(value: object) -> bool:

@@ -56,7 +56,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-def pytest_sessionstart() -> None:
+def pytest_sessionstart(session: pytest.Session) -> None:
     backend = get_device_backend()
     if backend.is_simulator:
         cap_memory()
@@ -64,10 +64,12 @@ def pytest_sessionstart() -> None:
         worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")
         backend.set_device((int(os.environ[SLOT]) + int(worker)) % backend.device_count())
     if backend.kind == "cuda":
-        _record_cuda_launches()
+        patch = pytest.MonkeyPatch()
+        session.config.add_cleanup(patch.undo)
+        _record_cuda_launches(patch)
 
 
-def _record_cuda_launches() -> None:
+def _record_cuda_launches(patch: pytest.MonkeyPatch) -> None:
     """On CUDA, kernels go straight to the real TileLang, so its kernel class has to tell us."""
     compiled = importlib.import_module("tileops.lang").tilelang.JITKernel
     launch = compiled.__call__
@@ -78,7 +80,7 @@ def _record_cuda_launches() -> None:
         note(Launch(str(name), "original", "cuda"))
         return launch(kernel, *args, **kwargs)
 
-    compiled.__call__ = recorded
+    patch.setattr(compiled, "__call__", recorded)
 
 
 @pytest.hookimpl(trylast=True)

@@ -18,6 +18,7 @@ from tileops.port.verify.codes import (
     IMPORT_FAILS,
     NO_ROOFLINE,
 )
+from tileops.port.verify.operators import operator_class
 from tileops.port.verify.session import run_pytest
 
 _LEAST_WORKLOADS = 4
@@ -56,15 +57,11 @@ def _manifest(meta: Meta) -> None:
 
 def _imports(meta: Meta) -> None:
     pkgutil.resolve_name(f"tileops.kernels.{meta.family}.{meta.op_slug}:{meta.kernel_class_name}")
-    _op_class(meta)
+    operator_class(meta)
     workload = pkgutil.resolve_name(f"tileops.workloads.{meta.family}:{meta.op_name}Workload")
     if inspect.isabstract(workload) or not hasattr(workload, "gen_inputs"):
         message = f"{meta.op_name}Workload cannot generate inputs."
         raise DiagnosticError(IMPORT_FAILS.at(message, f"tileops/workloads/{meta.family}.py"))
-
-
-def _op_class(meta: Meta) -> type:
-    return pkgutil.resolve_name(f"tileops.ops.{meta.family}.{meta.op_slug}:{meta.op_class_name}")
 
 
 def _roofline(meta: Meta) -> None:
@@ -73,7 +70,7 @@ def _roofline(meta: Meta) -> None:
         pkgutil.resolve_name(function)
     if entry.get("status", "implemented") != "implemented":
         return  # It is here for another operator's sake, and its port carries a warning.
-    owners = [base for base in _op_class(meta).__mro__ if "eval_roofline" in vars(base)]
+    owners = [base for base in operator_class(meta).__mro__ if "eval_roofline" in vars(base)]
     if not owners or owners[0].__module__ == "tileops.ops.op_base":
         message = f"{meta.op_class_name} has only the base class's `eval_roofline`, which raises."
         raise DiagnosticError(NO_ROOFLINE.at(message, meta.op_path))

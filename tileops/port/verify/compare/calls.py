@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-import pkgutil
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
@@ -15,7 +14,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tileops.catalog.ported import Meta
+from tileops.port.verify.operators import until_first_call
 
 
 @dataclass(frozen=True)
@@ -62,10 +61,6 @@ def outline(tensor: torch.Tensor | None) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
-class _Intercepted(BaseException):
-    """Not an `Exception`, which a test might catch."""
-
-
 @contextmanager
 def intercepting(op_class: Any) -> Iterator[list[Call]]:
     """End the block at the operator's first call, which goes into the list and is not made."""
@@ -79,16 +74,8 @@ def intercepting(op_class: Any) -> Iterator[list[Call]]:
         options[id(operator)] = dict(zip(names, arguments, strict=False)) | keywords
         construct(operator, *arguments, **keywords)
 
-    def called(operator: Any, *arguments: Any, **keywords: Any) -> None:
-        calls.append(Call(options[id(operator)], arguments, keywords))
-        raise _Intercepted
+    def note(operator: Any, call: functools.partial[Any]) -> None:
+        calls.append(Call(options[id(operator)], call.args, call.keywords))
 
-    with (
-        mock.patch.multiple(op_class, __init__=constructed, __call__=called, forward=called),
-        suppress(_Intercepted),
-    ):
+    with mock.patch.object(op_class, "__init__", constructed), until_first_call(op_class, note):
         yield calls
-
-
-def operator_class(meta: Meta) -> type:
-    return pkgutil.resolve_name(f"tileops.ops.{meta.family}.{meta.op_slug}:{meta.op_class_name}")

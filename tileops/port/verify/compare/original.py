@@ -19,11 +19,12 @@ from tileops.port.generate.reference import torch_reference
 from tileops.port.generate.settings import other_settings
 from tileops.port.manifest import Entry
 from tileops.port.verify.compare import samples, values
-from tileops.port.verify.compare.calls import Call, operator_class
+from tileops.port.verify.compare.calls import Call
 from tileops.port.verify.compare.samples import Oracle, Sample
 from tileops.port.verify.compare.sizes import Row
 from tileops.port.verify.compare.trials import Expected, Trial
 from tileops.port.verify.isolation import cap_memory
+from tileops.port.verify.operators import operator_class
 from tileops.spec.testing import input_tolerance
 
 # Of CPU time. Nothing says beforehand what a kernel costs to simulate at a new size.

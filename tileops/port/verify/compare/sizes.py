@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+from tileops.port.manifest.resize import Place, sizes_in
+
 Row = Mapping[str, Any]
 Shape = Sequence[int]
-# A key of a row, and a position from the end of its list if it has one.
-Place = tuple[str, int | None]
 # The places that hold one size.
 Axis = tuple[Place, ...]
 Innermost = Literal["long", "short", "fixed"]
@@ -60,13 +60,14 @@ class Sizes:
             exact,
             innermost == "long",
         )
-        self._sizes = _places(row)
+        self._sizes = sizes_in(row)
         self._fixed: list[Axis] = []
         grouped: dict[object, list[Place]] = {}
         for (key, position), size in self._sizes.items():
             if key not in parameters and size > 1:
-                apart = (key if position is None else position) if exact else None
-                grouped.setdefault((size, apart), []).append((key, position))
+                # Shapes line up from their ends.
+                apart = key if position is None else position - len(row[key])
+                grouped.setdefault((size, apart if exact else None), []).append((key, position))
         axes = map(tuple, reversed(grouped.values()))
         self._axes = sorted(axes, key=self._is_innermost, reverse=True)[: len(_PRIMES)]
         self._small = dict(zip(self._axes, _PRIMES, strict=False))
@@ -147,13 +148,3 @@ class Sizes:
 
 def _rounded_up(size: int, group: int) -> int:
     return -(-size // group) * group
-
-
-def _places(row: Row) -> dict[Place, int]:
-    found: dict[Place, Any] = {}
-    for key, value in row.items():
-        if isinstance(value, list):
-            found |= {(key, at - len(value)): size for at, size in enumerate(value)}
-        else:
-            found[key, None] = value
-    return {place: size for place, size in found.items() if type(size) is int}

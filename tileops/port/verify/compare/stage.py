@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from tileops.catalog.ported import Meta, edited, state_of
+from tileops.catalog.ported import Meta, State, edited, state_of
 from tileops.port.verify.isolation import (
     Finished,
     Pool,
@@ -31,13 +31,16 @@ def compare(
     root: Path, metas: Sequence[Meta], pool: Pool, is_simulator: bool, jobs: int, timeout: float
 ) -> Iterator[tuple[int, Finished, Finished]]:
     """Yield each operator's index, and how its tasks ended on the original and in `pool`."""
+    if not metas:
+        return
+    state = state_of(root)
     with ExitStack() as stack:
         originals = pool
-        if metas and (not is_simulator or edited(root)):
+        if not is_simulator or edited(state):
             copy = Path(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="tileops-original-"))
             )
-            _write_as_ported(root, copy)
+            _write_as_ported(state, metas, copy)
             environment = device_environment("sim") | {"TILEOPS_KERNELS": "original"}
             originals = stack.enter_context(Pool(copy, environment, PRELOAD))
         for start in range(0, len(metas), _BATCH):
@@ -63,9 +66,13 @@ def compare(
                     yield start + index, made[index], finished
 
 
-def _write_as_ported(root: Path, copy: Path) -> None:
-    state = state_of(root)
-    for path in {path for op in state.operators.values() for path in (*op.files, *op.shared)}:
+def _write_as_ported(state: State, metas: Sequence[Meta], copy: Path) -> None:
+    """All the library, since a family imports each of its operators, but only these ones' tests."""
+    compared, paths = {meta.op_name for meta in metas}, set()
+    for name, op in state.operators.items():
+        own = (*op.files, *op.shared)
+        paths.update(own if name in compared else (p for p in own if p.startswith("tileops/")))
+    for path in paths:
         if (text := state.as_ported(path)) is not None:
             (copy / path).parent.mkdir(parents=True, exist_ok=True)
             (copy / path).write_text(text, "utf-8")

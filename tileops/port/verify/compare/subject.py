@@ -18,8 +18,8 @@ from tileops.catalog.ported import Meta
 from tileops.device import get_device_backend
 from tileops.diagnostics import Diagnostic, DiagnosticError
 from tileops.npuir.codes import NEVER_WRITTEN
-from tileops.port.verify.compare.calls import operator_class
 from tileops.port.verify.compare.trials import Trial, inherited_fault
+from tileops.port.verify.operators import operator_class
 from tileops.port.verify.session import run_cases
 
 
