@@ -23,6 +23,7 @@ from tileops.lang.record import Rehearsal, rehearsing
 from tileops.port.judge.assess import Assessment, Assessor
 from tileops.port.judge.hollow import HollowTensors
 from tileops.port.verify.causes import explain
+from tileops.port.verify.operators import operator_class, until_first_call
 from tileops.port.verify.session import run_pytest
 from tileops.spec import Case, cases
 from tileops.spec.workload import ManifestWorkload
@@ -35,10 +36,6 @@ def capture(emit: Emit, meta: dict[str, Any], judged: bool) -> None:
     Capture(emit, Meta(**meta), Assessor(judged).assess).run()
 
 
-class _Called(BaseException):
-    """Ends a case. Not an `Exception`, which a benchmark might catch."""
-
-
 @dataclass
 class _Attempt:
     """One run up to the end of the operator's first call."""
@@ -49,28 +46,16 @@ class _Attempt:
 
     @contextmanager
     def running(self, op_class: type) -> Iterator[None]:
-        with pytest.MonkeyPatch.context() as patches:
-            for name in ("__call__", "forward"):
-                patches.setattr(op_class, name, self._watched(getattr(op_class, name)))
-            try:
-                with rehearsing(), HollowTensors():
-                    yield
-            except _Called:
-                pass
-            except (Exception, pytest.skip.Exception) as error:
-                self.error = explain(error, NO_WORKLOAD)
+        try:
+            with until_first_call(op_class, self._rehearse), rehearsing(), HollowTensors():
+                yield
+        except (Exception, pytest.skip.Exception) as error:
+            self.error = explain(error, NO_WORKLOAD)
 
-    def _watched(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def watched(operator: Any, *arguments: Any, **keywords: Any) -> Any:
-            if self.operator is not None:
-                return method(operator, *arguments, **keywords)
-            self.operator = operator
-            with rehearsing() as self.rehearsal:
-                method(operator, *arguments, **keywords)
-            raise _Called
-
-        return watched
+    def _rehearse(self, operator: Any, call: Callable[[], object]) -> None:
+        self.operator = operator
+        with rehearsing() as self.rehearsal:
+            call()
 
 
 class Capture:
@@ -79,11 +64,6 @@ class Capture:
     def __init__(self, emit: Emit, meta: Meta, assess: Callable[[Rehearsal], Assessment]) -> None:
         self.emit, self.meta, self.assess = emit, meta, assess
         self.attempts: dict[str, _Attempt] = {}
-
-    @functools.cached_property
-    def op_class(self) -> type:
-        module = importlib.import_module(self.meta.op_path.removesuffix(".py").replace("/", "."))
-        return getattr(module, self.meta.op_class_name)
 
     @functools.cached_property
     def _listed(self) -> dict[str, Case]:
@@ -100,7 +80,7 @@ class Capture:
         name = item.callspec.id if hasattr(item, "callspec") else item.name
         name = self._escaped.get(name, name)
         attempt = _Attempt()
-        with attempt.running(self.op_class):
+        with attempt.running(operator_class(self.meta)):
             yield
         self.attempts[name if name not in self.attempts else item.name] = attempt
 
@@ -127,9 +107,9 @@ class Capture:
 
     def _from_signature(self, case: Case) -> _Attempt:
         attempt = _Attempt()
-        with attempt.running(self.op_class):
+        with attempt.running(operator_class(self.meta)):
             workload = ManifestWorkload(case, self.meta.op_name)
-            workload.run(workload.build(self.op_class), *workload.gen_inputs())
+            workload.run(workload.build(operator_class(self.meta)), *workload.gen_inputs())
         return attempt
 
     def _workload(self, name: str, attempt: _Attempt, case: Case | None) -> dict[str, Any]:
