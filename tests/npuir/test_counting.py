@@ -66,3 +66,17 @@ def test_products_that_a_slab_skips(transposed):
 
     tensors = torch.ones(left).half(), torch.ones(16, 192).half(), torch.ones(32, 192)
     require_agreement(main.kernel, tensors, "slab", [0, 1, 3])
+
+
+def test_what_data_decides_counts_in_full():
+    @T.prim_func
+    def main(length: T.Tensor((1,), "int32"), x: T.Tensor((256,), "float32")):
+        with T.Kernel(4, is_npu=True) as (cid, _):
+            tile = T.alloc_shared((64,), "float32")
+            left = length[0] - cid * 64
+            if cid < 3 and left > 0:
+                live = T.min(64, left)
+                T.copy(x[cid * 64 : cid * 64 + live], tile[0:live])
+
+    ran = machine.run(main.kernel, [torch.tensor([256], dtype=torch.int32), torch.ones(256)])
+    assert counting.count(main.kernel, [{}], Mode.DEVELOPER) == ran == Counts(4 * 4 + 192 * 4)

@@ -35,10 +35,10 @@ _Range = tuple[ir.Var, ir.Expr, ir.Expr]
 def count(kernel: ir.Kernel, launches: Sequence[Mapping[str, Any]], mode: Mode) -> Counts:
     """The sum over launches, each given by its scalar parameters and dynamic sizes by name.
 
-    Memory reads as zero.
+    A branch that data decides counts as taken.
     """
     values = {
-        var: np.array([launch[var.name] for launch in launches], NUMPY[var.dtype])
+        var: Data(np.array([launch[var.name] for launch in launches], NUMPY[var.dtype]))
         for var in ir.unknowns(kernel)
     }
     runs = _Runs(mode, _deciding(kernel), Counts(), values, np.ones(len(launches), np.int64))
@@ -64,11 +64,30 @@ def _deciding(kernel: ir.Kernel) -> set[ir.Node]:
 
 
 class _WithoutData(Scalars):
+    """What is loaded is marked stale, which here means unknown, and has the value zero."""
+
     def load(self, load: ir.Load) -> Data:
-        return Data(NUMPY[load.dtype].type(0))
+        return Data(NUMPY[load.dtype].type(0), np.True_)
 
     def report(self, code: Code, message: str) -> None:
         """Faults are for the linter and the machine to find."""
+
+    def evaluate(self, expr: ir.Expr) -> Data:
+        match expr:
+            case ir.Call("min", operands, dtype) if ir.dtypes.is_integer(dtype):
+                # A length that data decides is taken at its limit.
+                (a, a_unknown), (b, b_unknown) = map(self.marked, operands)
+                least = np.where(a_unknown, b, np.where(b_unknown, a, np.minimum(a, b)))
+                return Data(least, a_unknown & b_unknown)
+            case ir.Call("and", operands):
+                (a, a_unknown), (b, b_unknown) = map(self.marked, operands)
+                may_hold = (a | a_unknown) & (b | b_unknown)
+                return Data(may_hold, may_hold & (a_unknown | b_unknown))
+        return super().evaluate(expr)
+
+    def marked(self, expr: ir.Expr) -> Data:
+        values, unknown = self.evaluate(expr)
+        return Data(values, np.False_ if unknown is None else unknown)
 
 
 @dataclass
@@ -79,21 +98,25 @@ class _Runs:
     deciding: set[ir.Node]
     # Shared by all the runs of a kernel.
     counts: Counts
-    values: dict[ir.Var, np.ndarray]
+    values: dict[ir.Var, Data]
     weights: np.ndarray
     # Which of a block's two vector cores this is.
     sub_core: ir.Var | None = None
 
-    def evaluate(self, expression: ir.Expr) -> Any:
-        known = {var: Data(value) for var, value in self.values.items()}
-        return _WithoutData(known).evaluate(expression).values
+    def evaluate(self, expression: ir.Expr) -> Data:
+        return _WithoutData(self.values).marked(expression)
+
+    def spread(self, values: Any) -> np.ndarray:
+        return np.broadcast_to(values, self.weights.shape)
 
     def each(self, expression: ir.Expr) -> np.ndarray:
-        return np.broadcast_to(self.evaluate(expression), self.weights.shape).astype(np.int64)
+        return self.spread(self.evaluate(expression).values).astype(np.int64)
 
     def chosen(self, which: np.ndarray, factor: Any = 1) -> _Runs:
-        shape = self.weights.shape
-        values = {var: np.broadcast_to(value, shape)[which] for var, value in self.values.items()}
+        values = {
+            var: Data(*(part[which] if np.ndim(part) else part for part in data))
+            for var, data in self.values.items()
+        }
         return replace(self, values=values, weights=(self.weights * factor)[which])
 
     def body(self, body: ir.Body) -> None:
@@ -105,13 +128,13 @@ class _Runs:
             case ir.For(var, start, stop, body):
                 self.loops([(var, start, stop)], body)
             case ir.Launch(variables, extents, body, (sub_core, *_)):
-                self.values[sub_core] = np.zeros(1, np.int32)
+                self.values[sub_core] = Data(np.int32(0))
                 replace(self, sub_core=sub_core).loops(_from_zero(variables, extents), body)
             case ir.Parallel(variables, extents, body):
                 self.loops(_from_zero(variables, extents), body)
             case ir.If(condition, then, otherwise):
                 self.loads(condition)
-                taken = self.each(condition) != 0
+                taken = self.spread(np.logical_or(*self.evaluate(condition)))
                 self.chosen(taken).body(then)
                 self.chosen(~taken).body(otherwise)
             case ir.Block("core", body, {"name": "Vector"}) if self.sub_core:
@@ -142,7 +165,7 @@ class _Runs:
             flat = np.arange(begin, min(begin + _BATCH, ends[-1]))
             outer = np.searchsorted(ends, flat, side="right")
             runs, steps = self.chosen(outer), flat - (ends - trips)[outer]
-            runs.values[var] = (first[outer] + steps).astype(NUMPY[var.dtype])
+            runs.values[var] = Data((first[outer] + steps).astype(NUMPY[var.dtype]))
             runs.loops(inner, body)
 
     def operation(self, op: ir.TileOp) -> None:

@@ -62,10 +62,10 @@ class Scalars:
 
     def evaluate(self, expr: ir.Expr) -> Data:
         match expr:
-            case ir.Const(value, dtype):
-                return _constant(repr(+value), dtype)
             case ir.Var():
                 return self.variables[expr]
+            case ir.Const(value, dtype):
+                return _constant(repr(+value), dtype)
             case ir.Call("select" | "Select", args):
                 return select(*map(self.evaluate, args))
             case ir.Call(_, args):
@@ -80,7 +80,7 @@ class Scalars:
     def _call(self, call: ir.Call, values: tuple[Any, ...]) -> Array:
         if call.op in _TRUNCATING and ir.dtypes.is_integer(call.dtype):
             left, right = values
-            if not ((left < 0) | (right < 0)).any():
+            if not np.count_nonzero((left | right) < 0):
                 return FUNCTIONS[call.op](left, right)
             if (left % right != np.fmod(left, right)).any():
                 self.report(codes.SIGNED_SCALAR, f"`{ir.show(call)}` has a negative operand.")

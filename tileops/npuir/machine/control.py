@@ -8,8 +8,9 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,11 @@ from tileops.sim.numeric import NUMPY
 
 # The most loop iterations, over all blocks, that are evaluated at once.
 MAX_LANES = 1 << 20
+# How many statements' plans are kept. A model cycles through hundreds of kernels.
+_STATEMENTS = 1 << 16
+
+# A start or an extent, from a group and the values that it agrees on.
+_Number = Callable[[Frame, Sequence[int]], Any]
 
 
 def execute(frame: Frame, body: ir.Body) -> Iterator[signals.Wait]:
@@ -61,7 +67,7 @@ def execute(frame: Frame, body: ir.Body) -> Iterator[signals.Wait]:
                 frame.device.fail(codes.NOT_IN_DIALECT, f"npuir has no {type(statement).__name__}.")
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=_STATEMENTS)
 def _schedule(loop: ir.For | ir.Parallel) -> tuple[Nest, bool, bool]:
     """The nest to run, whether the device vectorises it, and whether we can run it at once."""
     if not any(isinstance(node, ir.TileOp) for node in ir.walk(loop)):
@@ -124,35 +130,51 @@ def _execute_lanes(frame: Frame | None, body: ir.Body) -> None:
                     _execute_lanes(frame.where((starts <= step) & (step < stops)), inner)
 
 
-@functools.lru_cache(maxsize=4096)
-def _planned(op: ir.TileOp, mode: Mode) -> tuple[ir.TileOp, tuple[ir.Expr, ...]]:
-    """The operation as the device takes it, and the values that a group must agree on."""
+class _Plan(NamedTuple):
+    """A tile operation as the device takes it."""
+
+    op: ir.TileOp
+    # The values that a group must agree on.
+    agreed: tuple[ir.Expr, ...]
+    # For each operand that is a region, its starts and its extents.
+    boxes: dict[int, tuple[tuple[_Number, ...], tuple[_Number, ...]]]
+
+
+@functools.lru_cache(maxsize=_STATEMENTS)
+def _planned(op: ir.TileOp, mode: Mode) -> _Plan:
     op = replace(op, operands=effective_operands(op, mode))
-    agreed: list[ir.Expr] = [*op.attributes.get("low", ()), *op.attributes.get("high", ())]
-    for region in op.operands:
-        if isinstance(region, ir.Region):
-            agreed += region.extents
-            agreed += region.starts if region.buffer.scope != "global" else ()
-    return op, tuple(dict.fromkeys(expr for expr in agreed if not isinstance(expr, ir.Const)))
+    agreed: dict[ir.Expr, int] = {}
+
+    def number(expr: ir.Expr, may_differ: bool = False) -> _Number:
+        if isinstance(expr, ir.Const):
+            constant = int(expr.value)
+            return lambda frame, values: constant
+        if may_differ:
+            return lambda frame, values: frame.control(expr)
+        position = agreed.setdefault(expr, len(agreed))
+        return lambda frame, values: values[position]
+
+    for expr in (*op.attributes.get("low", ()), *op.attributes.get("high", ())):
+        number(expr)
+    boxes = {
+        position: (
+            tuple(number(start, region.buffer.scope == "global") for start in region.starts),
+            tuple(map(number, region.extents)),
+        )
+        for position, region in enumerate(op.operands)
+        if isinstance(region, ir.Region)
+    }
+    return _Plan(op, tuple(agreed), boxes)
 
 
 def _tile_operation(frame: Frame, original: ir.TileOp) -> None:
-    op, agreed = _planned(original, frame.device.mode)
+    op, agreed, planned = _planned(original, frame.device.mode)
     for part, values in frame.agreeing(agreed):
-        known = dict(zip(agreed, values, strict=True))
-
-        def number(expr: ir.Expr, known: dict[ir.Expr, int] = known) -> int:
-            return int(expr.value) if isinstance(expr, ir.Const) else known[expr]
-
-        boxes = {}
-        for position, region in enumerate(op.operands):
-            if isinstance(region, ir.Region):
-                start = part.control if region.buffer.scope == "global" else number
-                boxes[position] = (
-                    list(map(start, region.starts)),
-                    tuple(map(number, region.extents)),
-                )
-        least = min((min(extents, default=1) for _, extents in boxes.values()), default=1)
+        boxes, least = {}, 1
+        for position, (starts, extents) in planned.items():
+            shape = tuple([extent(part, values) for extent in extents])
+            boxes[position] = [start(part, values) for start in starts], shape
+            least = min((least, *shape))
         if least < 0:
             part.report(codes.OUT_OF_BOUNDS, f"T.{op.op} has a slice of length {least}.")
         elif least > 0:

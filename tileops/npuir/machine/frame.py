@@ -76,7 +76,7 @@ class Frame(Scalars):
         frame = copy.copy(self)
         frame.positions = self.positions[key]
         frame.variables = {
-            var: Data(*(part[key] if np.ndim(part) else part for part in data))
+            var: Data(*(part[key] if _varies(part) else part for part in data))
             for var, data in self.variables.items()
         }
         return frame
@@ -97,7 +97,7 @@ class Frame(Scalars):
         frame = copy.copy(self)
         frame.positions = np.broadcast_to(self.positions, shape)[chosen]
         frame.variables = {
-            var: Data(*(np.broadcast_to(p, shape)[chosen] if np.ndim(p) else p for p in data))
+            var: Data(*(np.broadcast_to(p, shape)[chosen] if _varies(p) else p for p in data))
             for var, data in self.variables.items()
         }
         return frame
@@ -114,6 +114,9 @@ class Frame(Scalars):
 
     def agreeing(self, exprs: Sequence[ir.Expr]) -> Iterator[tuple[Frame, list[int]]]:
         """Split into runs of consecutive blocks on which all of `exprs` have one value."""
+        if not exprs:
+            yield self, []
+            return
         values = [self.control(expr) for expr in exprs]
         changes = either(*(value[1:] != value[:-1] for value in values if value.ndim))
         if changes is None or not changes.any():
@@ -134,9 +137,7 @@ class Frame(Scalars):
         for axis, (start, extent, size) in enumerate(
             zip(starts, extents, memory.shape, strict=True)
         ):
-            least, most = (
-                (int(start.min()), int(start.max())) if np.ndim(start) else (int(start),) * 2
-            )
+            least, most = (start, start) if isinstance(start, int) else _range(start)
             if least < 0 or most + extent > size:
                 first = least if least < 0 else most
                 self.report(
@@ -152,10 +153,11 @@ class Frame(Scalars):
 
     def box(self, buffer: ir.Buffer, starts: Sequence[Any], extents: Shape) -> Window:
         memory = self.memory(buffer)
-        if self._in_bounds(memory, starts, extents):
+        is_whole = isinstance(memory, Tile) and extents == memory.shape and not any(starts)
+        if is_whole or self._in_bounds(memory, starts, extents):
             return memory.box(self.group, starts, extents)
         origins = np.broadcast_to(_offsets(memory, starts), len(self.group))
-        offsets = box_offsets(origins, extents, ir.strides(memory.shape))
+        offsets = box_offsets(origins, extents, memory.strides)
         return Overrun(memory, self.group, self.group.positions(len(extents)), offsets)
 
     def _elements(self, buffer: ir.Buffer, indices: Sequence[Array], shape: Shape = ()) -> Window:
@@ -181,6 +183,18 @@ class Frame(Scalars):
         self._elements(store.buffer, indices, values.shape).write(Data(values, stale))
 
 
+def _varies(part: Array | None) -> bool:
+    return part is not None and part.ndim > 0
+
+
+def _range(values: Array) -> tuple[int, int]:
+    # For a group's few values, Python is quicker than a NumPy reduction.
+    if values.size > 128:
+        return int(values.min()), int(values.max())
+    few = values.ravel().tolist()
+    return min(few), max(few)
+
+
 def _offsets(memory: Tile | Tensor, indices: Sequence[Any]) -> Array:
-    steps = zip(indices, ir.strides(memory.shape), strict=True)
+    steps = zip(indices, memory.strides, strict=True)
     return np.asarray(sum(np.asarray(index, np.int64) * stride for index, stride in steps))

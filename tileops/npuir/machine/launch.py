@@ -33,6 +33,8 @@ from tileops.sim.numeric import NUMPY
 # Blocks run in batches whose tiles take about this much memory.
 BATCH_BYTES = 8 << 20
 MAX_BATCH = 4096
+# How many kernels' analyses are kept.
+_KERNELS = 4096
 
 # After these a run could only crash, even one that keeps going.
 _FATAL = {codes.NOT_IN_DIALECT.code, codes.ILLEGAL_DTYPE.code, codes.ILLEGAL_SHAPE.code}
@@ -86,7 +88,7 @@ def run(
     return Counts(*moved, device.operations)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=_KERNELS)
 def _form_findings(
     kernel: ir.Kernel, mode: Mode, target: TargetSoc, outputs: tuple[int, ...]
 ) -> list[Diagnostic]:
@@ -117,7 +119,7 @@ def _execute(device: Device, kernel: ir.Kernel, bound: dict[Any, Any], target: T
                 signals.interleave([execute(host, (statement,))])
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=_KERNELS)
 class _Layout:
     """What a launch needs of the cores and of memory."""
 

@@ -70,7 +70,7 @@ class Tile:
     def __init__(self, buffer: ir.Buffer, blocks: int, trial: Trial | None) -> None:
         self.buffer, self.trial = buffer, trial
         self.shape: Shape = ir.static_shape(buffer.shape) or ()
-        self.size = math.prod(self.shape)
+        self.size, self.strides = math.prod(self.shape), ir.strides(self.shape)
         self.data = np.zeros((blocks, *self.shape), storage(buffer.dtype))
         self.defined = self.undefined = 0
         # For each tensor, the largest extents that each block has loaded since the last fill.
@@ -124,10 +124,10 @@ class Tile:
         np.maximum(earlier, extents, out=earlier)
 
     def box(self, group: Group, starts: Sequence[Any], extents: Shape) -> TileWindow:
-        spans = (
-            slice(start, start + extent) for start, extent in zip(starts, extents, strict=True)
-        )
-        return TileWindow(self, group, (group.slice, *spans), extents == self.shape)
+        if extents == self.shape:
+            return TileWindow(self, group, (group.slice,), whole=True)
+        spans = (slice(start, start + n) for start, n in zip(starts, extents, strict=True))
+        return TileWindow(self, group, (group.slice, *spans))
 
     def elements(self, group: Group, positions: Array, offsets: Array) -> TileWindow:
         return TileWindow(self, group, (positions, offsets), flat=True)
@@ -176,7 +176,7 @@ class Tensor:
 
     def __init__(self, buffer: ir.Buffer, shape: Shape, flat: Array, device: Reporter) -> None:
         self.buffer, self.shape, self.device = buffer, shape, device
-        self.size = flat.size
+        self.size, self.strides = flat.size, ir.strides(shape)
         self.data = flat
         self.writers: Array | None = None
         self.readers: Array | None = None
@@ -222,9 +222,8 @@ class Tensor:
             self.device.report(codes.NEVER_WRITTEN, message)
 
     def box(self, group: Group, starts: Sequence[Any], extents: Shape) -> TensorWindow:
-        strides = ir.strides(self.shape)
         offsets = np.zeros(len(group), np.int64)
-        for start, stride in zip(starts, strides, strict=True):
+        for start, stride in zip(starts, self.strides, strict=True):
             offsets += start * np.int64(stride)
         return TensorWindow(self, group.positions(len(extents)) + group.origin, offsets, extents)
 
@@ -238,7 +237,7 @@ class TensorWindow:
 
     def __init__(self, tensor: Tensor, blocks: Array, offsets: Array, extents: Shape = ()) -> None:
         self.tensor, self.blocks, self.offsets, self.extents = tensor, blocks, offsets, extents
-        self.strides = ir.strides(tensor.shape) if extents else ()
+        self.strides = tensor.strides if extents else ()
         self.span = 1 + sum((n - 1) * step for n, step in zip(extents, self.strides, strict=True))
         self.bytes = offsets.size * math.prod(extents) * tensor.data.itemsize
         self.key: Any = offsets

@@ -272,9 +272,13 @@ def _gemm(step: Step) -> None:
         message = f"T.gemm multiplies [{m}, {k}] by [{depth}, {n}] into {list(step.shape(2))}."
         step.frame.device.fail(codes.ILLEGAL_SHAPE, message)
     step.frame.device.operations += 2 * len(step.frame.group) * m * k * n
-    start = Data(np.zeros((1, 1, 1), total.values.dtype))
-    earlier = scalars.select(step.scalar(attributes["initC"], 2), start, total)
-    result = widen(earlier.values) + matmul(left.values, right.values)
+    starts, earlier = step.scalar(attributes["initC"], 2), total
+    if starts.stale is not None or starts.values.any():
+        zero = Data(np.zeros((1, 1, 1), total.values.dtype))
+        is_sure = starts.stale is None and starts.values.all()
+        earlier = zero if is_sure else scalars.select(starts, zero, total)
+    result = matmul(left.values, right.values)
+    result += widen(earlier.values)
     stale = either(
         earlier.stale,
         None if left.stale is None else left.stale.any(2, keepdims=True),

@@ -10,6 +10,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tileops import ir
 
 # A block, a kind of core, and which of that kind.
@@ -55,7 +57,8 @@ class Ordering:
         """Note an access, and give one by the other kind of core that it races with."""
         block, kind, _ = core
         clock, logs = self._clocks[core], self._accesses[block, tensor]
-        spans = [(start.item(), start.item() + n) for start, n in zip(*box, strict=True)]
+        starts = (np.asarray(start).item() for start in box[0])
+        spans = [(start, start + n) for start, n in zip(starts, box[1], strict=True)]
         logs.setdefault(core, []).append(_Access(clock[core], writes, spans, location))
         for other, log in logs.items():
             for earlier in reversed(log) if other[1] != kind else ():
