@@ -26,7 +26,8 @@ class RawKernel:
     """Like the fork's kernels, it takes each tensor's address and ignores its strides."""
 
     def __init__(self, simulated, log):
-        self.simulated, self.log, self.mix_mode = simulated, log, simulated.mix_mode
+        self.simulated, self.log = simulated, log
+        self.mix_mode, self.launch_stream = simulated.mix_mode, 0
 
     def __call__(self, *tensors):
         self.log.append(("launch", os.environ.get("TILELANG_ASCEND_MODE"), self.launch_stream))

@@ -1,16 +1,18 @@
 import os
 import sys
 import types
+from dataclasses import replace
 
 import pytest
 import torch
 
 from tests.lang.gpu_kernels import halve_and_mark, product, scale
-from tileops import lower
-from tileops.diagnostics import BadInput, Refused
+from tileops import ir, lower
+from tileops.diagnostics import BadInput, Diagnostic, Refused
 from tileops.lang import cache
 from tileops.lang.choice import using
 from tileops.lang.record import recording
+from tileops.npuir.targets import DEFAULT_TARGET
 from tileops.ownership import sealed, unsealed
 
 PACKAGE = "tests.lang"
@@ -97,6 +99,26 @@ def test_a_corrupt_entry_is_rebuilt(damage):
     assert list(cache.entries(PACKAGE)) == [(path, "corrupt")]
     assert torch.equal(fresh()(X), X * 2)
     assert list(cache.entries(PACKAGE)) == [(path, "current")]
+
+
+def test_a_cached_warning_follows_its_statement_to_another_line(monkeypatch):
+    program, real = fresh().program, lower.lower
+    *_, store = ir.locations(program.kernel)
+    slow = [Diagnostic("L9", store.file, store.line, "slow")]
+
+    def warning(*given):
+        return types.SimpleNamespace(**vars(real(*given)), scalar_loops=slow)
+
+    def moved(node):
+        if isinstance(node, ir.Stmt):
+            return replace(node, location=ir.Location("moved.py", node.location.line + 5))
+
+    monkeypatch.setattr(lower, "lower", warning)
+    cache.fetch(program, DEFAULT_TARGET, {})
+    monkeypatch.delattr(lower, "lower")
+    later = replace(program, kernel=ir.rewrite(program.kernel, moved))
+    [found] = cache.fetch(later, DEFAULT_TARGET, {}).scalar_loops(later.kernel)
+    assert (found.file, found.line, found.message) == ("moved.py", store.line + 5, "slow")
 
 
 def test_an_unwritable_cache_is_one_clear_error(monkeypatch):

@@ -33,7 +33,7 @@ from .nodes import (
 )
 from .printer import show
 from .sizes import sized, solve_sizes, static_bytes, strides, unknowns
-from .traverse import owner, rewrite, substitute, walk, written_buffers
+from .traverse import locations, owner, rewrite, substitute, walk, written_buffers
 
 __all__ = [
     "NOWHERE",
@@ -70,6 +70,7 @@ __all__ = [
     "const",
     "dtypes",
     "live_after",
+    "locations",
     "owner",
     "rewrite",
     "select",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from . import build
-from .nodes import Buffer, Call, Cast, Node, Region, Store, TileOp
+from .nodes import Buffer, Call, Cast, Location, Node, Region, Stmt, Store, TileOp
 
 Tree = TypeVar("Tree")
 
@@ -74,6 +74,11 @@ def substitute(tree: Tree, replacements: Mapping[Any, Node]) -> Tree:
         return build.cast(node.value, node.dtype) if isinstance(node, Cast) else None
 
     return rewrite(tree, rule)
+
+
+def locations(tree: object) -> list[Location]:
+    """Each statement's, in order. Those of two kernels that print alike correspond."""
+    return [node.location for node in walk(tree) if isinstance(node, Stmt)]
 
 
 def owner(buffer: Buffer) -> Buffer:

@@ -11,14 +11,14 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import platformdirs
 
 from tileops import ir
-from tileops.diagnostics import BadInput
+from tileops.diagnostics import BadInput, Diagnostic
 from tileops.lang.codes import CACHE_UNWRITABLE
 from tileops.npuir.targets import TargetSoc
 from tileops.ownership import digest, link_to, read, sealed, unsealed, write
@@ -26,7 +26,7 @@ from tileops.ownership import digest, link_to, read, sealed, unsealed, write
 if TYPE_CHECKING:
     from tileops.frontend.jit import Program
 
-FORMAT = 1
+FORMAT = 2
 _TRAILER = "\n# tileops-port cache entry: "
 _NAME = re.compile(r"\w+-[0-9a-f]{32}\.py")
 # Every package whose code can change what is emitted for a traced kernel.
@@ -43,6 +43,14 @@ class Entry:
     source: str
     factory: str
     views: tuple[tuple[tuple[int, ...], str] | None, ...]
+    # Each with the number of the GPU statement that it is for. The key leaves lines out.
+    numbered_loops: tuple[tuple[Diagnostic, int], ...]
+
+    def scalar_loops(self, kernel: ir.Kernel) -> list[Diagnostic]:
+        """The lowering's warnings, at the lines that `kernel` now has."""
+        places = ir.locations(kernel)
+        placed = ((found, places[number]) for found, number in self.numbered_loops)
+        return [replace(found, file=place.file, line=place.line) for found, place in placed]
 
 
 def directory() -> Path:
@@ -65,7 +73,10 @@ def fetch(program: Program, target: TargetSoc, sizes: Mapping[str, int]) -> Entr
 
     lowered = lower(program.kernel, target, sizes)
     views = [None if p.shape is None else (p.shape, p.dtype) for p in lowered.parameters]
-    text = lowered.source + _TRAILER + json.dumps({"factory": lowered.factory, "views": views})
+    numbers = {astuple(place): at for at, place in enumerate(ir.locations(program.kernel))}
+    loops = [(asdict(d), numbers.get((d.file, d.line), 0)) for d in lowered.scalar_loops]
+    fields = {"factory": lowered.factory, "views": views, "scalar_loops": loops}
+    text = lowered.source + _TRAILER + json.dumps(fields)
     try:
         write(directory(), _inside(path), sealed(text))
     except OSError as error:
@@ -108,7 +119,8 @@ def _entry(path: Path, text: str) -> Entry:
     source, _, trailer = text.rpartition(_TRAILER)
     fields = json.loads(trailer)
     views = tuple(view and (tuple(view[0]), view[1]) for view in fields["views"])
-    return Entry(path, source, fields["factory"], views)
+    loops = tuple((Diagnostic(**found), number) for found, number in fields["scalar_loops"])
+    return Entry(path, source, fields["factory"], views, loops)
 
 
 @functools.cache

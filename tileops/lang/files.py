@@ -86,7 +86,11 @@ class KernelFile:
     def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         """Call one of the file's kernels, or a function of the file that launches some."""
         with self.in_its_mode():
-            if isinstance(function, _Simulated) or not get_device_backend().is_simulator:
+            if not get_device_backend().is_simulator:
+                # The fork's autotuner, for one, compiles kernels behind the file's back.
+                is_bare = "launch_stream" in getattr(function, "__dict__", ())
+                return (_OnDevice(function, self) if is_bare else function)(*arguments)
+            if isinstance(function, _Simulated):
                 return function(*arguments)
             with Scratch() as scratch:
                 results = function(*arguments)
@@ -160,7 +164,7 @@ def _fork_module(file: KernelFile) -> ModuleType:
             return functools.partial(jit, **options)
         return on_device(fork.jit(**options)(func))
 
-    tilelang = overlaid(fork, jit=jit, compile=on_device(fork.compile))
+    tilelang = overlaid("tilelang", fork, jit=jit, compile=on_device(fork.compile))
 
     def import_(*arguments: Any, **keywords: Any) -> Any:
         imported = __import__(*arguments, **keywords)

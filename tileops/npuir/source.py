@@ -16,9 +16,9 @@ from tileops.npuir.standin import PACKAGES, Fork
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 
 
-def overlaid(package: Any, **members: Any) -> ModuleType:
+def overlaid(name: str, package: Any, **members: Any) -> ModuleType:
     """The package with these members in place of its own, for one file to import."""
-    module = ModuleType("overlaid")
+    module = ModuleType(name)
     vars(module).update(members, __getattr__=functools.partial(getattr, package))
     return module
 
@@ -36,7 +36,7 @@ def empty_module(
     """A module for the code of `path`, whose imports of TileLang and `torch.npu` find `fork`."""
     loaded = {} if neighbours is None else neighbours
     # A factory may ask `torch.npu` about the chip. The process's own torch must not gain one.
-    torch_with_npu = overlaid(torch, npu=fork.npu)
+    torch_with_npu = overlaid("torch", torch, npu=fork.npu)
 
     def relative(stem: Path, fromlist: Any) -> ModuleType:
         """A neighbour of a file that was loaded by its path, on the same stand-ins."""

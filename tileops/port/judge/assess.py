@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ from tileops.lang.choice import selected_target
 from tileops.lang.codes import INTERNAL
 from tileops.lang.record import Call, Rehearsal, rehearsing
 from tileops.lang.routes import Lowered
-from tileops.lower import lower
 from tileops.npuir.counting import count
 from tileops.npuir.grids import busy_cores
 from tileops.npuir.lint import lint
@@ -74,7 +73,7 @@ class Assessor:
             kernels = [origin | self._judge(calls) for calls in _by_kernel(rehearsal.calls)]
             if slow := next((facts for facts in kernels if facts["scalar_loops"] != 0), None):
                 # Only the lowering knows which line of the GPU kernel a scalar loop is for.
-                loops = lower(call.program.kernel, self.target, dict(call.sizes)).scalar_loops
+                loops = entry.scalar_loops(call.program.kernel)
                 slow["diagnostics"] += _reported(loops)["diagnostics"]
             return Assessment(kernels, rehearsal.scratch_bytes)
         except Exception as error:
@@ -109,9 +108,9 @@ class Assessor:
             found = [*lint(kernel, mode, self.target), *figures.pop("diagnostics")]
             self._verdicts[key] = kernel, figures, found
         first, figures, found = self._verdicts[key]
-        places = dict(zip(_places(first), _places(kernel), strict=True))
+        places = dict(zip(map(astuple, ir.locations(first)), ir.locations(kernel), strict=True))
         moved = ((each, places.get((each.file, each.line))) for each in found)
-        return figures, [replace(d, file=to[0], line=to[1]) if to else d for d, to in moved]
+        return figures, [replace(d, file=to.file, line=to.line) if to else d for d, to in moved]
 
 
 def rehearse(call: Call, entry: cache.Entry) -> Rehearsal:
@@ -130,11 +129,6 @@ def _by_kernel(calls: Iterable[Call]) -> Iterable[list[Call]]:
     for call in calls:
         groups[call.program].append(call)
     return groups.values()
-
-
-def _places(kernel: ir.Kernel) -> Iterator[tuple[Any, Any]]:
-    statements = (node for node in ir.walk(kernel) if isinstance(node, ir.Stmt))
-    return ((each.location.file, each.location.line) for each in statements)
 
 
 def _reported(found: Iterable[Diagnostic]) -> Facts:
