@@ -85,12 +85,12 @@ def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 
 
-def run_program(program, arguments):
+def run_program(program, parameters, arguments):
     """Evaluate the dataflow form directly, with one array axis for each variable."""
     arguments = copies(arguments)
     memory = {
         parameter: as_array(argument).reshape(-1)
-        for parameter, argument in zip(program.parameters, arguments, strict=True)
+        for parameter, argument in zip(parameters, arguments, strict=True)
         if isinstance(parameter, Tensor)
     }
     before = {tensor: array.copy() for tensor, array in memory.items()}

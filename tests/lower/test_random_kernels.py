@@ -17,7 +17,7 @@ from tests.lower.running import (
     trace,
 )
 from tileops.lower import lower, pipeline
-from tileops.lower.dataflow.statements import extract_dataflow
+from tileops.lower.dataflow.kernels import Source
 from tileops.lower.terms import algebra
 from tileops.lower.terms.nodes import workspace
 from tileops.npuir.targets import DEFAULT_TARGET
@@ -52,11 +52,12 @@ def test_each_pass_keeps_the_result(family, seed, tmp_path):
     arguments = small_integers(kernel, seed)
     expected = run_original(kernel, arguments)
     with workspace():
-        program = extract_dataflow(kernel, {})
-        assert_same(run_program(program, arguments), expected)
+        source = Source(kernel, {}, patient=False)
+        (program,) = source.steps(*source.launches)
+        assert_same(run_program(program, source.parameters, arguments), expected)
         for step in pipeline.PASSES:
             program = step(program)
-            assert_same(run_program(program, arguments), expected)
+            assert_same(run_program(program, source.parameters, arguments), expected)
 
 
 @pytest.mark.parametrize("seed", range(200, 206))
@@ -72,7 +73,8 @@ def test_a_pass_that_drops_a_store_is_caught(tmp_path):
     kernel = trace(kernel_text(rows, 0), tmp_path)
     arguments = small_integers(kernel)
     with workspace():
-        program = extract_dataflow(kernel, {})
-        broken = run_program(program.having(program.nests[1:]), arguments)
+        source = Source(kernel, {}, patient=False)
+        (program,) = source.steps(*source.launches)
+        broken = run_program(program.having(program.nests[1:]), source.parameters, arguments)
     with pytest.raises(AssertionError):
         assert_same(broken, run_original(kernel, arguments))

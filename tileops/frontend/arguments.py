@@ -49,10 +49,12 @@ def bind_sizes(kernel: ir.Kernel, given: Mapping[ir.Buffer | ir.Var, Any]) -> di
 
 
 def dynamic_sizes(kernel: ir.Kernel, arguments: Sequence[Any]) -> dict[str, int]:
-    """By name, from arguments that have been checked."""
-    passed = zip(kernel.params, arguments, strict=True)
+    """By name, from arguments that have been checked. A number that sizes the grid is one too."""
+    passed = [*zip(kernel.params, arguments, strict=True)]
     sizes = ir.solve_sizes((p.shape, a.shape) for p, a in passed if isinstance(p, ir.Buffer))
-    return {var.name: size for var, size in sizes.items() if var not in kernel.params}
+    grids = [*ir.walk([each.grid for each in kernel.body if isinstance(each, ir.Launch)])]
+    numbers = {p.name: int(a) for p, a in passed if isinstance(p, ir.Var) and p in grids}
+    return {var.name: size for var, size in sizes.items() if var not in kernel.params} | numbers
 
 
 def poisoned(fresh: torch.Tensor) -> torch.Tensor:

@@ -2,37 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from tileops import ir
-from tileops.lower.dataflow.statements import extract_dataflow
+from tileops.diagnostics import Refused
+from tileops.lower.dataflow.kernels import Source, without_unread
+from tileops.lower.dataflow.neighbours import with_carries
+from tileops.lower.dataflow.roles import in_lockstep
+from tileops.lower.dataflow.statements import multiplies
+from tileops.lower.matrix.cube import Multiplication, cube_launch
+from tileops.lower.matrix.products import split_products
+from tileops.lower.matrix.slabs import in_slabs, slab_order
 from tileops.lower.passes.bits import compare_magnitudes
 from tileops.lower.passes.dtypes import legalise_dtypes
 from tileops.lower.passes.functions import expand_functions
-from tileops.lower.passes.hazards import check_order
+from tileops.lower.passes.hazards import check_order, reads_first
 from tileops.lower.passes.integers import express_integers
 from tileops.lower.passes.masks import remove_masks
 from tileops.lower.passes.padding import drop_padding
-from tileops.lower.passes.rescaling import undo_rescaling
 from tileops.lower.passes.selections import expand_selections
 from tileops.lower.passes.zeros import order_zeros
 from tileops.lower.targets.npuir import Npuir
 from tileops.lower.targets.npuir.module import emit
 from tileops.lower.terms.axes import recover_axes
 from tileops.lower.terms.nodes import TooManyTerms, workspace
-from tileops.lower.terms.program import Program
-from tileops.lower.tiles.nodes import TileProgram
-from tileops.lower.vector.schedule import schedule
+from tileops.lower.terms.program import Program, Repeat, Stage, expanded
+from tileops.lower.terms.rescaling import undo_rescaling
+from tileops.lower.tiles.nodes import Launch, TileProgram
+from tileops.lower.tiles.target import Target
+from tileops.lower.vector.schedule import schedule, schedule_apart
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 
-from .codes import SIZE, refuse
+from .codes import DEPENDENCE, SIZE, refuse
 from .result import Lowered
 
+# From a program with no matrix product to one that a vector unit can compute.
 PASSES: tuple[Callable[[Program], Program], ...] = (
     recover_axes,
     check_order,
     compare_magnitudes,
-    undo_rescaling,
     drop_padding,
     remove_masks,
     expand_selections,
@@ -47,16 +56,53 @@ def lower(
     kernel: ir.Kernel, target: TargetSoc = DEFAULT_TARGET, sizes: Mapping[str, int] | None = None
 ) -> Lowered:
     """Lower a GPU-dialect kernel for one chip. `sizes` gives its dynamic sizes by name."""
+    if not multiplies(kernel):
+        # One launch is best, but more can keep an order or keep expressions short.
+        try:
+            return _lowered(kernel, Npuir(target), sizes or {}, patient=False)
+        except Refused as refusal:
+            if refusal.diagnostic.code not in (DEPENDENCE.code, SIZE.code):
+                raise
+    return _lowered(kernel, Npuir(target), sizes or {}, patient=True)
+
+
+def _lowered(kernel: ir.Kernel, target: Npuir, sizes: Mapping[str, int], patient: bool) -> Lowered:
     with workspace():
         try:
-            program = extract_dataflow(kernel, sizes or {})
-            for step in PASSES:
-                program = step(program)
-            launch = schedule(program, Npuir(target))
-            return emit(TileProgram(program.name, program.parameters, (), [launch]))
+            return emit(tile_program(kernel, target, sizes, patient))
         except (RecursionError, TooManyTerms):
-            refuse(
-                SIZE,
-                "the kernel's expressions grow too large once its buffers are forwarded",
-                kernel.location,
-            )
+            message = "the kernel's expressions grow too large once its buffers are forwarded"
+            refuse(SIZE, message, kernel.location)
+
+
+def tile_program(
+    kernel: ir.Kernel, target: Target, sizes: Mapping[str, int], patient: bool
+) -> TileProgram:
+    source = Source(with_carries(in_lockstep(kernel)), sizes, patient)
+
+    def staged(launch: ir.Launch, slab: Sequence[int]) -> list[Stage | Repeat[Stage]]:
+        steps = without_unread(source.steps(launch, slab))
+        return split_products(expanded(steps, lambda program: [undo_rescaling(program)]))
+
+    stages: list[Stage | Repeat[Stage]] = []
+    for launch in source.launches:
+        stages += in_slabs(source.grid(launch), slab_order(launch), partial(staged, launch))
+    if patient:
+        stages = expanded(
+            stages, lambda each: reads_first(each) if isinstance(each, Program) else [each]
+        )
+
+    def scheduled(stage: Stage) -> Iterator[Launch]:
+        if isinstance(stage, Multiplication):
+            yield cube_launch(stage, target)
+            return
+        assert isinstance(stage, Program)
+        for step in PASSES:
+            stage = step(stage)
+        alone = len(stages) == 1 and not isinstance(stages[0], Repeat)
+        yield from [schedule(stage, target)] if alone else schedule_apart(stage, target)
+
+    idle = Program(kernel.name, kernel.location, ())
+    return TileProgram(
+        kernel.name, source.parameters, expanded(stages, scheduled) or [schedule(idle, target)]
+    )

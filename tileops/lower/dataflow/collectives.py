@@ -2,18 +2,36 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from tileops import ir
-from tileops.lower.codes import CONSTRUCT, refuse
+from tileops.ir import dtypes
+from tileops.lower.codes import CONSTRUCT, DTYPE, refuse
 from tileops.lower.terms import algebra, indices
 from tileops.lower.terms.algebra import cast, every, in_range, select, substitute
-from tileops.lower.terms.nodes import ONE, ZERO, Const, Reduce, Term, Var, find, variable
+from tileops.lower.terms.nodes import (
+    ONE,
+    TRUE,
+    ZERO,
+    Const,
+    Reduce,
+    Select,
+    Term,
+    Var,
+    find,
+    variable,
+    walk,
+)
 from tileops.lower.terms.operators import as_index, operate
+from tileops.lower.terms.program import Nest
 
 from .execution import Execution
+from .launches import flush, settle
 
 _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+_MULTIPLIED = ("float16", "bfloat16", "float32", "int8")
+_MASKED = Const(-math.inf, "float32")
 
 
 def _regions(operation: ir.TileOp) -> list[ir.Region]:
@@ -25,14 +43,14 @@ def _long_axes(state: Execution, region: ir.Region, skip: int | None) -> dict[in
     return {axis: extent for axis, extent in extents if axis != skip and extent is not ONE}
 
 
-def _box(state: Execution, region: ir.Region, skip: int | None = None) -> tuple[list[Var], Term]:
+def box(state: Execution, region: ir.Region, skip: int | None = None) -> tuple[list[Var], Term]:
     """A variable for each axis of the region that is longer than one, and their guard."""
     extents = _long_axes(state, region, skip).values()
     counters = [state.counted(chr(ord("i") + n), extent) for n, extent in enumerate(extents)]
     return [var for var, _ in counters], every(*(runs for _, runs in counters))
 
 
-def _point(
+def point(
     state: Execution, region: ir.Region, axes: Sequence[Var], along: dict[int, Term] | None = None
 ) -> list[Term]:
     """The region's element at the box's variables, and at `along` on the axis that it skips."""
@@ -44,18 +62,18 @@ def _point(
 
 def _copy(state: Execution, operation: ir.TileOp) -> None:
     source, target = _regions(operation)
-    axes, guard = _box(state, target)
+    axes, guard = box(state, target)
     with state.where(guard):
-        value = state.read(source.buffer, _point(state, source, axes))
-        state.write(target.buffer, _point(state, target, axes), value, axes)
+        value = state.read(source.buffer, point(state, source, axes))
+        state.write(target.buffer, point(state, target, axes), value, axes)
 
 
 def _fill(state: Execution, operation: ir.TileOp) -> None:
     target, value = operation.operands
     assert isinstance(target, ir.Region) and isinstance(value, ir.Expr)
-    axes, guard = _box(state, target)
+    axes, guard = box(state, target)
     with state.where(guard):
-        state.write(target.buffer, _point(state, target, axes), state.term(value), axes)
+        state.write(target.buffer, point(state, target, axes), state.term(value), axes)
 
 
 def _combined(
@@ -70,32 +88,82 @@ def _combined(
         refuse(CONSTRUCT, f"{what} has no vector form", state.location)
     var = state.fresh("k", state.size(source.extents[axis]))
     value = cast(
-        state.read(source.buffer, _point(state, source, axes, {axis: var})), target.buffer.dtype
+        state.read(source.buffer, point(state, source, axes, {axis: var})), target.buffer.dtype
     )
     value = algebra.apply("abs", value) if kind.startswith("abs") else value
     value = algebra.reduce(op, var, value, count)
     if operation.attributes.get("clear", True):
         return value
-    return algebra.combine(op, state.read(target.buffer, _point(state, target, axes)), value)
+    return algebra.combine(op, state.read(target.buffer, point(state, target, axes)), value)
 
 
 def _reduce(state: Execution, operation: ir.TileOp) -> None:
     source, target = _regions(operation)
-    axes, guard = _box(state, source, operation.attributes["dim"])
+    axes, guard = box(state, source, operation.attributes["dim"])
     with state.where(guard):
         value = _combined(state, operation, axes, None)
-        state.write(target.buffer, _point(state, target, axes), value, axes)
+        state.write(target.buffer, point(state, target, axes), value, axes)
 
 
 def _scan(state: Execution, operation: ir.TileOp) -> None:
     source, target = _regions(operation)
     axis = operation.attributes["dim"]
-    axes, guard = _box(state, source, axis)
+    axes, guard = box(state, source, axis)
     position = state.fresh("j", state.size(source.extents[axis]))
     with state.where(guard):
         value = _combined(state, operation, axes, indices.plus(position, 1))
-        at = _point(state, target, axes, {axis: position})
+        at = point(state, target, axes, {axis: position})
         state.write(target.buffer, at, value, [*axes, position])
+
+
+def _gemm(state: Execution, operation: ir.TileOp) -> None:
+    left, right, total = _regions(operation)
+    flips = [operation.attributes[f"transpose_{side}"] for side in "ab"]
+    i, j = (
+        state.fresh(name, state.size(size))
+        for name, size in zip("ij", total.extents[-2:], strict=True)
+    )
+    k = state.fresh("k", state.size(left.extents[-1 - flips[0]]))
+
+    def at(region: ir.Region, offsets: Sequence[Var], flipped: bool = False) -> list[Term]:
+        *outer, top, side = map(state.index, region.starts)
+        return [*outer, *map(indices.plus, (top, side), offsets[::-1] if flipped else offsets)]
+
+    for operand in (left, right):
+        settle(state, operand.buffer)
+    dtype = "float32" if dtypes.is_float(total.buffer.dtype) else "int32"
+    first = state.read(left.buffer, at(left, (i, k), flips[0]))
+    second = state.read(right.buffer, at(right, (k, j), flips[1]))
+    if first.dtype != second.dtype or first.dtype not in _MULTIPLIED:
+        message = f"the cube unit has no product of {first.dtype} and {second.dtype}"
+        refuse(DTYPE, message, state.location)
+    added = algebra.reduce("add", k, algebra.product(first, second, dtype))
+    clear, zero = state.term(operation.attributes["clear"]), algebra.constant(0, dtype)
+    old = zero if clear is TRUE else cast(state.read(total.buffer, at(total, (i, j))), dtype)
+    state.write(total.buffer, at(total, (i, j)), _gained(select(clear, zero, old), added), (i, j))
+
+
+def _gained(old: Term, added: Term) -> Term:
+    """Attention starts its accumulator at its mask, where no product will show."""
+    if isinstance(old, Select) and _is_mask(old) and _MASKED in walk(old):
+        return select(old.condition, _gained(old.chosen, added), _gained(old.otherwise, added))
+    return old if old is _MASKED else algebra.combine("add", old, added)
+
+
+def _is_mask(term: Term) -> bool:
+    return (
+        all(map(_is_mask, term.args[1:])) if isinstance(term, Select) else isinstance(term, Const)
+    )
+
+
+def _sync(state: Execution, operation: ir.TileOp) -> None:
+    """Threads run in lockstep, which keeps every order on the chip that a barrier asks for."""
+    if state.patient and any(
+        isinstance(entry, Nest) and any(map(entry.uses, state.threads))
+        for buffer in state.inputs
+        for entry in state.memories[buffer].log
+    ):
+        flush(state)
 
 
 def _shuffle(state: Execution, operation: ir.TileOp) -> None:
@@ -136,6 +204,6 @@ COLLECTIVES: dict[str, Callable[[Execution, ir.TileOp], None]] = {
     "reduce": _reduce,
     "scan": _scan,
     "shuffle": _shuffle,
-    # Threads run in lockstep, which keeps every order that a barrier asks for.
-    "sync": lambda state, operation: None,
+    "gemm": _gemm,
+    "sync": _sync,
 }

@@ -26,7 +26,7 @@ from tileops.lower.terms.nodes import (
     variable,
 )
 from tileops.lower.terms.operators import INDEX_DTYPES, as_index, choose, convert, operate
-from tileops.lower.terms.program import Nest, Store
+from tileops.lower.terms.program import Nest, Program, Repeat, Store
 
 from .memory import Memory, linearised
 
@@ -36,8 +36,19 @@ LONGEST_LOOP = 2**24
 class Execution:
     """One thread of one block stands for all: their indices are variables, and run in lockstep."""
 
-    def __init__(self, location: ir.Location, sizes: Mapping[str, int]) -> None:
+    def __init__(
+        self, location: ir.Location, sizes: Mapping[str, int], patient: bool = False
+    ) -> None:
         self.location, self.sizes = location, sizes
+        # Whether to take more launches where forwarding would grow large or lose an order.
+        self.patient = patient
+        # The launches that are already decided, and how many loops await their closing.
+        self.steps: list[Program | Repeat[Program]] = []
+        self.open_loops = 0
+        # How often the kernel names each buffer, and which global ones it reads.
+        self.mentions: Mapping[ir.Buffer, int] = {}
+        self.inputs: set[ir.Buffer] = set()
+        self.blocks: list[Var] = []
         self.values: dict[ir.Var, Term] = {}
         self.definitions: dict[ir.Var, ir.Expr] = {}
         self.memories: dict[ir.Buffer, Memory] = {}
@@ -55,9 +66,9 @@ class Execution:
     def fresh(self, name: str, extent: int) -> Var:
         return variable(name, f"{next(self._identities)}.", extent)
 
-    def counted(self, name: str, count: Term) -> tuple[Var, Term]:
+    def counted(self, name: str, count: Term, most: int | None = None) -> tuple[Var, Term]:
         """A variable for the longest that a loop can be, and whether that iteration runs."""
-        most = indices.bounds(count)[1]
+        most = min(indices.bounds(count)[1], most or 2**63)
         if most > LONGEST_LOOP and not isinstance(count, Const):
             refuse(CONSTRUCT, f"the loop over `{name}` has no bound before run time", self.location)
         counter = self.fresh(name, max(most, 1))
@@ -86,8 +97,18 @@ class Execution:
     @contextmanager
     def where(self, condition: Term) -> Iterator[None]:
         outer, self.path = self.path, every(self.path, condition)
-        yield
-        self.path = outer
+        try:
+            yield
+        finally:
+            self.path = outer
+
+    @contextmanager
+    def in_loop(self) -> Iterator[None]:
+        self.open_loops += 1
+        try:
+            yield
+        finally:
+            self.open_loops -= 1
 
     def term(self, expression: ir.Expr) -> Term:
         match expression:

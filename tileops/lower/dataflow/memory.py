@@ -40,12 +40,16 @@ class Carried(Term):
 
 @dataclass(eq=False)
 class Memory:
-    """`owner` is the thread index if each thread has its own copy of the buffer."""
+    """`owner` is the thread index if each thread has its own copy of the buffer.
+
+    A ledger is the memory of one atomic statement: its stores are to be combined `by` an operator.
+    """
 
     tensor: Tensor
     scope: str
     owner: Term
     log: list[Nest | Iteration] = field(default_factory=list)
+    by: str | None = None
 
     @property
     def private(self) -> bool:

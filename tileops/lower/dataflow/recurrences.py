@@ -6,18 +6,20 @@ axis of its stores. Otherwise every iteration must use the same elements, and ea
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tileops.lower.terms import algebra, indices
-from tileops.lower.terms.algebra import given, rewriter, substitute
+from tileops.lower.terms.algebra import contribution, given, replacer, rewriter, substitute
 from tileops.lower.terms.collisions import recoverable
 from tileops.lower.terms.nodes import (
     FALSE,
-    INDEX,
     TRUE,
+    ZERO,
     Const,
+    Fold,
+    Product,
     Select,
     Term,
     Var,
@@ -26,6 +28,7 @@ from tileops.lower.terms.nodes import (
     variable,
 )
 from tileops.lower.terms.program import Nest
+from tileops.lower.terms.rescaling import unscaled
 
 from .memory import Carried, Iteration, Memory, iteration_of, linearised, writer
 
@@ -33,7 +36,7 @@ _MOST_STATES = 16
 
 
 class Entangled(Exception):
-    """The iterations depend on each other in a way that only unrolling can express."""
+    """The iterations depend on each other in a way that only running them in turn can keep."""
 
 
 class Loop:
@@ -54,13 +57,17 @@ class Loop:
         for memory, before in self.before.items():
             del memory.log[before:]
 
-    def close(self) -> None:
+    def close(self, temporaries: Collection[Memory]) -> None:
+        """Nothing outside the loop uses the `temporaries`."""
         settle = rewriter(self._settled)
         written = {
             memory: [nest.mapped(settle) for nest in self._stores(memory)] for memory in self.before
         }
         for memory, nests in written.items():
             memory.log[self.before[memory] + 1 :] = nests
+        carried = self._carried(*(t for log in written.values() for n in log for t in n.terms))
+        for memory in set(temporaries) - {term.memory for term in carried}:
+            del written[memory], memory.log[self.before[memory] :]
         carried = self._carried(*(t for log in written.values() for n in log for t in n.terms))
         self.stepped = {
             memory
@@ -81,14 +88,16 @@ class Loop:
             elif not self.parallel and any(map(self._scatters, nests)):
                 raise Entangled
 
-        spread = (nest for memory in written.keys() - self.stepped for nest in written[memory])
-        self.scanned = any(map(self._changes, self._carried(*(t for n in spread for t in n.terms))))
+        spread = (
+            n for memory, nests in written.items() if memory not in self.stepped for n in nests
+        )
+        running = [*filter(self._changes, self._carried(*(t for n in spread for t in n.terms)))]
+        self.scanned = bool(running)
         values: dict[Term, Term] = {}
-        for term in carried:
-            if self._changes(term):
-                values[term] = self._after(term, self.var)
-                if self.var in self._update(term).free:
-                    values[self._update(term)] = self._after(term, indices.plus(self.var, 1))
+        for term in running:
+            values[term] = self._after(term, self.var)
+            if self.var in self._update(term).free:
+                values[self._update(term)] = self._after(term, indices.plus(self.var, 1))
         resolve = self._resolver(values)
         logs = {
             memory: [self._final(memory, nest) for nest in _footprints(nests)]
@@ -205,6 +214,8 @@ class Loop:
         resolve = self._resolver(dict(zip(cells, held, strict=True)))
         updates = [substitute(resolve(self._update(each)), {self.var: step}) for each in cells]
         initial = [self._initial(each) for each in cells]
+        if len(cells) == 1 and count is not self.var:
+            initial[0], updates[0] = _restarted(step, held[0], initial[0], updates[0])
         if self._stands_alone(cells) and (
             total := self._reduction(step, count, held[0], initial[0], updates[0])
         ):
@@ -221,7 +232,10 @@ class Loop:
         order = sorted(range(len(cells)), key=lambda position: cells[position].rank)
         parts = ([part[position] for position in order] for part in (initial, updates))
         states = [held[position] for position in order]
-        return algebra.result(algebra.fold(step, count, states, *parts), order.index(0))
+        recurrence = algebra.fold(step, count, states, *parts)
+        if _multiplies_state(recurrence) and _multiplies_state(unscaled(recurrence)):
+            raise Entangled
+        return algebra.result(recurrence, order.index(0))
 
     def _reduction(
         self, step: Var, count: Term, state: Term, initial: Term, update: Term
@@ -249,6 +263,25 @@ class Loop:
         return True
 
 
+def _restarted(step: Var, state: Var, initial: Term, update: Term) -> tuple[Term, Term]:
+    """A state that the first step clears, as one that begins so."""
+    for each in find(Select, update):
+        if (each.condition, each.otherwise) == (indices.less(step, 1), state):
+            cleared = initial is each.chosen or state not in substitute(update, {step: ZERO}).free
+            if isinstance(each.chosen, Const) and cleared:
+                return each.chosen, replacer({each: state})(update)
+    return initial, update
+
+
+def _multiplies_state(term: Term) -> bool:
+    """Whether a recurrence would need the cube unit at each of its steps."""
+    return any(
+        not product.free.isdisjoint(fold.states)
+        for fold in find(Fold, term)
+        for product in find(Product, *fold.updates)
+    )
+
+
 def _ensures(known: Term, condition: Term) -> bool:
     return known is FALSE or given(known, condition) is TRUE
 
@@ -256,24 +289,3 @@ def _ensures(known: Term, condition: Term) -> bool:
 def _footprints(nests: Sequence[Nest]) -> list[Nest]:
     """One store for each set of elements that is written."""
     return list({nest.stores[0].target: nest for nest in nests}.values())
-
-
-def contribution(update: Term, state: Term) -> tuple[str | None, Term] | None:
-    """(op, x) if the update is `state op x`. The op is None if the state is left as it is."""
-    if update is state:
-        return None, state
-    if isinstance(update, Select) and state.free.isdisjoint(update.condition.free):
-        arms = [arm for arg in update.args[1:] if (arm := contribution(arg, state))]
-        ops = {op for op, _ in arms if op}
-        if len(arms) == 2 and len(ops) == 1:
-            op = ops.pop()
-            values = (part if used else algebra.identity(op, state.dtype) for used, part in arms)
-            return op, algebra.select(update.condition, *values)
-    inside = [arg for arg in update.args if state.free & arg.free]
-    if update.op in algebra.ASSOCIATIVE and update.dtype != INDEX and len(inside) == 1:
-        found = contribution(inside[0], state)
-        parts = [arg for arg in update.args if arg is not inside[0]]
-        if found and found[0] in (None, update.op) and len(parts) == len(update.args) - 1:
-            parts += [found[1]] if found[0] else []
-            return update.op, parts[0] if len(parts) == 1 else algebra.apply(update.op, *parts)
-    return None

@@ -6,179 +6,216 @@ thread and loop indices all become plain axes, so nothing is left of the thread 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import collections
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from tileops import ir
 from tileops.lower.codes import CONSTRUCT, DEPENDENCE, refuse
 from tileops.lower.terms import algebra, indices
 from tileops.lower.terms.algebra import cast, every, given, labelled, negate, select, substitute
-from tileops.lower.terms.nodes import FALSE, TRUE, ZERO, Const, Scalar, Tensor, Term, Undefined, Var
-from tileops.lower.terms.operators import convert, operate
-from tileops.lower.terms.program import Nest, Program
+from tileops.lower.terms.nodes import FALSE, TRUE, ZERO, Const, Counter, Term, Var
+from tileops.lower.terms.operators import operate
+from tileops.lower.terms.program import Nest, tensors_in
 
 from .collectives import COLLECTIVES
 from .execution import LONGEST_LOOP, Execution
-from .memory import overwritten
+from .launches import LoopIsOpen, flush, repeat
+from .memory import Iteration, overwritten
 from .recurrences import Entangled, Loop
 from .selections import keep_best
-from .tallies import tally, totals, with_ledgers
+from .tallies import tally
+from .trips import most_trips
 
 MOST_UNROLLED = 64
-# The dialect has no scalar argument of these types, or drops its sign.
-_PASSED_AS = {
-    **dict.fromkeys(("bool", "uint8", "uint16"), "int32"),
-    **dict.fromkeys(("uint32", "uint64"), "int64"),
-    "bfloat16": "float32",
-}
+# Each unrolled step makes the expressions longer, where each step of the host costs launches.
+_MOST_UNROLLED_IF_PATIENT = 8
+_MOST_REPEATED = 2**14
 
 
-def extract_dataflow(kernel: ir.Kernel, sizes: Mapping[str, int]) -> Program:
-    state = _Statements(kernel.location, sizes)
-    parameters = tuple(map(state.parameter, kernel.params))
-    state.run(kernel.body)
-    defined = algebra.rewriter(
-        lambda term: algebra.constant(0, term.dtype) if isinstance(term, Undefined) else None
-    )
-    return Program(kernel.name, kernel.location, parameters, state.nests or ()).mapped(defined)
+def mentions(body: ir.Body) -> Mapping[ir.Buffer, int]:
+    named = (node for node in ir.walk(body) if isinstance(node, ir.Load | ir.Store | ir.Region))
+    return collections.Counter(ir.owner(node.buffer) for node in named)
 
 
-class _Statements(Execution):
-    nests: tuple[Nest, ...] | None = None
-    blocks: Sequence[Var] = ()
+def multiplies(tree: object) -> bool:
+    return any(isinstance(node, ir.TileOp) and node.op == "gemm" for node in ir.walk(tree))
 
-    def parameter(self, source: ir.Buffer | ir.Var) -> Tensor | Scalar:
-        if isinstance(source, ir.Buffer):
-            return self.allocate(source).tensor
-        dtype = self.checked(source.dtype, f"`{source.name}`")
-        passed = Scalar(source.name, _PASSED_AS.get(dtype, dtype))
-        self.values[source] = convert(passed, dtype)
-        return passed
 
-    def run(self, body: ir.Body) -> None:
-        logs = [memory.log for memory in self.memories.values() if memory.scope == "global"]
-        for statement in body if self.path is not FALSE else ():
-            self.location = statement.location
-            lengths = [*map(len, logs)]
-            self.execute(statement)
-            for log, length in zip(logs, lengths, strict=True):
-                match log[length - 1 :]:
-                    case [Nest() as old, Nest() as new] if both := overwritten(old, new):
-                        log[-2:] = [both]
+def read_buffers(body: ir.Body) -> set[ir.Buffer]:
+    nodes = [*ir.walk(body)]
+    read = {node.buffer for node in nodes if isinstance(node, ir.Load)}
+    for operation in (node for node in nodes if isinstance(node, ir.TileOp)):
+        inputs = (each for at, each in enumerate(operation.operands) if at not in operation.written)
+        read.update(each.buffer for each in inputs if isinstance(each, ir.Region))
+    return {*map(ir.owner, read)}
 
-    def execute(self, statement: ir.Stmt) -> None:
-        match statement:
-            case ir.Let(var, value):
-                self.values[var] = labelled(algebra.rounded(self.term(value)), var.name)
-                self.definitions[var] = value
-            case ir.Allocate(buffer):
-                self.allocate(buffer)
-            case ir.Store(buffer, at, value):
-                self.write(buffer, [*map(self.index, at)], self.term(value))
-            case ir.If(condition, then, otherwise):
-                if not keep_best(self, statement):
-                    self.branch(given(self.path, self.term(condition)), then, otherwise)
-            case ir.For(var, start, stop, (ir.If(condition, (*then, ir.Break()), ()),)):
-                self.search(var, self.index(start), self.index(stop), condition, tuple(then))
-            case ir.For(var, start, stop, body):
-                self.loop(var, self.index(start), self.index(stop), body, parallel=False)
-            case ir.Parallel((var, *others), (extent, *extents), body):
-                inner = replace(statement, vars=tuple(others), extents=tuple(extents))
-                self.loop(var, ZERO, self.index(extent), (inner,) if others else body, True)
-            case ir.Launch():
-                self.launch(statement)
-            case ir.TileOp("sync_grid"):
-                self.publish()
-            case ir.TileOp("tally"):
-                tally(self, statement)
-            case ir.TileOp(op) if op in COLLECTIVES:
-                COLLECTIVES[op](self, statement)
-            case _:
-                what = getattr(statement, "op", type(statement).__name__.lower())
-                refuse(CONSTRUCT, f"`{what}` has no lowering to the vector cores", self.location)
 
-    def launch(self, launch: ir.Launch) -> None:
-        if self.nests is not None:
-            refuse(CONSTRUCT, "a second `T.Kernel` would have to wait for the first", self.location)
-        blocks = self.blocks = self.axes(launch.block_vars, tuple(map(self.size, launch.grid)))
-        self.threads = self.axes(launch.thread_vars, launch.threads)
-        self.run(with_ledgers(self, launch.body) if all(axis.extent for axis in blocks) else ())
-        self.nests = (*totals(self, blocks),) + tuple(
-            nest.changed((*blocks, *self.threads, *nest.axes), {})
-            for memory in self.memories.values()
-            for nest in memory.log
-            if memory.scope == "global" and isinstance(nest, Nest)
-        )
+def _outputs(state: Execution) -> list[list[Nest | Iteration]]:
+    return [m.log for m in state.memories.values() if m.scope == "global" and not m.by]
 
-    def publish(self) -> None:
-        """Let a block read what every block has stored so far. It will compute that again."""
-        entries = [entry for memory in self.memories.values() for entry in memory.log]
-        if self.path is not TRUE or not all(isinstance(entry, Nest) for entry in entries):
-            refuse(CONSTRUCT, "`sync_grid` is inside a loop or a branch", self.location)
 
-        def by_everyone(nest: Nest) -> Nest:
-            used = [axis for axis in (*self.blocks, *self.threads) if nest.uses(axis)]
-            others = {axis: self.fresh(axis.name, axis.extent) for axis in used}
-            return nest.changed((*others.values(), *nest.axes), others)
+def run(state: Execution, body: ir.Body) -> None:
+    for statement in body if state.path is not FALSE else ():
+        state.location = statement.location
+        if state.patient and not state.open_loops and _reads_scattered(state, statement):
+            flush(state)
+        logs = _outputs(state)
+        lengths = [*map(len, logs)]
+        execute(state, statement)
+        for log, length in zip(logs, lengths, strict=True):
+            match log[length - 1 :]:
+                case [Nest() as old, Nest() as new] if both := overwritten(old, new):
+                    log[-2:] = [both]
 
-        for memory in self.memories.values():
-            if memory.scope == "global":
-                memory.log[:] = [by_everyone(nest) for nest in memory.log if isinstance(nest, Nest)]
 
-    def axes(self, variables: tuple[ir.Var, ...], extents: tuple[int, ...]) -> list[Var]:
-        """Block or thread indices, the slowest first."""
-        axes = [self.fresh(var.name, size) for var, size in zip(variables, extents, strict=False)]
-        self.values.update(zip(variables, (indices.plus(axis, 0) for axis in axes), strict=False))
-        return axes[::-1]
+def _reads_scattered(state: Execution, statement: ir.Stmt) -> bool:
+    """Whether the statement reads a tensor after stores that cannot be forwarded to it."""
+    scattered = {
+        buffer
+        for buffer in state.inputs
+        for entry in state.memories[buffer].log
+        if isinstance(entry, Nest) and indices.from_data(entry.stores[0].target)
+    }
+    return bool(scattered and scattered & read_buffers((statement,)))
 
-    def branch(self, condition: Term, then: ir.Body, otherwise: ir.Body) -> None:
-        outputs = [memory for memory in self.memories.values() if memory.scope == "global"]
-        marks = []
-        for holds, body in ((condition, then), (negate(condition), otherwise)):
-            marks.append([len(memory.log) for memory in outputs])
-            with self.where(holds):
-                self.run(body)
-        for memory, start, middle in zip(outputs, *marks, strict=True):
-            arms = [nest for nest in memory.log[start:] if isinstance(nest, Nest)]
-            if len(arms) == 2 == middle - start + 1 and (both := _joined(condition, *arms)):
-                memory.log[start:] = [both]
 
-    def loop(self, var: ir.Var, start: Term, stop: Term, body: ir.Body, parallel: bool) -> None:
-        location = self.location
-        counter, runs = self.counted(var.name, indices.plus(stop, start, -1))
-        if counter.extent > 1:
-            written = ir.written_buffers(body)
-            memories = [memory for buffer, memory in self.memories.items() if buffer in written]
-            loop = Loop(counter, memories, self.path, parallel)
-            self.iterate(var, indices.plus(start, counter), runs, body)
-            try:
-                return loop.close()
-            except Entangled:
-                loop.abandon()
-            if parallel or counter.extent > MOST_UNROLLED:
-                message = f"iterations of the loop over `{var.name}` use each other's elements"
-                refuse(DEPENDENCE, message, location)
+def execute(state: Execution, statement: ir.Stmt) -> None:
+    match statement:
+        case ir.Let(var, value):
+            state.values[var] = labelled(algebra.rounded(state.term(value)), var.name)
+            state.definitions[var] = value
+        case ir.Allocate(buffer):
+            state.allocate(buffer)
+        case ir.Store(buffer, at, value):
+            state.write(buffer, [*map(state.index, at)], state.term(value))
+        case ir.If(condition, then, otherwise):
+            if not keep_best(state, statement):
+                _branch(state, given(state.path, state.term(condition)), then, otherwise)
+        case ir.For(var, start, stop, (ir.If(condition, (*then, ir.Break()), ()),)):
+            _search(state, var, state.index(start), state.index(stop), condition, tuple(then))
+        case ir.For(var, start, stop, body):
+            _loop(state, var, state.index(start), state.index(stop), body, parallel=False)
+        case ir.Parallel((var, *others), (extent, *extents), body):
+            inner = replace(statement, vars=tuple(others), extents=tuple(extents))
+            _loop(state, var, ZERO, state.index(extent), (inner,) if others else body, True)
+        case ir.TileOp("sync_grid"):
+            flush(state) if state.patient else _publish(state)
+        case ir.TileOp("tally"):
+            tally(state, statement)
+        case ir.TileOp(op) if op in COLLECTIVES:
+            COLLECTIVES[op](state, statement)
+        case _:
+            what = getattr(statement, "op", type(statement).__name__.lower())
+            refuse(CONSTRUCT, f"`{what}` has no lowering", state.location)
+
+
+def _publish(state: Execution) -> None:
+    """Let a block read what every block has stored so far. It will compute that again."""
+    if state.path is not TRUE or state.open_loops:
+        refuse(DEPENDENCE, "`sync_grid` is inside a loop or a branch", state.location)
+
+    def by_everyone(nest: Nest) -> Nest:
+        used = [axis for axis in (*state.blocks, *state.threads) if nest.uses(axis)]
+        others = {axis: state.fresh(axis.name, axis.extent) for axis in used}
+        return nest.changed((*others.values(), *nest.axes), others)
+
+    for log in _outputs(state):
+        log[:] = [by_everyone(nest) for nest in log if isinstance(nest, Nest)]
+
+
+def _branch(state: Execution, condition: Term, then: ir.Body, otherwise: ir.Body) -> None:
+    logs, marks = _outputs(state), []
+    for holds, body in ((condition, then), (negate(condition), otherwise)):
+        marks.append([*map(len, logs)])
+        with state.where(holds):
+            run(state, body)
+    for log, start, middle in zip(logs, *marks, strict=True):
+        arms = [nest for nest in log[start:] if isinstance(nest, Nest)]
+        if len(arms) == 2 == middle - start + 1 and (both := _joined(condition, *arms)):
+            log[start:] = [both]
+
+
+def _loop(
+    state: Execution, var: ir.Var, start: Term, stop: Term, body: ir.Body, parallel: bool
+) -> None:
+    """Closed into an axis or a recurrence if it can be. Otherwise unrolled, or run by the host."""
+    location, mentioned = state.location, mentions(body)
+    start, counter, runs = _iterations(state, var, start, stop, body)
+    written = ir.written_buffers(body)
+    memories = {buffer: memory for buffer, memory in state.memories.items() if buffer in written}
+    if counter.extent > 1:
+        loop = Loop(counter, [*memories.values()], state.path, parallel)
+        try:
+            with state.in_loop():
+                _iterate(state, var, indices.plus(start, counter), runs, body)
+            return loop.close(
+                [
+                    memory
+                    for buffer, memory in memories.items()
+                    if memory.scope != "global" and mentioned[buffer] == state.mentions[buffer]
+                ]
+            )
+        except (Entangled, LoopIsOpen):
+            loop.abandon()
+    most = 1 if parallel else _MOST_UNROLLED_IF_PATIENT if state.patient else MOST_UNROLLED
+    if counter.extent <= (1 if multiplies(body) else most):
         for step in map(Const, range(counter.extent)):
-            self.iterate(var, indices.plus(start, step), substitute(runs, {counter: step}), body)
+            _iterate(state, var, indices.plus(start, step), substitute(runs, {counter: step}), body)
+        return None
+    if state.open_loops:
+        # At one step of the loop around it, this one may be simple.
+        raise LoopIsOpen
+    outputs = {memory.tensor for memory in memories.values()}
+    steady = tensors_in(start, runs).isdisjoint(outputs)
+    if parallel or not state.patient or not steady or counter.extent > _MOST_REPEATED:
+        message = f"iterations of the loop over `{var.name}` use each other's elements"
+        refuse(DEPENDENCE, message, location)
+    turn = Counter(var.name, counter.identity, counter.extent)
+    runs = substitute(runs, {counter: turn})
+    iterate = partial(_iterate, state, var, indices.plus(start, turn), runs, body)
+    return repeat(state, turn, memories.values(), iterate)
 
-    def iterate(self, var: ir.Var, value: Term, runs: Term, body: ir.Body) -> None:
-        self.values[var] = value
-        outside = dict(self.memories)
-        with self.where(runs):
-            self.run(body)
-        self.memories = outside
 
-    def search(self, var: ir.Var, start: Term, stop: Term, test: ir.Expr, body: ir.Body) -> None:
-        """A loop that acts at the first match and breaks. That match is a minimum."""
-        counter, runs = self.counted(var.name, indices.plus(stop, start, -1))
-        self.values[var] = indices.plus(start, counter)
-        dtype = "float32" if counter.extent <= LONGEST_LOOP else "int32"
-        missing = algebra.constant(counter.extent, dtype)
-        places = select(every(runs, self.term(test)), cast(counter, dtype), missing)
-        first = algebra.reduce("min", counter, places)
-        position = cast(first, var.dtype)
-        position = position if start is ZERO else operate("add", (position, start), var.dtype)
-        self.iterate(var, position, algebra.apply("lt", first, missing), body)
+def _iterations(
+    state: Execution, var: ir.Var, start: Term, stop: Term, body: ir.Body
+) -> tuple[Term, Var, Term]:
+    """Where a counter starts, the counter, and whether the iteration at it runs."""
+    count = indices.plus(stop, start, -1)
+    if indices.bounds(count)[1] > LONGEST_LOOP:
+        return start, *state.counted(var.name, count, most_trips(state, var, body))
+    if state.patient and start.free and count.free and indices.within(start, LONGEST_LOOP):
+        # Counted from zero, the blocks walk the same tiles, and those join into one operand.
+        counter, runs = state.counted(var.name, stop)
+        return ZERO, counter, every(negate(indices.less(counter, start)), runs)
+    return start, *state.counted(var.name, count)
+
+
+def _iterate(state: Execution, var: ir.Var, value: Term, runs: Term, body: ir.Body) -> None:
+    values, memories = {*state.values}, dict(state.memories)
+    state.values[var] = value
+    try:
+        with state.where(runs):
+            run(state, body)
+    finally:
+        state.memories = memories
+        state.values = {name: term for name, term in state.values.items() if name in values}
+
+
+def _search(
+    state: Execution, var: ir.Var, start: Term, stop: Term, test: ir.Expr, body: ir.Body
+) -> None:
+    """A loop that acts at the first match and breaks. That match is a minimum."""
+    counter, runs = state.counted(var.name, indices.plus(stop, start, -1))
+    state.values[var] = indices.plus(start, counter)
+    dtype = "float32" if counter.extent <= LONGEST_LOOP else "int32"
+    missing = algebra.constant(counter.extent, dtype)
+    places = select(every(runs, state.term(test)), cast(counter, dtype), missing)
+    first = algebra.reduce("min", counter, places)
+    position = cast(first, var.dtype)
+    position = position if start is ZERO else operate("add", (position, start), var.dtype)
+    _iterate(state, var, position, algebra.apply("lt", first, missing), body)
 
 
 def _joined(condition: Term, then: Nest, otherwise: Nest) -> Nest | None:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cache
 from itertools import combinations
 
 from tileops.lower.codes import DEPENDENCE, refuse
 from tileops.lower.terms import indices
+from tileops.lower.terms.algebra import rebuilt
+from tileops.lower.terms.axes import recover_axes
 from tileops.lower.terms.collisions import collides
-from tileops.lower.terms.nodes import Load, Term, find
-from tileops.lower.terms.program import Nest, Program, Store
+from tileops.lower.terms.nodes import INDEX, Load, Negative, Term, find, walk
+from tileops.lower.terms.program import Nest, Program, Store, keeping
 
 
 def check_order(program: Program) -> Program:
@@ -23,18 +26,46 @@ def check_order(program: Program) -> Program:
             if collides(nest, store):
                 message = f"several iterations may store to the same place in `{store.tensor.name}`"
                 refuse(DEPENDENCE, message, store.location)
-        _check_reads(nest, stores)
+        for load in _stale(nest, program):
+            message = (
+                f"`{load.tensor.name}` is written, and read at other places than it is written"
+            )
+            refuse(DEPENDENCE, message, nest.location)
     return program
 
 
-def _check_reads(nest: Nest, stores: list[Store]) -> None:
+def _stale(nest: Nest, program: Program) -> list[Load]:
     """An element that is updated in place may be read only by the point that updates it."""
     own = {(store.tensor, indices.address(store.target)) for store in nest.stores}
-    for load in find(Load, nest.guard, *(store.value for store in nest.stores)):
-        tensor = load.tensor
-        if (tensor, indices.address(load)) not in own and any(s.tensor == tensor for s in stores):
-            message = f"`{tensor.name}` is written, and read at other places than it is written"
-            refuse(DEPENDENCE, message, nest.location)
+    parts = (term for store in nest.stores for term in (*store.target.at, store.value))
+    loads = (load for load in find(Load, nest.guard, *parts) if load.tensor in program.written)
+    return [load for load in loads if (load.tensor, indices.address(load)) not in own]
+
+
+def reads_first(program: Program) -> list[Program]:
+    """The program as two, if it must read what it overwrites: the first keeps that in scratch."""
+    program = recover_axes(program)
+    early: list[Nest] = []
+
+    def rescued(nest: Nest) -> Nest:
+        stale = {*_stale(nest, program)}
+
+        @cache
+        def visit(term: Term) -> Term:
+            if stale.isdisjoint(walk(term)):
+                return term
+            if term.dtype == INDEX or isinstance(term, Negative) or term in targets:
+                return rebuilt(term, map(visit, term.args))
+            axes = [axis for axis in nest.axes if axis in term.free]
+            first, element = keeping(term, axes, term.label or "kept", nest.location)
+            early.append(first)
+            return element
+
+        targets = [store.target for store in nest.stores]
+        return nest.mapped(visit) if stale else nest
+
+    late = program.having(map(rescued, program.nests))
+    return [program.having(early), late] if early else [late]
 
 
 def _apart(first: Store, second: Store) -> bool:

@@ -12,7 +12,7 @@ from itertools import pairwise, permutations
 from typing import TypeGuard
 
 from tileops.lower.terms import algebra, indices
-from tileops.lower.terms.algebra import replacer, rewriter, substitute, substitute_all
+from tileops.lower.terms.algebra import operands, replacer, rewriter, substitute, substitute_all
 from tileops.lower.terms.axes import merge, part, regrouped, rejoined, sequential, trim
 from tileops.lower.terms.nodes import (
     FALSE,
@@ -97,7 +97,7 @@ def _fuse(term: Term) -> Term | None:
     if not isinstance(term, Reduce) or not _is_whole(term):
         return None
     op, outer, inner = term.by, term.var, term.body
-    parts = _operands(op, inner)
+    parts = operands(op, inner)
     if len(parts) > 1 and all(_reduces(each, op) or outer not in each.free for each in parts):
         wholes = (algebra.reduce(op, outer, each) for each in parts)
         return algebra.combined(op, [_fuse(each) or each for each in wholes])
@@ -117,15 +117,11 @@ def _reduces(term: Term, op: str) -> TypeGuard[Reduce]:
     return isinstance(term, Reduce) and term.by == op and _is_whole(term)
 
 
-def _operands(op: str, term: Term) -> list[Term]:
-    return [each for arg in term.args for each in _operands(op, arg)] if term.op == op else [term]
-
-
 def _absorbed(term: Term) -> Term | None:
     """Drop a partial maximum beside the whole one. It would tie each element to its thread."""
     if term.op not in _IDEMPOTENT or not any(_reduces(arg, term.op) for arg in term.args):
         return None
-    parts = _operands(term.op, term)
+    parts = operands(term.op, term)
     for piece, whole in permutations(parts, 2):
         if _reduces(whole, term.op) and _covers(whole, piece):
             parts.remove(piece)
@@ -156,7 +152,7 @@ def _extended(term: Term) -> Term | None:
     near = (each for arg in term.args for each in (arg, *arg.args))
     if term.op not in algebra.ASSOCIATIVE or not any(_reduces(each, term.op) for each in near):
         return None
-    parts = _operands(term.op, term)
+    parts = operands(term.op, term)
     for first, rest in permutations(parts, 2):
         if _reduces(rest, term.op):
             var, body = rest.var, rest.body
@@ -172,12 +168,12 @@ def _extended(term: Term) -> Term | None:
 
 def _interleaved(term: Term) -> Term | None:
     """Accumulators that each take every n-th element are one reduction."""
-    operands = [each for each in _operands(term.op, term) if _reduces(each, term.op)]
-    if operands != _operands(term.op, term):
+    reductions = [each for each in operands(term.op, term) if _reduces(each, term.op)]
+    if reductions != operands(term.op, term):
         return None
-    for first in operands:
+    for first in reductions:
         var, body = first.var, first.body
-        parts = [each for each in operands if each.var is var]
+        parts = [each for each in reductions if each.var is var]
         loads = [load for load in find(Load, body) if var in load.free]
         steps = {indices.stride(indices.address(load), var) for load in loads}
         if len(parts) == 1 or steps != {len(parts)}:
@@ -191,7 +187,7 @@ def _interleaved(term: Term) -> Term | None:
         bodies = (substitute(body, {lane: Const(at)}) for at in range(lane.extent))
         if Counter(algebra.reduce(term.op, var, each) for each in bodies) == Counter(parts):
             whole = algebra.reduce(term.op, var, algebra.reduce(term.op, lane, body))
-            others = [each for each in operands if each not in parts]
+            others = [each for each in reductions if each not in parts]
             rest = algebra.combined(term.op, [*others, _fuse(whole) or whole])
             return (_interleaved(rest) if others else None) or rest
     return None

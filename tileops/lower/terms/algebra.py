@@ -33,6 +33,7 @@ from .nodes import (
     Load,
     Negative,
     Pair,
+    Product,
     Quotient,
     Reduce,
     Remainder,
@@ -254,6 +255,11 @@ def select(condition: Term, chosen: Term, otherwise: Term) -> Term:
     return Select(condition, chosen, otherwise, chosen.dtype)
 
 
+def product(left: Term, right: Term, dtype: str) -> Term:
+    nothing = constant(0, left.dtype) in (left, right)
+    return constant(0, dtype) if nothing else Product(left, right, dtype)
+
+
 def pair(value: Term, index: Term) -> Term:
     match value, index:
         case Best(first), Best(second) if first is second:
@@ -275,9 +281,35 @@ def combine(op: str, left: Term, right: Term) -> Term:
     return left if right is neutral else right if left is neutral else apply(op, left, right)
 
 
+def operands(op: str, term: Term) -> list[Term]:
+    """What a tree of one operator combines."""
+    return [each for arg in term.args for each in operands(op, arg)] if term.op == op else [term]
+
+
 def combined(op: str, parts: Iterable[Term]) -> Term:
     distinct = parts if op in ("add", "mul") else dict.fromkeys(parts)
     return functools.reduce(functools.partial(combine, op), distinct)
+
+
+def contribution(update: Term, state: Term) -> tuple[str | None, Term] | None:
+    """(op, x) if the update is `state op x`. The op is None if the state is left as it is."""
+    if update is state:
+        return None, state
+    if isinstance(update, Select) and state.free.isdisjoint(update.condition.free):
+        arms = [arm for arg in update.args[1:] if (arm := contribution(arg, state))]
+        ops = {op for op, _ in arms if op}
+        if len(arms) == 2 and len(ops) == 1:
+            op = ops.pop()
+            values = (part if used else identity(op, state.dtype) for used, part in arms)
+            return op, select(update.condition, *values)
+    inside = [arg for arg in update.args if state.free & arg.free]
+    if update.op in ASSOCIATIVE and update.dtype != INDEX and len(inside) == 1:
+        found = contribution(inside[0], state)
+        parts = [arg for arg in update.args if arg is not inside[0]]
+        if found and found[0] in (None, update.op) and len(parts) == len(update.args) - 1:
+            parts += [found[1]] if found[0] else []
+            return update.op, parts[0] if len(parts) == 1 else apply(update.op, *parts)
+    return None
 
 
 def _steps(var: Var, count: Term) -> int | None:
@@ -337,13 +369,14 @@ _SIMPLIFIED: dict[type[Term], Callable[..., Term]] = {
     Remainder: lambda term, dividend: indices.remainder(dividend, term.divisor),
     Negative: lambda _, index: indices.negative(index),
     Load: lambda term, *at: indices.moved(term, at),
-    Apply: lambda term, *operands: apply(term.op, *operands),
+    Apply: lambda term, *args: apply(term.op, *args),
     Cast: lambda term, value: cast(value, term.dtype),
     Rounded: lambda _, value: rounded(value),
-    Select: lambda _, *operands: select(*operands),
+    Select: lambda _, *args: select(*args),
     Reduce: lambda term, var, count, body: reduce(term.by, var, body, count),
     Fold: _refolded,
     Result: lambda term, recurrence: result(recurrence, term.position),
+    Product: lambda term, left, right: product(left, right, term.dtype),
     Pair: lambda _, *parts: pair(*parts),
     Best: lambda term, pairs: best(pairs, term.position),
 }

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, product
 
 from tileops.ir import NOWHERE
 
@@ -41,7 +41,7 @@ EXACT_IN_FLOAT32 = 2**22
 
 
 def recover_axes(program: Program) -> Program:
-    nests = (_fused(nest) for nest in program.nests)
+    nests = (fused(nest) for nest in program.nests)
     merged = merge(nest for nest in nests if nest.guard is not FALSE)
     return program.having(piece for nest in merged for piece in _segmented(_split(nest)))
 
@@ -67,7 +67,7 @@ def sequential(nest: Nest) -> frozenset[Var]:
     return free_in(*(term.count for term in find(Binder, *nest.terms))).intersection(nest.axes)
 
 
-def _fused(nest: Nest) -> Nest:
+def fused(nest: Nest) -> Nest:
     while nest.guard is not FALSE:
         address = indices.address(nest.stores[0].target)
         simpler = trim(nest) or _fuse(nest, address) or split_digits(nest, [address])
@@ -113,11 +113,11 @@ def _coordinates(nest: Nest) -> list[Term]:
 
 def rejoined(nest: Nest) -> Nest:
     """Fuse the axes that nothing tells apart."""
-    for upper, lower in _digit_pairs(_coordinates(nest), set(nest.axes) - sequential(nest)):
-        fused = _fusing(nest, upper, lower)
-        both = set(fused.axes) - set(nest.axes)
-        if all(both.isdisjoint(division.free) for division in find(Division, *fused.terms)):
-            return rejoined(fused)
+    for upper, lower in digit_pairs(_coordinates(nest), set(nest.axes) - sequential(nest)):
+        joined = _fusing(nest, upper, lower)
+        both = set(joined.axes) - set(nest.axes)
+        if all(both.isdisjoint(division.free) for division in find(Division, *joined.terms)):
+            return rejoined(joined)
     return nest
 
 
@@ -151,15 +151,18 @@ def trim(nest: Nest) -> Nest | None:
     for axis in nest.axes:
         if not nest.uses(axis):
             return part(nest, axis, 0, 1)
-    for condition in _limits(nest.guard):
-        for axis in nest.axes:
-            if step := indices.stride(condition.index, axis):
-                least = indices.bounds(indices.plus(condition.index, axis, -step))[0]
-                start = 0 if step > 0 else max(0, least // -step + 1)
-                stop = min(axis.extent, -(least // step)) if step > 0 else axis.extent
-                if 0 < stop - start < axis.extent:
-                    return part(nest, axis, start, stop)
-    return None
+    return next((part(nest, *found) for found in narrowings(nest.axes, nest.guard)), None)
+
+
+def narrowings(axes: Sequence[Var], guard: Term) -> Iterator[tuple[Var, int, int]]:
+    """Axes with a shorter range, as (axis, start, stop), outside which the guard cannot hold."""
+    for condition, axis in product(_limits(guard), axes):
+        if step := indices.stride(condition.index, axis):
+            least = indices.bounds(indices.plus(condition.index, axis, -step))[0]
+            start = 0 if step > 0 else max(0, least // -step + 1)
+            stop = min(axis.extent, -(least // step)) if step > 0 else axis.extent
+            if 0 < stop - start < axis.extent:
+                yield axis, start, stop
 
 
 def _limits(guard: Term) -> Iterator[Negative]:
@@ -172,7 +175,7 @@ def _limits(guard: Term) -> Iterator[Negative]:
             yield from (each for each in inside if given(negate(each), condition) is FALSE)
 
 
-def _digit_pairs(terms: Iterable[Term], among: Iterable[Var]) -> Iterator[tuple[Var, Var]]:
+def digit_pairs(terms: Iterable[Term], among: Iterable[Var]) -> Iterator[tuple[Var, Var]]:
     """Pairs of variables that some sum uses as neighbouring digits: upper * extent + lower."""
     variables = set(among)
     for term in find(Sum, *terms):
@@ -200,27 +203,34 @@ def _fusing(nest: Nest, upper: Var, lower: Var) -> Nest:
 def _fuse(nest: Nest, address: Term) -> Nest | None:
     free = set(nest.axes) - sequential(nest)
     # Digits of what the guard limits go first: they must be trimmed before they join others.
-    limited = [pair for pair in _digit_pairs([address], free) if set(pair) <= nest.guard.free]
+    limited = [pair for pair in digit_pairs([address], free) if set(pair) <= nest.guard.free]
     divisions = len(find(Division, address))
-    for upper, lower in limited or _digit_pairs([address], free):
-        fused = _fusing(nest, upper, lower)
-        if len(find(Division, indices.address(fused.stores[0].target))) <= divisions:
-            return fused
+    for upper, lower in limited or digit_pairs([address], free):
+        joined = _fusing(nest, upper, lower)
+        if len(find(Division, indices.address(joined.stores[0].target))) <= divisions:
+            return joined
     return None
 
 
 def split_digits(nest: Nest, terms: Sequence[Term], shortest: int = 1) -> Nest | None:
     """Split one axis so that a division of it, somewhere in the terms, comes out even."""
-    free = set(nest.axes) - sequential(nest)
-    for term in find(Division, *terms):
-        for axis, factor in _factors(term.dividend, free).items():
-            radix = term.divisor // abs(factor)
-            if term.divisor % factor or radix >= axis.extent or axis.extent % radix:
-                continue
-            if radix >= shortest or axis.extent > EXACT_IN_FLOAT32:
-                taken = {each.identity for each in nest.axes}
-                suffix = next(f"{n}." for n in count() if f"{axis.identity}{n}." not in taken)
-                upper, lower = derived(axis, axis.extent // radix), derived(axis, radix, suffix)
-                value = indices.total([(upper, radix), (lower, 1)])
-                return _replacing(nest, axis, [upper, lower], value)
+    for axis, radix in radices(terms, set(nest.axes) - sequential(nest)):
+        if radix >= shortest or axis.extent > EXACT_IN_FLOAT32:
+            upper, lower = digits_of(axis, radix, nest.axes)
+            return _replacing(nest, axis, [upper, lower], indices.plus(lower, upper, radix))
     return None
+
+
+def radices(terms: Sequence[Term], among: Container[Var]) -> Iterator[tuple[Var, int]]:
+    """Variables that the terms divide, each with the extent of a last digit that would spare it."""
+    for term in find(Division, *terms):
+        for axis, factor in _factors(term.dividend, among).items():
+            radix = term.divisor // abs(factor)
+            if not term.divisor % factor and 1 < radix < axis.extent and not axis.extent % radix:
+                yield axis, radix
+
+
+def digits_of(axis: Var, radix: int, others: Iterable[Var]) -> tuple[Var, Var]:
+    taken = {each.identity for each in others}
+    suffix = next(f"{n}." for n in count() if f"{axis.identity}{n}." not in taken)
+    return derived(axis, axis.extent // radix), derived(axis, radix, suffix)

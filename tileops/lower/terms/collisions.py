@@ -39,10 +39,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def recoverable(element: Load) -> set[Term]:
+def recoverable(element: Load, given: Iterable[Term] = ()) -> set[Term]:
     """Indices whose values follow from the element's place in its tensor."""
     known: set[Term] = set()
-    pending = [*element.at]
+    pending = [*element.at, *given]
     while pending:
         known.update(pending)
         pending = [part for part in _implied(known) if part not in known]
@@ -75,8 +75,8 @@ def _follows(term: Term, known: set[Term]) -> bool:
 
 def collides(nest: Nest, store: Store) -> bool:
     """Where data chooses the place, the kernel's blocks and threads vouch that it is their own."""
-    known = recoverable(store.target)
-    chosen = free_in(*indices.from_data(store.target))
+    data = indices.from_data(store.target)
+    known, chosen = recoverable(store.target, data), free_in(*data)
     doubtful = set(nest.axes) - known - chosen
     if not doubtful:
         return False

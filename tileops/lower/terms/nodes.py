@@ -5,6 +5,7 @@ A class makes its term exactly as given. `algebra` and `indices` have constructo
 
 from __future__ import annotations
 
+import itertools
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -33,11 +34,12 @@ class TooManyTerms(Exception):
 
 @dataclass(frozen=True)
 class Tensor:
-    """An array in global memory."""
+    """An array in global memory. A parameter has no `serial`, and scratch has one of its own."""
 
     name: str
     shape: tuple[int, ...]
     dtype: str
+    serial: int = 0
 
     @property
     def size(self) -> int:
@@ -196,6 +198,15 @@ class Apply(Term):
 
 
 @node
+class Product(Term):
+    """One term of a matrix product. The sum around it is work for the cube unit."""
+
+    left: Term
+    right: Term
+    dtype: str
+
+
+@node
 class Cast(Term):
     value: Term
     dtype: str
@@ -309,6 +320,7 @@ class Best(Term):
 
 _CONSTANTS: dict[tuple[str, str], Const] = {}
 _TERMS: ContextVar[dict[tuple[Any, ...], Any]] = ContextVar("terms")
+_SERIALS: ContextVar[Iterator[int]] = ContextVar("serials")
 
 
 def _holds_terms(value: Any) -> bool:
@@ -336,11 +348,12 @@ def _new(kind: type[Kind], fields: tuple[Any, ...]) -> Kind:
 @contextmanager
 def workspace() -> Iterator[None]:
     """The lifetime of one kernel's terms."""
-    token = _TERMS.set({})
+    terms, serials = _TERMS.set({}), _SERIALS.set(itertools.count(1))
     try:
         yield
     finally:
-        _TERMS.reset(token)
+        _TERMS.reset(terms)
+        _SERIALS.reset(serials)
 
 
 TRUE, FALSE = Const(True, "bool"), Const(False, "bool")
@@ -354,6 +367,11 @@ def variable(name: str, identity: str, extent: int, dtype: str = INDEX) -> Var:
 def derived(var: Var, extent: int, suffix: str = "") -> Var:
     """A variable that replaces `var`, or the part of it that `suffix` names."""
     return variable(var.name, var.identity + suffix, extent)
+
+
+def scratch(name: str, shape: Sequence[int], dtype: str) -> Tensor:
+    """A new tensor, for what one launch leaves to another."""
+    return Tensor(name, tuple(shape), "int32" if dtype == INDEX else dtype, next(_SERIALS.get()))
 
 
 def walk(*roots: Term) -> list[Term]:

@@ -67,13 +67,13 @@ def operate(op: str, args: Sequence[Term], dtype: str) -> Term:
 def _operate(op: str, args: Sequence[Term], dtype: str) -> Term:
     if dtype == "bool" and op in _ON_CONDITIONS:
         return _ON_CONDITIONS[op](*args)
-    exact = _on_indices(op, args) if all(arg.dtype == INDEX for arg in args) else None
+    exact = on_indices(op, args) if all(arg.dtype == INDEX for arg in args) else None
     if exact and indices.fits(exact, dtype):
         return exact
     return apply(op, *(cast(arg, dtype) for arg in args))
 
 
-def _on_indices(op: str, args: Sequence[Term]) -> Term | None:
+def on_indices(op: str, args: Sequence[Term]) -> Term | None:
     if op in _ON_INDICES:
         return _ON_INDICES[op](*args)
     if op in ("mul", "min", "max"):
@@ -119,7 +119,7 @@ def convert(value: Term, dtype: str) -> Term:
 def as_index(value: Term) -> Term:
     """An integer as an address. What is computed from it is then simplified as algebra."""
     if value.dtype in INDEX_DTYPES and value.op in ("add", "sub", "mul"):
-        exact = _on_indices(value.op, [as_index(arg) for arg in value.args])
+        exact = on_indices(value.op, [as_index(arg) for arg in value.args])
         if exact and _is_safe(exact, value.dtype):
             return exact
     elif isinstance(value, Cast) and value.value.dtype in (INDEX, *INDEX_DTYPES):
@@ -141,8 +141,8 @@ def _is_safe(address: Term, dtype: str) -> bool:
 
 def choose(condition: Term, chosen: Term, otherwise: Term, dtype: str) -> Term:
     """A select, which is an index if everything in it is."""
-    on_indices = chosen.dtype == otherwise.dtype == INDEX and is_of_indices(condition)
-    arms = (chosen, otherwise) if on_indices else (cast(chosen, dtype), cast(otherwise, dtype))
+    exact = chosen.dtype == otherwise.dtype == INDEX and is_of_indices(condition)
+    arms = (chosen, otherwise) if exact else (cast(chosen, dtype), cast(otherwise, dtype))
     return select(condition, *arms)
 
 

@@ -8,8 +8,9 @@ from typing import Generic, TypeVar
 
 from tileops.ir import Location
 
-from .algebra import substitute_all
-from .nodes import ZERO, Counter, Load, Scalar, Tensor, Term, Var
+from . import indices
+from .algebra import cast, substitute_all
+from .nodes import TRUE, ZERO, Counter, Load, Tensor, Term, Var, find, scratch
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Nest:
     def shape(self) -> list[int]:
         return [axis.extent for axis in self.axes]
 
+    @property
+    def read(self) -> set[Tensor]:
+        parts = (term for each in self.stores for term in (*each.target.at, each.value))
+        return tensors_in(self.guard, *parts)
+
     def uses(self, var: Var) -> bool:
         return any(var in term.free for term in self.terms)
 
@@ -74,18 +80,29 @@ class Nest:
         return replace(nest, axes=tuple(axis for axis in axes if axis not in units))
 
 
+class Stage:
+    """Work that must be complete before the next begins."""
+
+    @property
+    def written(self) -> set[Tensor]:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class Program:
-    """What one launch stores."""
+class Program(Stage):
+    """Stores that need no order among them."""
 
     name: str
     location: Location
-    parameters: tuple[Tensor | Scalar, ...]
     nests: tuple[Nest, ...]
 
     @property
     def terms(self) -> list[Term]:
         return [term for nest in self.nests for term in nest.terms]
+
+    @property
+    def written(self) -> set[Tensor]:
+        return {store.tensor for nest in self.nests for store in nest.stores}
 
     def having(self, nests: Iterable[Nest]) -> Program:
         return replace(self, nests=tuple(nests))
@@ -94,7 +111,20 @@ class Program:
         return self.having(nest.mapped(function) for nest in self.nests)
 
 
+def tensors_in(*terms: Term) -> set[Tensor]:
+    return {load.tensor for load in find(Load, *terms)}
+
+
+def keeping(value: Term, axes: Sequence[Var], name: str, location: Location) -> tuple[Nest, Term]:
+    """A nest that stores the value in new scratch, and the term that reads it back."""
+    tensor = scratch(name, [axis.extent for axis in axes], value.dtype)
+    element = indices.load(tensor, tensor.dtype, axes, tensor.shape)
+    store = Store(element, cast(value, tensor.dtype), location)
+    return Nest((), TRUE, (store,)).changed(axes, {}), cast(element, value.dtype)
+
+
 Step = TypeVar("Step")
+New = TypeVar("New")
 
 
 @dataclass(frozen=True)
@@ -113,3 +143,18 @@ def each_step(steps: Sequence[Step | Repeat[Step]], times: int = 1) -> Iterator[
             yield from each_step(inner, times * step.counter.extent)
         else:
             yield step, times
+
+
+def expanded(
+    steps: Sequence[Step | Repeat[Step]], function: Callable[[Step], Iterable[New]]
+) -> list[New | Repeat[New]]:
+    """The steps with each replaced by what the function makes of it. An empty loop goes."""
+    found: list[New | Repeat[New]] = []
+    for step in steps:
+        if isinstance(step, Repeat):
+            inner: Sequence[Step | Repeat[Step]] = step.steps
+            new = expanded(inner, function)
+            found += [Repeat(step.counter, new)] if new else []
+        else:
+            found += function(step)
+    return found

@@ -4,16 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from typing import Literal
 
 from tileops.ir import Location, dtypes
-from tileops.lower.terms.nodes import ONE, Load, Scalar, Tensor, Term, Var, node, variable, walk
-from tileops.lower.terms.program import Repeat
+from tileops.lower.terms.nodes import (
+    ONE,
+    Counter,
+    Load,
+    Scalar,
+    Tensor,
+    Term,
+    Var,
+    node,
+    variable,
+    walk,
+)
+from tileops.lower.terms.program import Repeat, each_step
 
 Space = Literal["vector", "operand", "accumulator"]
 Unit = Literal["vector", "cube"]
 Shape = tuple[int, ...]
+Argument = Tensor | Scalar | Counter
 
 # The names of tiles whose value has none in the source: for numbers, and for conditions.
 ANONYMOUS = ("tmp", "mask")
@@ -187,6 +200,12 @@ class Launch:
     # What runs one element at a time, and where the source asks for it.
     scalar_loops: tuple[tuple[str, Location], ...] = ()
 
+    @cached_property
+    def arguments(self) -> list[Argument]:
+        used = walk(*(term for each in flattened(self.body) for term in terms(each)))
+        tensors = dict.fromkeys(each.tensor for each in used if isinstance(each, Load))
+        return [*tensors, *(each for each in used if isinstance(each, Scalar | Counter))]
+
     def shape(self, tensor: Tensor) -> Shape:
         return self.shapes.get(tensor) or declared_shape(tensor)
 
@@ -195,8 +214,13 @@ class Launch:
 class TileProgram:
     name: str
     parameters: tuple[Tensor | Scalar, ...]
-    scratch: tuple[Tensor, ...]
     steps: Sequence[Launch | Repeat[Launch]]
+
+    @property
+    def scratch(self) -> list[Tensor]:
+        used = (each for launch, _ in each_step(self.steps) for each in launch.arguments)
+        tensors = (each for each in used if isinstance(each, Tensor))
+        return [*dict.fromkeys(each for each in tensors if each not in self.parameters)]
 
 
 def declared_shape(tensor: Tensor) -> Shape:

@@ -71,10 +71,22 @@ class _Layout:
 
 def schedule(program: Program, target: Target) -> Launch:
     """One launch, in which every core does its share of each group in turn."""
-    if len(walk(*program.terms)) > _MOST_OPERATIONS:
+    return _launch(program, groups(program), target)
+
+
+def schedule_apart(program: Program, target: Target) -> list[Launch]:
+    """A launch for each group, which then has the tiles and the tensors' shapes to itself."""
+    return [
+        _launch(replace(program, name=group.nests[0].stores[0].tensor.name), [group], target)
+        for group in groups(program)
+    ]
+
+
+def _launch(program: Program, parts: Sequence[Group], target: Target) -> Launch:
+    if len(walk(*(term for group in parts for term in group.terms))) > _MOST_OPERATIONS:
         raise TooManyTerms
     views, done = Views(), []
-    for group in groups(program):
+    for group in parts:
         done.append(_best(group, target, views))
         views = done[-1].views
     core = core_index(max((part.cores for part in done), default=1))
@@ -265,6 +277,8 @@ def _cycles(body: Body) -> float:
                 total += var.extent * _cycles(inner)
             case Branch(_, inner):
                 total += _cycles(inner)
+            case Scan(tile, _, by) if by != "add":
+                total += _ELEMENT_CYCLES * prod(tile.shape)
             case Copy() | Map() | Reduction() | Scan():
                 total += _ISSUE_CYCLES + instruction.tile.bytes / _BYTES_PER_CYCLE
             case Assign():

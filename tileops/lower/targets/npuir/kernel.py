@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from tileops.lower.passes.dtypes import STORAGE
-from tileops.lower.terms.nodes import INDEX, ONE, ZERO, Const, Counter, Scalar, Tensor, Term
+from tileops.lower.terms.nodes import INDEX, ONE, ZERO, Const, Tensor, Term
 from tileops.lower.tiles.memory import allocate
 from tileops.lower.tiles.nodes import (
+    Argument,
     Assign,
     Body,
     Branch,
@@ -30,8 +31,6 @@ from .scalars import PRODUCT, Names, Scalars, number
 
 # These wrap a Python number in the tile's dtype themselves. The others want a traced constant.
 _TAKING_NUMBERS = ("vadd", "vsub", "vmul", "vdiv", "vmax", "vmin", "vshl")
-
-Argument = Tensor | Scalar | Counter
 
 
 def indented(lines: Iterable[str]) -> list[str]:

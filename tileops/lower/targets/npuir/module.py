@@ -8,13 +8,13 @@ from dataclasses import replace
 from tileops.lower.codes import SCALAR_LOOP
 from tileops.lower.passes.dtypes import STORAGE
 from tileops.lower.result import Kernel, Lowered, Parameter
-from tileops.lower.terms.nodes import Counter, Load, Scalar, Tensor, walk
+from tileops.lower.terms.nodes import Tensor
 from tileops.lower.terms.program import Repeat
-from tileops.lower.tiles.nodes import Launch, TileProgram, declared_shape, flattened, terms
+from tileops.lower.tiles.nodes import Argument, Launch, TileProgram, declared_shape
 
 from .capacity import needed_bytes
 from .instructions import legalised
-from .kernel import Argument, indented, kernel_lines
+from .kernel import indented, kernel_lines
 from .scalars import Names
 
 
@@ -32,7 +32,7 @@ class _Module:
     def lowered(self) -> Lowered:
         program, imports = self.program, ["import tilelang", "import tilelang.language as T"]
         match program:
-            case TileProgram(_, parameters, (), [Launch() as only]):
+            case TileProgram(_, parameters, [Launch() as only], scratch=[]):
                 self.kernel(only, parameters, self.factory)
                 shape, host = only.shape, []
             case _:
@@ -104,14 +104,9 @@ class _Module:
                 yield f"for {self.names(counter, counter.name)} in range({counter.extent}):"
                 yield from indented(self.calls(step.steps, times * counter.extent))
                 continue
-            arguments = self.arguments(step)
+            arguments = step.arguments
             passed = ", ".join(self.passed(step, each) for each in arguments)
             yield f"{self.callee(self.kernel(step, arguments, times=times))}({passed})"
-
-    def arguments(self, launch: Launch) -> list[Argument]:
-        used = walk(*(term for each in flattened(launch.body) for term in terms(each)))
-        tensors = dict.fromkeys(each.tensor for each in used if isinstance(each, Load))
-        return [*tensors, *(each for each in used if isinstance(each, Scalar | Counter))]
 
     def passed(self, launch: Launch, argument: Argument) -> str:
         name = self.names(argument, argument.name)

@@ -1,0 +1,1 @@
+"""The matrix route: products become cube launches, and what lies between them vector ones."""
