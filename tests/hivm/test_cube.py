@@ -50,6 +50,16 @@ def test_a_gemm_reports_l1_and_l0c(judge):
     assert judge(*product(128, 256, 256)) == expected
 
 
+def test_a_product_may_be_skipped_at_run_time(judge):
+    body = """
+        if cid < 1:
+            T.copy(x[0, 0], a)
+            T.gemm(a, a, c, initC=True)
+            T.copy(c, y[0, 0])
+    """
+    assert judge(body, *product()[1:]).compiler == "accepted"
+
+
 def test_l1_and_l0c_have_their_limits(judge):
     assert codes(judge(*product(128, 352, 256))) == ["H3"]
     l1, l0c = judge(*product(128, 688, 256)), judge(*product(144, 64, 256))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tileops import ir
 from tileops.hivm.builder import Builder, Memref, Value, listed, typed
@@ -11,6 +12,7 @@ from tileops.hivm.compiler import Module
 from tileops.hivm.expand import SCRATCH, expand
 from tileops.hivm.operations import render_operation
 from tileops.hivm.tiles import Tiles
+from tileops.npuir.checks.liveness import tiles_read
 from tileops.npuir.grids import block_body, launch_of
 from tileops.npuir.mode import Mode
 from tileops.npuir.units import Unit, labelled_unit, unit_of
@@ -95,6 +97,32 @@ def _allocation_sites(kernel: ir.Kernel) -> dict[ir.Stmt, list[ir.Buffer]]:
     return sites
 
 
+def _used_after(
+    kernel: ir.Kernel, sites: Mapping[ir.Stmt, list[ir.Buffer]]
+) -> dict[ir.Stmt, frozenset[ir.Buffer]]:
+    """The tensors that a later operation takes, even if only as the place for its result."""
+
+    @functools.cache
+    def flow_of(statement: ir.Stmt) -> ir.Flow[ir.Stmt, ir.Buffer]:
+        match statement:
+            case ir.Allocate(buffer):
+                return ir.Flow(replaces=frozenset([buffer]))
+            case ir.For(_, start, stop, body):
+                fresh = map(ir.Allocate, sites.get(statement, ()))
+                return ir.Flow(
+                    tiles_read((start, stop)), bodies=((*fresh, *body), ()), repeats=True
+                )
+            case ir.If(condition, then, otherwise):
+                return ir.Flow(tiles_read(condition), bodies=(then, otherwise))
+            case ir.Launch():
+                return ir.Flow(bodies=(statement.body,), repeats=len(statement.grid) > 1)
+            case ir.Block(body=body):
+                return ir.Flow(bodies=(body,))
+        return ir.Flow(frozenset(n for n in ir.walk(statement) if isinstance(n, ir.Buffer)))
+
+    return ir.live_after(kernel.body, flow_of)
+
+
 class _Renderer:
     def __init__(self, builder: Builder, expert: bool, kernel: ir.Kernel, core: Unit) -> None:
         self.builder = builder
@@ -102,6 +130,7 @@ class _Renderer:
         self.tiles = Tiles(builder, expert, core)
         self.scalars = self.tiles.scalars
         self.sites = _allocation_sites(kernel)
+        self.used_after = _used_after(kernel, self.sites)
         self.pipe = "PIPE_S"
 
     def function(self, unit: Unit) -> None:
@@ -201,7 +230,9 @@ class _Renderer:
         self.tiles.values = outside | results
 
     def branch(self, branch: ir.If) -> None:
-        outside, carried = dict(self.tiles.values), self.carried(branch)
+        # The fork canonicalises its module, which drops a branch's unused results.
+        carried = [each for each in self.carried(branch) if each in self.used_after[branch]]
+        outside = dict(self.tiles.values)
         header, results = self.with_results(
             f"scf.if {self.scalars.value(branch.condition)}", carried
         )

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from . import build
-from .nodes import Buffer, Call, Cast, Location, Node, Region, Stmt, Store, TileOp
+from .nodes import Buffer, Call, Cast, Const, Location, Node, Region, Stmt, Store, TileOp, Var
 
 Tree = TypeVar("Tree")
+
+_LEAVES, _SEQUENCES = (Const, Var, Buffer), (tuple, list)
 
 
 def _fields(node: Any) -> dict[str, Any]:
@@ -24,8 +26,10 @@ def walk(tree: object) -> Iterator[Node]:
         item = pending.pop()
         if isinstance(item, Node):
             yield item
-            pending.extend(reversed(_fields(item).values()))
-        elif isinstance(item, tuple | list):
+            # This is the hottest loop of every analysis, so it passes leaves by.
+            if not isinstance(item, _LEAVES):
+                pending.extend(reversed(vars(item).values()))
+        elif isinstance(item, _SEQUENCES):
             pending.extend(reversed(item))
         elif isinstance(item, dict):
             pending.extend(reversed(item.values()))
