@@ -48,6 +48,7 @@ class Execution:
         # How often the kernel names each buffer, and which global ones it reads.
         self.mentions: Mapping[ir.Buffer, int] = {}
         self.inputs: set[ir.Buffer] = set()
+        self.multiplies = False
         self.blocks: list[Var] = []
         self.values: dict[ir.Var, Term] = {}
         self.definitions: dict[ir.Var, ir.Expr] = {}

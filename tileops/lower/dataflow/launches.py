@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tileops import ir
+from tileops.ir import dtypes
 from tileops.lower.codes import DEPENDENCE, refuse
 from tileops.lower.terms import algebra, indices
 from tileops.lower.terms.algebra import constant, rewriter
 from tileops.lower.terms.nodes import (
     TRUE,
+    Binder,
     Counter,
     Load,
     Product,
@@ -73,6 +75,8 @@ def settle(state: Execution, buffer: ir.Buffer) -> None:
         return
     axes, element, value = _contents(state, memory, state.path)
     costly = _depth(value) > _DEEPEST_OPERAND or len(walk(value)) > _LARGEST_OPERAND
+    # An index that takes a loop to find would be found again by every task of every launch.
+    costly |= dtypes.is_integer(value.dtype) and bool(find(Binder, value)) and not _depth(value)
     if costly and not find(Carried, value):
         store = Store(element, kept(state, value, memory.tensor.name), state.location)
         memory.log.append(linearised(Nest(axes, state.path, (store,))))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tileops.lower.codes import DEPENDENCE, refuse
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import (
+    conjuncts,
     constant,
     every,
     given,
@@ -18,6 +20,8 @@ from tileops.lower.terms.algebra import (
 from tileops.lower.terms.axes import split_digits, trim
 from tileops.lower.terms.nodes import FALSE, TRUE, ZERO, Load, Tensor, Term, Undefined, Var, node
 from tileops.lower.terms.program import Nest, Store
+
+_MOST_ARMS = 8
 
 
 @dataclass(frozen=True)
@@ -86,9 +90,30 @@ class Memory:
             if condition is not FALSE:
                 cases.append((condition, found[1]))
                 known = every(known, negate(condition))
-        for condition, stored in reversed(cases):
-            value = select(condition, stored, value)
-        return value
+        unwritten = isinstance(value, Carried | Undefined)
+        return (unwritten and len(cases) > 2 and _covering(cases)) or _chosen(cases, value)
+
+
+def _chosen(cases: Sequence[tuple[Term, Term]], otherwise: Term) -> Term:
+    for condition, stored in reversed(cases):
+        otherwise = select(condition, stored, otherwise)
+    return otherwise
+
+
+def _covering(cases: Sequence[tuple[Term, Term]]) -> Term | None:
+    """The value of the first case that holds, if one always does: they are the arms of `if`s."""
+    cases = [case for case in cases if case[0] is not FALSE]
+    if cases and cases[0][0] is TRUE:
+        return cases[0][1]
+    if not 0 < len(cases) <= _MOST_ARMS:
+        return None
+    test, arms = conjuncts(cases[0][0])[0], []
+    for known in (test, negate(test)):
+        rest = [(given(known, condition), value) for condition, value in cases]
+        if rest == cases or not (arm := _covering(rest)):
+            return None
+        arms.append(arm)
+    return select(test, *arms)
 
 
 def linearised(nest: Nest) -> Nest:

@@ -6,7 +6,7 @@ axis of its stores. Otherwise every iteration must use the same elements, and ea
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -79,11 +79,13 @@ class Loop:
         places = [*(arg for each in targets for arg in each.at), *(t.address for t in carried)]
         if any(map(self._changes, self._carried(*places))):
             raise Entangled
+        updating = self._carried(*(t for m in self.stepped for n in written[m] for t in n.terms))
         for memory, nests in written.items():
             reads = [term for term in carried if term.memory is memory]
             if memory in self.stepped:
-                self._check_stepped(memory, reads)
-            elif reads or memory.scope != "global":
+                self._check_stepped(memory, reads, updating)
+            # In a `Parallel`, to read what another iteration stores in global memory is a race.
+            elif memory.scope != "global" or (reads and not self.parallel):
                 self._check_spread(nests, reads)
             elif not self.parallel and any(map(self._scatters, nests)):
                 raise Entangled
@@ -95,9 +97,11 @@ class Loop:
         self.scanned = bool(running)
         values: dict[Term, Term] = {}
         for term in running:
-            values[term] = self._after(term, self.var)
-            if self.var in self._update(term).free:
-                values[self._update(term)] = self._after(term, indices.plus(self.var, 1))
+            own = term.memory.carried(self.mark, term.address)
+            values[term] = _as_seen(term, self._after(own, self.var))
+            if self.var in self._update(own).free:
+                after = self._after(own, indices.plus(self.var, 1))
+                values[_as_seen(term, self._update(own))] = _as_seen(term, after)
         resolve = self._resolver(values)
         logs = {
             memory: [self._final(memory, nest) for nest in _footprints(nests)]
@@ -152,12 +156,18 @@ class Loop:
                 if not _ensures(condition, own):
                     raise Entangled
 
-    def _check_stepped(self, memory: Memory, reads: Sequence[Carried]) -> None:
+    def _check_stepped(
+        self, memory: Memory, reads: Sequence[Carried], updating: Container[Carried]
+    ) -> None:
         # Which iterations share a thread is unspecified. Only a flag is indifferent to it.
         if reads and self.parallel and memory.private and memory.tensor.dtype != "bool":
             raise Entangled
-        if any(self.var in term.free or term.owner is not memory.owner for term in reads):
-            raise Entangled
+        for cell in reads:
+            foreign = cell.owner is not memory.owner
+            if self.var in cell.free or (
+                foreign and (cell in updating or cell.address.free & memory.owner.free)
+            ):
+                raise Entangled
 
     def _spread(self, memory: Memory, nest: Nest) -> Nest:
         nest = replace(nest, axes=(self.var, *nest.axes))
@@ -171,7 +181,8 @@ class Loop:
 
     def _initial(self, cell: Carried) -> Term:
         memory = cell.memory
-        return memory.read(memory.element(cell.address), self.known, self.before[memory])
+        element = memory.element(cell.address)
+        return _as_seen(cell, memory.read(element, self.known, self.before[memory]))
 
     def _resolver(self, values: Mapping[Any, Term]) -> Callable[[Term], Term]:
         """Whatever `values` leaves carried has not been written by an earlier iteration."""
@@ -190,7 +201,8 @@ class Loop:
         return self.updates[cell]
 
     def _changes(self, cell: Carried) -> bool:
-        return cell.memory in self.stepped and self._update(cell) is not cell
+        own = cell.memory.carried(self.mark, cell.address)
+        return cell.memory in self.stepped and self._update(own) is not own
 
     def _needs(self, cell: Carried) -> list[Carried]:
         return [term for term in self._carried(self._update(cell)) if self._changes(term)]
@@ -261,6 +273,14 @@ class Loop:
             if {memory, cells[0].memory} <= needs:
                 return False
         return True
+
+
+def _as_seen(cell: Carried, value: Term) -> Term:
+    """A value of this thread's, as the thread that owns the cell has it."""
+    steps = indices.linear(cell.memory.owner)[0] if cell.owner is not cell.memory.owner else {}
+    threads = [each for each in steps if isinstance(each, Var)]
+    digits = indices.unflatten(cell.owner, [each.extent for each in threads])
+    return substitute(value, dict(zip(threads, digits, strict=True)))
 
 
 def _restarted(step: Var, state: Var, initial: Term, update: Term) -> tuple[Term, Term]:

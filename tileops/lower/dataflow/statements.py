@@ -16,12 +16,12 @@ from tileops.lower.codes import CONSTRUCT, DEPENDENCE, refuse
 from tileops.lower.terms import algebra, indices
 from tileops.lower.terms.algebra import cast, every, given, labelled, negate, select, substitute
 from tileops.lower.terms.nodes import FALSE, TRUE, ZERO, Const, Counter, Term, Var
-from tileops.lower.terms.operators import operate
+from tileops.lower.terms.operators import INDEX_DTYPES, operate
 from tileops.lower.terms.program import Nest, tensors_in
 
 from .collectives import COLLECTIVES
 from .execution import LONGEST_LOOP, Execution
-from .launches import LoopIsOpen, flush, repeat
+from .launches import LoopIsOpen, flush, repeat, settle
 from .memory import Iteration, overwritten
 from .recurrences import Entangled, Loop
 from .selections import keep_best
@@ -97,6 +97,9 @@ def execute(state: Execution, statement: ir.Stmt) -> None:
             _search(state, var, state.index(start), state.index(stop), condition, tuple(then))
         case ir.For(var, start, stop, body):
             _loop(state, var, state.index(start), state.index(stop), body, parallel=False)
+            written = ir.written_buffers(body) if state.multiplies else ()
+            for buffer in (b for b in state.memories if b in written and b.dtype in INDEX_DTYPES):
+                settle(state, buffer)
         case ir.Parallel((var, *others), (extent, *extents), body):
             inner = replace(statement, vars=tuple(others), extents=tuple(extents))
             _loop(state, var, ZERO, state.index(extent), (inner,) if others else body, True)

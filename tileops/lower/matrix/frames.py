@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import conjuncts, every, substitute_all
 from tileops.lower.terms.axes import digit_pairs, digits_of, narrowings, radices
-from tileops.lower.terms.inequalities import implies
 from tileops.lower.terms.nodes import (
     ZERO,
     Division,
@@ -109,9 +108,6 @@ def framed(sum_: Contraction, known: Term, target: Term = ZERO) -> tuple[Term, F
     guards = [conjuncts(each) for each in (left_guard, right_guard, sum_.guard)]
     outer = every(*(each for part in guards for each in part if each.free.isdisjoint(sum_.depth)))
     inner = [every(*(each for each in part if each not in conjuncts(outer))) for part in guards]
-    inner[2] = every(
-        *(each for each in conjuncts(inner[2]) if not implies(every(*inner[:2]), each))
-    )
     used = walk(left, right, *inner)
     free = free_in(left, right, *inner).difference(sum_.depth)
     axes = tuple(each for each in used if isinstance(each, Var) and each in free)

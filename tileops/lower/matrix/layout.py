@@ -47,6 +47,8 @@ from .frames import Frame, Operand
 _DEPTH_UNIT = {"int8": 32, "float16": 16, "bfloat16": 16, "float32": 16}
 # A variable this long stays a side of its own if a condition on it can skip tiles.
 _WORTH_SKIPPING = 64
+# An operand is staged rather than read in tiles narrower than this.
+_SHORTEST_SIDE = 16
 
 # Variables that count as one, the slowest first.
 Chain = tuple[Var, ...]
@@ -80,15 +82,17 @@ def size(chain: Chain) -> int:
 def sides_of(frame: Frame, target: Load | None = None) -> Sides:
     """As many operands in place as can be. A target's rows and columns must be chains too."""
     loads = [_in_place(frame.left), _in_place(frame.right)]
+    best = _sides(frame, [None, None], target)
     while True:
         sides = _sides(frame, loads, target)
         views, fit = Views(), [*sides.in_place]
-        for position, chain in enumerate((sides.rows, sides.columns)):
-            load = fit[position]
-            if load and not (
-                sides.padded_depth == size(sides.depth) and is_box(load, chain, sides.depth, views)
-            ):
-                fit[position] = None
+        deep = sides.padded_depth == size(sides.depth) >= min(size(best.depth), _SHORTEST_SIDE)
+        for at, (chain, most) in enumerate(
+            ((sides.rows, best.rows), (sides.columns, best.columns))
+        ):
+            load, wide = fit[at], size(chain) >= min(size(most), _SHORTEST_SIDE)
+            if load and not (deep and wide and is_box(load, chain, sides.depth, views)):
+                fit[at] = None
         if fit == loads:
             return sides
         loads = fit

@@ -26,17 +26,13 @@ from tileops.lower.terms.algebra import (
 from tileops.lower.terms.axes import nowhere, recover_axes
 from tileops.lower.terms.collisions import recoverable
 from tileops.lower.terms.nodes import (
-    INDEX,
     TRUE,
     Binder,
     Cast,
-    Const,
-    Counter,
     Load,
     Negative,
     Product,
     Rounded,
-    Scalar,
     Select,
     Tensor,
     Term,
@@ -47,14 +43,14 @@ from tileops.lower.terms.nodes import (
     variable,
     walk,
 )
-from tileops.lower.terms.operators import CONNECTIVES, INDEX_DTYPES
-from tileops.lower.terms.program import Nest, Program, Repeat, Stage, Store, keeping, tensors_in
+from tileops.lower.terms.program import Nest, Program, Repeat, Stage, Store, tensors_in
 from tileops.lower.tiles.views import Views
 
 from .cube import Multiplication
 from .frames import Frame, framed
 from .layout import Chain, Sides, counted, is_box, sides_of, size, staged
 from .sums import Contraction, contraction, gather_sums
+from .tables import with_tables
 
 
 def split_products(steps: Sequence[Program | Repeat[Program]]) -> list[Stage | Repeat[Stage]]:
@@ -85,7 +81,9 @@ class _Splitter:
 
     def program(self, program: Program) -> None:
         if find(Product, *program.terms):
-            program = recover_axes(gather_sums(program))
+            tables, program = with_tables(gather_sums(program))
+            self.stages += [tables] if tables.nests else []
+            program = recover_axes(program)
             stores = [store.tensor for nest in program.nests for store in nest.stores]
             read = set().union(*(nest.read for nest in program.nests))
             alone = {tensor for tensor in stores if stores.count(tensor) == 1} - read
@@ -232,42 +230,9 @@ class _Splitter:
             frame.grain if any(sides.in_place) and indices.from_data(guard) else k.extent,
             location,
         )
-        self.stages.append(self.with_tables(multiplication))
+        self.stages.append(multiplication)
         inputs = tensors_in(frame.left.value, frame.right.value, guard, frame.wanted)
         return _Made(target, multiplication, flattened, inputs)
-
-    def with_tables(self, work: Multiplication) -> Multiplication:
-        """A cube core can load an index and count with it. Any other is computed beforehand."""
-        nests = []
-
-        def rule(term: Term) -> Term | None:
-            if not isinstance(term, Cast) or term.dtype != INDEX or _is_scalar(term.value):
-                return None
-            axes = [var for var in (*work.batch, *work.depth) if var in term.free]
-            nest, element = keeping(term, axes, term.value.label or "table", work.location)
-            nests.append(nest)
-            return element
-
-        @cache
-        def visit(term: Term) -> Term:
-            return rule(term) or rebuilt(term, map(visit, term.args))
-
-        work.left, work.right = (
-            indices.moved(each, map(visit, each.at)) for each in (work.left, work.right)
-        )
-        work.wanted, work.nonzero = [*map(visit, work.wanted)], [*map(visit, work.nonzero)]
-        self.program(Program("tables", work.location, tuple(nests)))
-        return work
-
-
-def _is_scalar(value: Term) -> bool:
-    return all(
-        isinstance(term, Const | Var | Counter | Negative | Scalar)
-        or term.dtype == INDEX
-        or term.op in CONNECTIVES
-        or (isinstance(term, Load | Select | Cast) and term.dtype in INDEX_DTYPES)
-        for term in walk(value)
-    )
 
 
 def _ordered(element: Load) -> list[Var]:

@@ -13,6 +13,7 @@ from functools import cache
 from tileops.lower.terms import algebra
 from tileops.lower.terms.algebra import (
     apply,
+    conjuncts,
     constant,
     either,
     every,
@@ -23,8 +24,9 @@ from tileops.lower.terms.algebra import (
     rewriter,
     select,
 )
-from tileops.lower.terms.inequalities import as_inequalities, tightened
+from tileops.lower.terms.inequalities import as_inequalities, implies, tightened
 from tileops.lower.terms.nodes import (
+    INDEX,
     TRUE,
     Apply,
     Cast,
@@ -84,9 +86,9 @@ def gather_sums(program: Program) -> Program:
     multiplies = cache(lambda term: isinstance(term, Product) or any(map(multiplies, term.args)))
 
     def rule(term: Term) -> Term | None:
-        if not multiplies(term):
-            return None
-        new = _exposed(term) or _distributed(term) or _sunk(term) or _joined(term)
+        new = _merged(term)
+        if not new and multiplies(term):
+            new = _exposed(term) or _distributed(term) or _sunk(term) or _joined(term)
         return rewrite(new) if new and new is not term else None
 
     rewrite = rewriter(rule)
@@ -117,6 +119,28 @@ def _exposed(term: Term) -> Term | None:
         return None
     args = [value if at == position else arg for at, arg in enumerate(term.args)]
     return select(condition, rebuilt(term, args), filler)
+
+
+def _merged(term: Term) -> Term | None:
+    """A tile that is masked only where it meets an edge, as one that always is."""
+    if not isinstance(term, Select) or term.dtype == INDEX:
+        return None
+    if term.dtype == "bool":
+        return _either_way(term.condition, term.chosen, term.otherwise)
+    for filler in (constant(0, term.dtype), _MASKED):
+        (first, value), (second, other) = (masked(arm, filler) for arm in term.args[1:])
+        if value is other and value is not filler:
+            condition = _either_way(term.condition, first, second)
+            return select(condition or select(term.condition, first, second), value, filler)
+    return None
+
+
+def _either_way(test: Term, chosen: Term, otherwise: Term) -> Term | None:
+    """One of two conditions, if it also stands for the other where the test picks that."""
+    for known, picked, other in ((test, chosen, otherwise), (negate(test), otherwise, chosen)):
+        if implies(every(known, picked), other) and implies(every(known, other), picked):
+            return other
+    return None
 
 
 def _distributed(term: Term) -> Term | None:
@@ -157,5 +181,11 @@ def _joined(term: Term) -> Term | None:
     for filler in (_MASKED, constant(0, term.dtype)) if isinstance(term, Select) else ():
         condition, value = masked(term, filler)
         if condition is not TRUE and term.dtype != "bool":
-            return select(tightened(condition), value, filler)
+            within = (
+                every(*(masked(each)[0] for each in value.args))
+                if isinstance(value, Product)
+                else TRUE
+            )
+            needed = (each for each in conjuncts(tightened(condition)) if not implies(within, each))
+            return select(every(*needed), value, filler)
     return None

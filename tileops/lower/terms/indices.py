@@ -280,18 +280,28 @@ def unflatten(offset: Term, shape: Sequence[int]) -> list[Term]:
 
 
 def load(tensor: Tensor, dtype: str, coordinates: Sequence[Term], shape: Sequence[int]) -> Load:
-    """An element of a tensor. An axis stays apart only while its coordinate may leave it."""
+    """An element of a tensor. An axis stays apart only while its coordinate may leave it.
+
+    So does the one after rows that start where data says: a copy can clamp only a whole row.
+    """
     merged: list[Term] = [ZERO]
     sizes = [1]
     for coordinate, size in zip(coordinates, shape, strict=True):
         if size == 1:
             continue
-        if within(coordinate, size) or sizes[-1] == 1:
+        if sizes[-1] == 1 or (within(coordinate, size) and not _is_offset(merged[-1], sizes[-1])):
             merged[-1], sizes[-1] = plus(coordinate, merged[-1], size), sizes[-1] * size
         else:
             merged.append(coordinate)
             sizes.append(size)
     return Load(tensor, tuple(sizes), tuple(merged), dtype)
+
+
+def _is_offset(coordinate: Term, size: int) -> bool:
+    if within(coordinate, size):
+        return False
+    kinds = {bool(from_data(atom)) for atom in linear(coordinate)[0] if atom.free or from_data(atom)}
+    return len(kinds) == 2
 
 
 def moved(element: Load, coordinates: Iterable[Term]) -> Load:

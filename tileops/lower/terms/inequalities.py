@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from math import gcd
 
 from . import indices
-from .algebra import apply, cast, conjuncts, every, rebuilt
-from .nodes import INDEX, ZERO, Apply, Cast, Const, Negative, Quotient, Sum, Term, Var
+from .algebra import apply, cast, conjuncts, either, every, rebuilt
+from .nodes import FALSE, INDEX, ZERO, Apply, Cast, Const, Negative, Quotient, Sum, Term, Var
 from .operators import INDEX_DTYPES, on_indices
 
 Span = tuple[Term, Term]
@@ -57,6 +57,10 @@ def _opened(index: Term) -> Term | None:
         rest = indices.plus(index, atom, -factor)
         if atom.op == ("max" if factor > 0 else "min"):
             return every(*(indices.negative(indices.plus(rest, arg, factor)) for arg in atom.args))
+        if atom.op in ("min", "max"):
+            arms = [indices.negative(indices.plus(rest, arg, factor)) for arg in atom.args]
+            if FALSE in arms:
+                return either(*arms)
         if isinstance(atom, Quotient) and abs(factor) == 1:
             slack = 0 if factor > 0 else atom.divisor - 1
             whole = indices.total([(rest, atom.divisor), (atom.dividend, factor)], slack)
