@@ -21,7 +21,7 @@ from tileops.lower.terms.axes import split_digits, trim
 from tileops.lower.terms.nodes import FALSE, TRUE, ZERO, Load, Tensor, Term, Undefined, Var, node
 from tileops.lower.terms.program import Nest, Store
 
-_MOST_ARMS = 8
+_MOST_ARMS = 16
 
 
 @dataclass(frozen=True)

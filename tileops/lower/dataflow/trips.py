@@ -16,20 +16,24 @@ def most_trips(state: Execution, var: ir.Var, body: ir.Body) -> int | None:
     nodes = [*ir.walk(body)]
     named = state.definitions | {node.var: node.value for node in nodes if isinstance(node, ir.Let)}
 
-    def at(index: ir.Expr, step: int) -> int:
-        def rule(node: ir.Node) -> ir.Expr | None:
-            if isinstance(node, ir.Var) and node in named:
-                return ir.rewrite(named[node], rule)
-            if isinstance(node, ir.Var):
-                return ir.const(step if node is var else state.sizes.get(node.name, 0), "int64")
-            return ir.const(0, node.dtype) if isinstance(node, ir.Load) else None
+    def opened(node: ir.Node) -> ir.Expr | None:
+        """Names give way to their values, and an index that is clamped to what is clamped."""
+        if isinstance(node, ir.Var) and node in named:
+            return ir.rewrite(named[node], opened)
+        if isinstance(node, ir.Call) and node.op == "min":
+            growing = [arm for arm in node.args if var in ir.walk(arm)]
+            return growing[0] if len(growing) == 1 else None
+        return ir.const(0, node.dtype) if isinstance(node, ir.Load) else None
 
+    def at(index: ir.Expr, step: int) -> int:
+        variables = (node for node in ir.walk(index) if isinstance(node, ir.Var))
+        values = {each: ir.const(state.sizes.get(each.name, 0), "int64") for each in variables}
         with suppress(ZeroDivisionError):
-            return ir.as_int(ir.substitute(ir.rewrite(index, rule), {})) or 0
+            return ir.as_int(ir.substitute(index, values | {var: ir.const(step, "int64")})) or 0
         return 0
 
     walked = {
-        (index, state.size(size))
+        (ir.rewrite(index, opened), state.size(size))
         for node in nodes
         if isinstance(node, ir.Load | ir.Store | ir.Region) and node.buffer.scope == "global"
         for index, size in zip(

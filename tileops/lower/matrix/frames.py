@@ -63,6 +63,14 @@ class Frame:
         return self.axes, self.depth, self.left, self.right, self.guard
 
     @property
+    def extents(self) -> tuple[int, ...]:
+        return (
+            *sorted(var.extent for var in self.axes),
+            0,
+            *sorted(var.extent for var in self.depth),
+        )
+
+    @property
     def coordinates(self) -> list[Term]:
         loads = find(Load, self.left.value, self.right.value, self.target)
         return [each for load in loads for each in load.at]
@@ -116,8 +124,10 @@ def framed(sum_: Contraction, known: Term, target: Term = ZERO) -> tuple[Term, F
     frame = Frame(
         axes, sum_.depth, *operands, inner[2], wanted, target, axes, sum_.depth[-1].extent
     )
-    while simpler := next(_simpler(frame), None):
+    seen = {frame.extents}
+    while simpler := next((each for each in _simpler(frame) if each.extents not in seen), None):
         frame = simpler
+        seen.add(frame.extents)
     return outer, _renamed(frame)
 
 

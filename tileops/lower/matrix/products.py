@@ -169,7 +169,15 @@ class _Splitter:
             if nest.axes and nest.axes[-1] in across and free_in(*frame.places) <= {*nest.axes}:
                 sides = sides.swapped
             chains = (*sides.rows, *sides.columns)
-            axes = [*(var for var in frame.axes if var not in chains), *chains]
+            others = [var for var in frame.axes if var not in chains]
+            # Pages of columns lie side by side, as the columns of one long row.
+            pages = [var for var in others if var not in sides.operands[0].free]
+            axes = [
+                *(var for var in others if var not in pages),
+                *sides.rows,
+                *pages,
+                *sides.columns,
+            ]
             tensor = scratch(name or "product", [var.extent for var in axes], sum_.dtype)
             element = indices.load(tensor, tensor.dtype, axes, tensor.shape)
             made = self.made[frame.key] = self.multiply(frame, sides, element, nest.location)

@@ -120,6 +120,8 @@ def apply(op: str, *args: Term) -> Term:
             return indices.extreme(op, *args)
         case "mul" if dtype == INDEX and numbers:
             return indices.times(args[isinstance(args[0], Const)], numbers[0])
+        case "mul" if dtype == INDEX:
+            return indices.multiplied(*args)
     if len(numbers) == len(args):
         floating = args[0].dtype in _FLOATS
         if function := (_FOLDED_FLOATS if floating else _FOLDED_INTEGERS).get(op):

@@ -29,6 +29,8 @@ from .nodes import (
 )
 
 Linear = dict[Term, int]
+# A bound past this says only that data decides the value.
+UNKNOWN = 2**30
 
 
 def linear(term: Term) -> tuple[Linear, int]:
@@ -183,12 +185,20 @@ def times(term: Term, factor: int) -> Term:
     return total([(term, factor)])
 
 
+def multiplied(left: Term, right: Term) -> Term:
+    """A product of indices, with their common factors outside, where a sum can see them."""
+    units = [gcd(offset, *factors.values()) or 1 for factors, offset in map(linear, (left, right))]
+    first, second = map(quotient, (left, right), units)
+    return times(Apply("mul", (first, second), INDEX), prod(units))
+
+
 def _multiples(term: Term, divisor: int) -> tuple[Term, Term]:
     """Split into (upper, rest) with term == upper * divisor + rest."""
     factors, constant = linear(term)
     whole = [(atom, factor // divisor) for atom, factor in factors.items() if factor % divisor == 0]
     rest = {atom: factor for atom, factor in factors.items() if factor % divisor}
-    carried = _span(rest, constant)[0] // divisor
+    least = _span(rest, constant)[0]
+    carried = (constant if least < -UNKNOWN else least) // divisor
     return total(whole, carried), total(rest.items(), constant - carried * divisor)
 
 
@@ -300,7 +310,9 @@ def load(tensor: Tensor, dtype: str, coordinates: Sequence[Term], shape: Sequenc
 def _is_offset(coordinate: Term, size: int) -> bool:
     if within(coordinate, size):
         return False
-    kinds = {bool(from_data(atom)) for atom in linear(coordinate)[0] if atom.free or from_data(atom)}
+    kinds = {
+        bool(from_data(atom)) for atom in linear(coordinate)[0] if atom.free or from_data(atom)
+    }
     return len(kinds) == 2
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from math import gcd
 
 from . import indices
-from .algebra import apply, cast, conjuncts, either, every, rebuilt
+from .algebra import cast, conjuncts, either, every, rebuilt
 from .nodes import FALSE, INDEX, ZERO, Apply, Cast, Const, Negative, Quotient, Sum, Term, Var
 from .operators import INDEX_DTYPES, on_indices
 
@@ -21,18 +20,9 @@ def exact_index(value: Term) -> Term:
             *INDEX_DTYPES,
         ):
             return inner if inner.dtype == INDEX else exact_index(inner)
-        case Apply("mul", operands) if value.dtype in INDEX_DTYPES:
-            (left, first), (right, second) = (_factored(exact_index(each)) for each in operands)
-            return indices.times(apply("mul", left, right), first * second)
         case Apply(op, operands) if value.dtype in INDEX_DTYPES:
             return on_indices(op, [*map(exact_index, operands)]) or cast(value, INDEX)
     return cast(value, INDEX)
-
-
-def _factored(index: Term) -> tuple[Term, int]:
-    factors, offset = indices.linear(index)
-    unit = gcd(offset, *factors.values()) or 1
-    return indices.quotient(index, unit), unit
 
 
 def as_inequalities(term: Term) -> Term | None:
@@ -120,7 +110,9 @@ def somewhere(conditions: Iterable[Term], spans: Mapping[Var, Span]) -> Term:
     parts = (part for each in conditions for part in linearised(each) if isinstance(part, Negative))
     least = (extreme_over(part.index, spans) for part in parts)
     # What is unknown over a span has a bound so wide that it decides nothing.
-    return every(*(indices.negative(each) for each in least if indices.linear(each)[1] > -(2**30)))
+    return every(
+        *(indices.negative(each) for each in least if indices.linear(each)[1] > -indices.UNKNOWN)
+    )
 
 
 def solved(var: Var, condition: Term) -> Span:

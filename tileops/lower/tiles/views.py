@@ -6,6 +6,7 @@ be declared in any shape of the same size: a flat one that is read in rows is de
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -50,18 +51,20 @@ class Views:
         return True
 
 
-def _shapes(tensor: Tensor, accesses: tuple[Access, ...]) -> list[Shape]:
+def _shapes(tensor: Tensor, accesses: tuple[Access, ...]) -> Iterator[Shape]:
+    """With an axis for each lane. Failing that, also for each coordinate that may be clamped."""
     steps = {
         indices.stride(indices.address(access.element), var) or 1
         for access in accesses
         for var, _ in access.lanes
     }
     steps.update(*(_edges(access) for access in accesses))
-    cuts = list(pairwise(sorted({tensor.size, 1, *steps}, reverse=True)))
-    if min(steps, default=1) < 0 or any(outer % inner for outer, inner in cuts):
-        return []
-    shape = tuple(outer // inner for outer, inner in cuts)
-    return [shape, (*shape, 1)]
+    own = {step for access in accesses for step in indices.strides(access.element.shape)}
+    for strides in (steps, steps | own):
+        cuts = list(pairwise(sorted({tensor.size, 1, *strides}, reverse=True)))
+        if min(strides, default=1) > 0 and not any(outer % inner for outer, inner in cuts):
+            shape = tuple(outer // inner for outer, inner in cuts)
+            yield from (shape, (*shape, 1))
 
 
 def _edges(access: Access) -> set[int]:

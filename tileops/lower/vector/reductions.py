@@ -58,7 +58,10 @@ def _slot_for(builder: Builder, term: Reduce) -> int | None:
     free = [slot for slot in builder.capacity if slot not in builder.lanes(term.free)]
     # Of two nested reductions, the last axis goes to the one that walks memory in order.
     nested = any(var in inner.free for inner in find(Reduce, body))
-    steps = {indices.stride(indices.address(load), var) for load in find(Load, body)}
+    loads = [
+        load for load in find(Load, body) if var in load.free and not load.free <= term.free | {var}
+    ]
+    steps = {indices.stride(indices.address(load), var) for load in loads or find(Load, body)}
     if free and (not nested or 1 in steps):
         return free[-1]
     return free[0] if len(free) > 1 and var.extent <= builder.capacity[free[0]] else None

@@ -136,7 +136,13 @@ class Scalars:
         return text[2:] if text[0] == "+" else f"0 {text}"
 
     def division(self, term: Division) -> tuple[str, int]:
-        # The device's scalar division truncates, so the dividend is first made non-negative.
+        """The device's scalar division truncates, so the dividend is first made non-negative."""
+        if indices.bounds(term.dividend)[0] < -indices.UNKNOWN:
+            dividend, divisor = self.scalar(term.dividend, _ATOM), term.divisor
+            rest = f"({dividend} % {divisor} + {divisor}) % {divisor}"
+            return rest if isinstance(
+                term, Remainder
+            ) else f"({dividend} - {rest}) // {divisor}", PRODUCT
         lift = max(0, -(indices.bounds(term.dividend)[0] // term.divisor))
         dividend = self.scalar(indices.plus(term.dividend, lift * term.divisor), PRODUCT)
         if isinstance(term, Remainder):
