@@ -5,6 +5,7 @@ import sys
 import time
 
 import filelock
+import pytest
 
 from tileops.port.verify.isolation import Pool, Task
 
@@ -21,6 +22,11 @@ def count(emit):
 def leave(emit):
     emit(step="the second case")
     sys.exit("last words")
+
+def use_family(emit):
+    import family
+
+    emit(importer=family.IMPORTER)
 
 def hang(emit):
     lock = open("alive", "w")
@@ -45,6 +51,31 @@ def test_tasks_share_no_state_and_outlive_a_crash(tmp_path):
     ] * 3
     [found] = crashed.diagnostics()
     assert found.message == "the second case ended its process (exit status 1). last words"
+
+
+@pytest.mark.parametrize(
+    ("body", "importers", "codes"),
+    [
+        ("", 1, []),
+        ("threading.Thread(target=time.sleep, args=[1], daemon=True).start()", 3, []),
+        ("raise ValueError", 0, ["V8"] * 3),
+        ("os.abort()", 0, ["V8"] * 3),
+    ],
+    ids=["sound", "starts a thread", "raises", "crashes"],
+)
+def test_tasks_share_an_import_only_if_it_is_safe(tmp_path, body, importers, codes):
+    (tmp_path / "tasks.py").write_text(TASKS)
+    (tmp_path / "family.py").write_text(
+        f"import os, threading, time\nIMPORTER = os.getpid()\n{body}"
+    )
+    user, other = Task("tasks:use_family", {}, ["family"]), Task("tasks:count", {})
+    with Pool(tmp_path, {}, ["tasks"]) as pool:
+        results = dict(pool.run([user, other, user, user], 1, 600))
+    stranger = results.pop(1)
+    assert not stranger.diagnostics() and "family.py" not in stranger.imported
+    assert [found.code for task in results.values() for found in task.diagnostics()] == codes
+    assert len({pid for task in results.values() for pid in task.of_kind("importer")}) == importers
+    assert codes or all("family.py" in task.imported for task in results.values())
 
 
 def test_hang_is_stopped_with_the_processes_that_it_started(tmp_path):

@@ -28,6 +28,8 @@ class Task:
 
     function: str
     arguments: dict[str, Any]
+    # Modules that it will import, and that tasks which name the same may import once between them.
+    common: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

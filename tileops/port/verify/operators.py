@@ -16,6 +16,11 @@ def operator_class(meta: Meta) -> type:
     return pkgutil.resolve_name(f"tileops.ops.{meta.family}.{meta.op_slug}:{meta.op_class_name}")
 
 
+def family_packages(meta: Meta) -> list[str]:
+    """Each imports all of the family's operators, which takes longer than many a task."""
+    return [f"tileops.kernels.{meta.family}", f"tileops.ops.{meta.family}"]
+
+
 class _Called(BaseException):
     """Not an `Exception`, which a test or a benchmark might catch."""
 

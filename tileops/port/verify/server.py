@@ -1,4 +1,8 @@
-"""The fork server behind `isolation.Pool`. It reads requests and writes results as JSON lines."""
+"""The fork server behind `isolation.Pool`. It reads requests and writes results as JSON lines.
+
+The server imports what all tasks need, and forks a host for each job. A host imports what its
+tasks have in common, and forks a child for each of them.
+"""
 
 from __future__ import annotations
 
@@ -13,9 +17,9 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import asdict
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
@@ -26,24 +30,21 @@ from tileops.port.verify.isolation import Finished, Task, last_line
 SLOT = "TILEOPS_JOB_SLOT"
 
 _POLL_SECONDS = 0.5
+_FORK = multiprocessing.get_context("fork")
 
 
 class _Child:
-    def __init__(self, index: int, task: Task, slot: int, scratch: str) -> None:
-        self.index = index
+    def __init__(self, task: Task, scratch: str) -> None:
         folder = Path(tempfile.mkdtemp(dir=scratch))
         self._events, self._output = folder / "events", folder / "output"
         self._events.touch()
         self._output.touch()
-        self.process = multiprocessing.get_context("fork").Process(
-            target=self._perform, args=(task, slot)
-        )
+        self.process = _FORK.Process(target=self._perform, args=(task,))
         self.process.start()
 
-    def _perform(self, task: Task, slot: int) -> None:
+    def _perform(self, task: Task) -> None:
         os.setsid()  # So that a compiler or worker that it starts is stopped with it.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        os.environ[SLOT] = str(slot)
         with self._output.open("a") as output:
             os.dup2(output.fileno(), 1)
             os.dup2(output.fileno(), 2)
@@ -56,8 +57,10 @@ class _Child:
             pkgutil.resolve_name(task.function)(emit, **task.arguments)
             emit()
 
-    def silent_for(self) -> float:
-        return time.time() - self._events.stat().st_mtime
+    def wait(self, timeout: float) -> None:
+        """Until it ends, or has been silent for `timeout` seconds."""
+        while self.process.is_alive() and time.time() - self._events.stat().st_mtime <= timeout:
+            self.process.join(_POLL_SECONDS)
 
     def stop(self) -> Finished:
         exit_code = self.process.exitcode
@@ -70,27 +73,95 @@ class _Child:
         return Finished([json.loads(line) for line in lines], exit_code, last_line(self._output))
 
 
+class _Host:
+    """Takes one task at a time through `pipe`. It is a shortcut: no task depends on its imports."""
+
+    def __init__(self, modules: Sequence[str], slot: int, timeout: float, scratch: str) -> None:
+        self.modules, self._timeout, self._scratch = modules, timeout, scratch
+        self.pipe, theirs = _FORK.Pipe()
+        with theirs:
+            self.process = _FORK.Process(target=self._serve, args=(theirs, slot))
+            self.process.start()
+
+    def _serve(self, pipe: Connection, slot: int) -> None:
+        self.pipe.close()
+        os.environ[SLOT] = str(slot)
+        if self.modules:
+            self._import()
+        inherited = {"imported": newly_imported()}
+        gc.freeze()
+        while True:
+            child = _Child(pipe.recv(), self._scratch)
+            try:
+                child.wait(self._timeout)
+            finally:
+                finished = child.stop()
+            finished.events.append(inherited)
+            pipe.send(finished)
+
+    def _import(self) -> None:
+        """End the process if the modules fail, hang, or start threads that a fork would lose."""
+        signal.setitimer(signal.ITIMER_REAL, self._timeout)
+        for module in self.modules:
+            importlib.import_module(module)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        if len(os.listdir("/proc/self/task")) > 1:
+            os._exit(1)
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.join(_POLL_SECONDS * 10)
+        self.process.kill()
+        self.pipe.close()
+
+
 def _run(
     tasks: list[dict[str, Any]], jobs: int, timeout: float, scratch: str
 ) -> Generator[tuple[int, Finished], None, None]:
-    waiting = list(enumerate(tasks))
-    running: dict[int, _Child] = {}
+    waiting = {index: Task(**task) for index, task in enumerate(tasks)}
+    hosts: dict[int, _Host] = {}
+    running: dict[int, tuple[int, Task]] = {}
+    # Imports that ended a host. Tasks then make them, and report what is wrong.
+    unfit: list[Sequence[str]] = []
+
+    def start(slot: int) -> None:
+        host = hosts.get(slot)
+        alike = (i for i, task in waiting.items() if host and task.common == host.modules)
+        index = next(alike, min(waiting))
+        task = waiting.pop(index)
+        if not host or task.common != host.modules:
+            if host:
+                host.stop()
+            is_shared = any(other.common == task.common for other in waiting.values())
+            modules = task.common if is_shared and task.common not in unfit else []
+            host = hosts[slot] = _Host(modules, slot, timeout, scratch)
+        running[slot] = index, task
+        with contextlib.suppress(OSError):  # A host that has ended is found below.
+            host.pipe.send(task)
+
     try:
         while waiting or running:
             for slot in range(jobs):
                 if waiting and slot not in running:
-                    index, task = waiting.pop(0)
-                    running[slot] = _Child(index, Task(**task), slot, scratch)
-            sentinels = [child.process.sentinel for child in running.values()]
+                    start(slot)
+            ready = wait([sys.stdin.fileno(), *(hosts[slot].pipe for slot in running)])
             # No request comes during a run, so input means its end: the command was killed.
-            if sys.stdin.fileno() in wait([sys.stdin.fileno(), *sentinels], _POLL_SECONDS):
+            if sys.stdin.fileno() in ready:
                 return
-            for slot, child in list(running.items()):
-                if not child.process.is_alive() or child.silent_for() > timeout:
-                    yield child.index, running.pop(slot).stop()
+            for slot in [slot for slot in running if hosts[slot].pipe in ready]:
+                index, task = running.pop(slot)
+                try:
+                    yield index, hosts[slot].pipe.recv()
+                except (EOFError, OSError):
+                    (host := hosts.pop(slot)).stop()
+                    if host.modules:
+                        unfit.append(host.modules)
+                        waiting[index] = task
+                    else:
+                        yield index, Finished([], host.process.exitcode or 1)
     finally:
-        for child in running.values():
-            child.stop()
+        for host in hosts.values():
+            host.stop()
 
 
 def main(scratch: str, *preload: str) -> None:

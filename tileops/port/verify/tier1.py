@@ -19,6 +19,7 @@ from tileops.port.rules import leftovers
 from tileops.port.verify.codes import IMPORT_FAILS, LINT_FAILS
 from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment
 from tileops.port.verify.machine import hiding_packages
+from tileops.port.verify.operators import family_packages
 from tileops.port.verify.scopes import missing_helpers
 
 _TIMEOUT = 120
@@ -34,7 +35,8 @@ def tier1(
     root = root.resolve()
     if hidden := hiding_packages(root):
         return [_outcome(meta, hidden) for meta in metas]
-    tasks = [Task("tileops.port.verify.structure:check", asdict(meta)) for meta in metas]
+    check = "tileops.port.verify.structure:check"
+    tasks = [Task(check, asdict(meta), family_packages(meta)) for meta in metas]
     operators = ported(root)
     # A family imports all of its operators. To count those would tie the bytes that a port writes
     # to the order of porting.

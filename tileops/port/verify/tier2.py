@@ -17,6 +17,7 @@ from tileops.port.verify.codes import NOTHING_TO_PROFILE, STILL_FAILING
 from tileops.port.verify.compare.stage import PRELOAD, compare
 from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment
 from tileops.port.verify.machine import hiding_packages
+from tileops.port.verify.operators import family_packages
 from tileops.port.verify.verdict import COMPARISON, Setup, Verdict
 
 DEFAULT_TIMEOUT = 600
@@ -166,4 +167,6 @@ def _task(stage: str, meta: Meta, setup: Setup, workers: int) -> Task:
         options += ["-m", "smoke" if stage == "smoke" else "not smoke"]
         if workers > 1:  # With jobs to spare, pytest-xdist shares out one operator's cases.
             options += ["-n", str(workers)]
-    return Task("tileops.port.verify.session:run_cases", {"path": path, "options": options})
+    # An import may start a device, which would not survive a fork.
+    common = family_packages(meta) if setup.device == "sim" else []
+    return Task("tileops.port.verify.session:run_cases", {"path": path, "options": options}, common)

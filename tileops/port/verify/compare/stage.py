@@ -16,6 +16,7 @@ from tileops.port.verify.isolation import (
     available_cores,
     device_environment,
 )
+from tileops.port.verify.operators import family_packages
 
 PRELOAD = [
     "torch._dynamo",
@@ -44,12 +45,13 @@ def compare(
             environment = device_environment("sim") | {"TILEOPS_KERNELS": "original"}
             originals = stack.enter_context(Pool(copy, environment, PRELOAD))
         for start in range(0, len(metas), _BATCH):
-            batch = [asdict(meta) for meta in metas[start : start + _BATCH]]
+            batch = metas[start : start + _BATCH]
             with tempfile.TemporaryDirectory(prefix="tileops-trials-") as folder:
                 tasks = [
                     Task(
                         f"{__package__}.original:prepare",
-                        {"meta": meta, "folder": tempfile.mkdtemp(dir=folder)},
+                        {"meta": asdict(meta), "folder": tempfile.mkdtemp(dir=folder)},
+                        family_packages(meta),
                     )
                     for meta in batch
                 ]
@@ -58,7 +60,8 @@ def compare(
                 tasks = [
                     Task(
                         f"{__package__}.subject:check",
-                        {"meta": meta, "trials": made[index].of_kind("trial")},
+                        {"meta": asdict(meta), "trials": made[index].of_kind("trial")},
+                        family_packages(meta) if is_simulator else [],
                     )
                     for index, meta in enumerate(batch)
                 ]
