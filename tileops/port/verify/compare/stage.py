@@ -71,10 +71,13 @@ def compare(
 
 def _write_as_ported(state: State, metas: Sequence[Meta], copy: Path) -> None:
     """All the library, since a family imports each of its operators, but only these ones' tests."""
-    compared, paths = {meta.op_name for meta in metas}, set()
-    for name, op in state.operators.items():
-        own = (*op.files, *op.shared)
-        paths.update(own if name in compared else (p for p in own if p.startswith("tileops/")))
+    compared = {meta.op_name for meta in metas}
+    paths = {
+        path
+        for name, op in state.operators.items()
+        for path in (*op.files, *op.shared)
+        if name in compared or path.startswith("tileops/")
+    }
     for path in paths:
         if (text := state.as_ported(path)) is not None:
             (copy / path).parent.mkdir(parents=True, exist_ok=True)
