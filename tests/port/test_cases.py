@@ -154,8 +154,10 @@ def test_other_operators_are_cut_out(relu_tests, text, expected):
         "assert ReluFwdOp()(x) != SigmoidFwdOp()(x)",
         "{'a': ReluFwdOp, 'b': SigmoidFwdOp}[x.name]()",
         "kind = 'a'\n    for kind in x:\n        (ReluFwdOp if kind == 'a' else SigmoidFwdOp)()",
+        "ReluFwdOp()\n    seen = []\n    seen.extend(x)\n    if seen:\n        SigmoidFwdOp()",
+        "ReluFwdOp()\n    flag = 0\n    if flag is not False:\n        SigmoidFwdOp()",
     ],
-    ids=["uses-both", "unknown-key", "rebound-name"],
+    ids=["uses-both", "unknown-key", "rebound-name", "filled-list", "zero-is-not-false"],
 )
 def test_an_operator_that_a_case_may_need_is_ported_too(relu_tests, body):
     report, file = relu_tests(f"def test_relu_new(x):\n    {body}\n")

@@ -26,7 +26,7 @@ def with_explicit_setup(suite: Suite, statement: Statement) -> Section:
 
     marks, imports = [], dict(section.imports)
     for given in map(suite.sections, suite.module.definitions.get("pytestmark", ())):
-        values = [node.value for node in given.tree.body if isinstance(node, ast.Assign)]
+        values = filter(None, (getattr(node, "value", None) for node in given.tree.body))
         marks += [Text(given.text).of(m) for v in values for m in getattr(v, "elts", [v])]
         imports |= given.imports
     if automatic := [f.name for f in suite.all_fixtures if suite.autouse(suite.sections(f))]:
@@ -56,7 +56,7 @@ def with_own_fixtures(
         for fixture in suite.all_fixtures
         if fixture in roots and is_taken(fixture.name)
     }
-    return {root: _renamed(suite.sections(root), names) for root in roots if names}
+    return {root: _renamed(suite.sections(root), names) for root in roots} if names else {}
 
 
 def _renamed(section: Section, names: dict[str, str]) -> Section:
@@ -75,6 +75,6 @@ def _renamed(section: Section, names: dict[str, str]) -> Section:
         elif isinstance(node, ast.FunctionDef):
             rename(text.span(node)[0] + len("def "), node.name)
         elif isinstance(node, ast.Call) and "fixture" in getattr(node.func, "attr", ""):
-            for name in (x for x in node.args if isinstance(x, ast.Constant)):
-                rename(text.span(name)[0] + len('"'), str(name.value))
+            quoted = (x for x in node.args if isinstance(x, ast.Constant) and x.value in names)
+            splices += [(*text.span(x), repr(names[str(x.value)])) for x in quoted]
     return section.with_text(text.spliced(splices))

@@ -9,7 +9,7 @@ from functools import cache
 from tileops.port.cases.suite import Suite
 from tileops.port.link.graph import Graph
 from tileops.port.link.section import Section, Symbol
-from tileops.port.source.module import Statement
+from tileops.port.source.module import Statement, bound_names, dotted_name
 
 # An operator's name, or a kernel class or other statement that some operators carry.
 Subject = str | Statement
@@ -31,6 +31,7 @@ class Mentions:
         self.of = cache(self._of)
         self.under = cache(self._under)
         self.rosters = cache(self._rosters)
+        self.bound = cache(bound_names)
         self.inner_functions = cache(_inner_functions)
 
     def _direct(self, section: Section) -> dict[ast.AST, Subject]:
@@ -113,5 +114,6 @@ def _is_record(node: Display, parent: ast.AST) -> bool:
         return True
     if isinstance(parent, ast.Assign) and isinstance(parent.targets[0], ast.Tuple):
         return True
-    is_type_test = isinstance(parent, ast.Call) and ast.unparse(parent.func).startswith("is")
+    callee = dotted_name(parent.func) if isinstance(parent, ast.Call) else None
+    is_type_test = callee in ("isinstance", "issubclass")
     return isinstance(node, ast.Tuple) and (isinstance(parent, Display) or is_type_test)

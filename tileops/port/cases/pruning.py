@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -52,9 +51,9 @@ class Pruner:
         """A local that only a branch now gone read keeps its value's effect, and loses its name."""
         text, unused = self._text(section), _names_read(before) - _names_read(section)
         for node in ast.walk(section.tree) if unused else ():
-            is_local = isinstance(node, ast.Assign) and node.col_offset and len(node.targets) == 1
-            if is_local and isinstance(node, ast.Assign) and dotted_name(node.targets[0]) in unused:
-                self._splices[section].append((*text.span(node), f"({text.of(node.value)})"))
+            match node:
+                case ast.Assign(targets=[ast.Name(name)]) if name in unused and node.col_offset:
+                    self._splices[section].append((*text.span(node), f"({text.of(node.value)})"))
 
     def narrow_annotations(self, section: Section) -> None:
         """Leave only this operator in a union such as `type[Pool1dOp | Pool2dOp]`."""
@@ -173,10 +172,15 @@ class Pruner:
 
 def _promotions(text: Text, items: list[ast.expr], kept: Collection[ast.expr]) -> Iterator[Splice]:
     """Where the smoke cases were all another operator's, the first own case becomes one."""
-    smoke = [item for item in items if "mark.smoke" in text.of(item)]
+    smoke = [item for item in items if _marks(item, "smoke")]
     if smoke and not any(item in kept for item in smoke):
         for item in [item for item in items if item in kept][:1]:
-            yield (*text.span(item), re.sub(r"\bmark\.full\b", "mark.smoke", text.of(item)))
+            yield from ((*text.span(m), f"{text.of(m.value)}.smoke") for m in _marks(item, "full"))
+
+
+def _marks(row: ast.expr, name: str) -> list[ast.Attribute]:
+    attributes = (node for node in ast.walk(row) if isinstance(node, ast.Attribute))
+    return [a for a in attributes if dotted_name(a) in (f"pytest.mark.{name}", f"mark.{name}")]
 
 
 def _names_read(section: Section) -> set[str]:

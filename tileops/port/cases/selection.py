@@ -172,19 +172,20 @@ class Selector:
         on_gpu, trace = self._resolver.reach(linker.op_class.name), case.trace
 
         def is_lost(subject: Subject) -> bool:
-            is_kernel = isinstance(subject, Statement) and subject.module.role == "kernel"
-            return is_kernel and subject in on_gpu and not linker.carries(subject)  # type: ignore[arg-type]
+            if isinstance(subject, str) or subject.module.role != "kernel":
+                return False
+            return subject in on_gpu and not linker.carries(subject)
 
         rows = {s for s in trace.listed if s in on_gpu or s == linker.op_class.name}
         needed = trace.given | trace.used | (rows if all(map(is_lost, rows)) else set())
         return set(filter(is_lost, needed))
 
     def _prune(self, ownership: Ownership, tests: list[Test], linker: Linker) -> dict[Section, str]:
-        def is_own(subject: Subject) -> bool:
-            is_op = subject == op
-            return is_op or (isinstance(subject, Statement) and linker.carries(subject))
-
         op = linker.op_class.name
+
+        def is_own(subject: Subject) -> bool:
+            return subject == op if isinstance(subject, str) else linker.carries(subject)
+
         promotes = bool(self._resolver.sharers(ownership.suite.module))
         pruner = Pruner(ownership.mentions, is_own, promotes)
         for section in dict.fromkeys(test.section for test in tests):

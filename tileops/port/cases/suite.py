@@ -28,7 +28,7 @@ class Table:
     ids: tuple[Section, ast.expr] | None = None
 
     def values(self, row: ast.expr) -> list[ast.expr]:
-        if isinstance(row, ast.Call) and (dotted_name(row.func) or "").endswith("param"):
+        if isinstance(row, ast.Call) and dotted_name(row.func) in ("pytest.param", "param"):
             return row.args
         return [row] if len(self.names) == 1 else getattr(row, "elts", [])
 

@@ -16,15 +16,18 @@ from typing import Any
 from tileops.port.cases.mentions import Mentions, Row, Subject, rows
 from tileops.port.cases.suite import Suite, Table, Test
 from tileops.port.link.section import Section
-from tileops.port.source.module import bound_names, dotted_name
+from tileops.port.source.module import dotted_name
 
 UNKNOWN: Any = object()
+
+# A helper that calls itself with ever new constants must not be followed for good.
+_MAX_CALLS = 1000
 
 _COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
-    ast.Is: operator.eq,
-    ast.IsNot: operator.ne,
+    ast.Is: lambda a, b: type(a) is type(b) and a == b,
+    ast.IsNot: lambda a, b: type(a) is not type(b) or a != b,
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
@@ -111,21 +114,20 @@ class Tracer:
             if len(arms) == 1:
                 return self._run_block(section, arms[0], values)
             leaves = [self._run_block(section, arm, dict(values)) for arm in arms]
-            values.update(dict.fromkeys(bound_names(node), UNKNOWN))
+            values.update(dict.fromkeys(self._mentions.bound(node), UNKNOWN))
             return all(leaves)
         if node in self._mentions.inner_functions(section).values():
             return False  # It counts where it is named.
-        names = bound_names(node)
-        is_plain = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
-        if is_plain and isinstance(node, ast.Assign) and len(names) == 1:
-            if isinstance(node.value, ast.Dict):
-                values[names[0]] = _LocalDict(node.value)
-            else:
-                self._visit(section, node.value, values)
-                values[names[0]] = self._constant(section, node.value, values)
-            return False
-        values.update(dict.fromkeys(names, UNKNOWN))
-        self._visit(section, node, values)
+        match node:
+            case ast.Assign(targets=[ast.Name(name)], value=ast.Dict() as table):
+                values[name] = _LocalDict(table)
+            case ast.Assign(targets=[ast.Name(name)], value=value):
+                self._visit(section, value, values)
+                is_mutable = isinstance(value, ast.List | ast.Set)
+                values[name] = UNKNOWN if is_mutable else self._constant(section, value, values)
+            case _:
+                values.update(dict.fromkeys(self._mentions.bound(node), UNKNOWN))
+                self._visit(section, node, values)
         return isinstance(node, ast.Return | ast.Raise)
 
     def _decide(self, section: Section, node: ast.If | ast.IfExp, values: Values) -> list[bool]:
@@ -142,14 +144,14 @@ class Tracer:
             self._found.add(mentions.direct(section)[node])
         elif isinstance(node, ast.Name) and isinstance(values.get(node.id), _LocalDict):
             self._visit(section, values[node.id].node, {})
-        elif (
-            isinstance(node, ast.Subscript)
-            and self._pick(section, node, values)
-            or not mentions.under(section, node)
-            and not _has_local_dict(values)
-        ):
+        elif isinstance(node, ast.Subscript) and self._pick(section, node, values):
             return
-        elif node in mentions.rosters(section):
+        elif mentions.under(section, node) or _has_local_dict(values):
+            self._descend(section, node, values)
+
+    def _descend(self, section: Section, node: ast.AST, values: Values) -> None:
+        mentions = self._mentions
+        if node in mentions.rosters(section):
             self._trace.rosters.add((section, node))
             found, self._found = self._found, self._trace.listed
             for row in rows(node):
@@ -160,7 +162,8 @@ class Tracer:
             for outcome in self._decide(section, node, values):
                 self._visit(section, node.body if outcome else node.orelse, values)
         elif isinstance(node, ast.If):
-            self._run_statement(section, node, values)
+            # It is inside a loop or the like, so what it assigns holds no further than its end.
+            self._run_statement(section, node, dict(values))
         elif isinstance(node, ast.Call) and (callee := self._suite.helper(section, node.func)):
             for argument in (*node.args, *node.keywords):
                 self._visit(section, argument, values)
@@ -171,7 +174,8 @@ class Tracer:
             self._enter(helper, None, None)
         else:
             if isinstance(node, ast.FunctionDef | ast.Lambda | ast.ListComp | ast.GeneratorExp):
-                values = {k: v for k, v in values.items() if k not in _rebound(node)}
+                rebound = _rebound(node)
+                values = {name: value for name, value in values.items() if name not in rebound}
             for child in ast.iter_child_nodes(node):
                 self._visit(section, child, values)
 
@@ -183,7 +187,7 @@ class Tracer:
         if isinstance(function, ast.FunctionDef) and call and constant:
             values = self._arguments(callee, function, call, constant)
         key = (callee, id(self._found), *((k, repr(v)) for k, v in values.items()))
-        if key in self._seen or len(self._seen) > 1000:
+        if key in self._seen or len(self._seen) > _MAX_CALLS:
             return
         self._seen.add(key)
         if isinstance(function, ast.FunctionDef):
@@ -222,7 +226,7 @@ class Tracer:
             return False
         self._visit(section, node.slice, values)
         key = self._constant(section, node.slice, values)
-        self._trace.picks[home, table].update()
+        self._trace.picks.setdefault((home, table), set())
         for row in rows(table):
             if key is UNKNOWN and row.first in self._mentions.direct(home):
                 self._keyed_by_class.append((home, table, row))
@@ -248,6 +252,8 @@ class Tracer:
         operands = [x for x in ast.iter_child_nodes(node) if isinstance(x, ast.expr)]
         if not isinstance(node, ast.Tuple | ast.List | ast.Set | ast.Compare | ast.UnaryOp):
             return UNKNOWN
+        if isinstance(node, ast.List) and not operands:
+            return UNKNOWN  # It is there to be filled.
         known = tuple(self._constant(section, operand, values) for operand in operands)
         if any(value is UNKNOWN or isinstance(value, _LocalDict) for value in known):
             return UNKNOWN
