@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -50,6 +51,8 @@ def open_library(path: Path) -> Iterator[Library]:
         # Syntax trees are millions of objects that stay alive, so collecting often only costs.
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(200_000)
+        # Nor are they worth freeing one by one as the process ends.
+        atexit.register(gc.freeze)
         if is_archive(path):
             yield Library(stack.enter_context(unpacked(path)).root, given=path)
         else:

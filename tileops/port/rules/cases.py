@@ -26,6 +26,7 @@ from tileops.port.rules.portability import PORTABLE_ARCH
 from tileops.port.rules.rewriting import REMOVE, Result
 from tileops.port.rules.threads import K9, K11
 from tileops.port.rules.tuning import T3
+from tileops.port.source.module import Statement
 
 T5 = Code(
     "T5",
@@ -59,8 +60,13 @@ def excerpt(node: cst.CSTNode, site: Site) -> Excerpt:
     return Excerpt(site, ast.parse(f"({text})" if isinstance(node, cst.BaseExpression) else text))
 
 
-def as_written(site: Site) -> Excerpt:
-    return Excerpt(site, site.statement.node)
+def as_written(site: Site, statement: Statement | None = None) -> Excerpt:
+    """The site's own statement, or another, as the library has it."""
+    return site.adapter.analysis(_originals)(statement or site.statement)
+
+
+def _originals(adapter: Adapter) -> Callable[[Statement], Excerpt]:
+    return cache(lambda statement: Excerpt(Site(adapter, statement), statement.node))
 
 
 def is_test_function(node: cst.CSTNode) -> bool:

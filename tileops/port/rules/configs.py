@@ -15,6 +15,7 @@ from typing import TypeGuard
 from tileops.port.rules import classes, defaults
 from tileops.port.rules.engine import Adapter
 from tileops.port.rules.liveness import Liveness
+from tileops.port.source.layout import role_of
 from tileops.port.source.module import Statement, dotted_name
 
 PER_THREAD = "num_per_thread"
@@ -219,10 +220,10 @@ class Families:
         named = re.compile("|".join(rf"\b{member.name}\b" for member in family.members))
         for name in self._library.files:
             source = self._library.raw(name)
-            if b"config=" not in source or not named.search(source.decode(errors="replace")):
+            if b"config=" not in source or role_of(name) not in ("kernel", "op"):
                 continue
-            module = self._library.module(name)
-            for other in module.statements if module.role in ("kernel", "op") else ():
+            is_named = any(member.name.encode() in source for member in family.members)
+            for other in self._library.module(name).statements if is_named else ():
                 configures = _OWN_CONFIG.search(other.text) and named.search(other.text)
                 if configures and other not in family.members:
                     raise _Escapes(f"{other.name} passes it a config")

@@ -225,11 +225,12 @@ def _census(parts: list[Excerpt]) -> Objection | None:
     )
     for part in parts:
         for node in part.nodes:
-            opens_folder = isinstance(node, ast.Attribute) and node.attr == "__path__"
-            if listed := node.value if opens_folder else swept(node):  # type: ignore[attr-defined]
-                package = part.target(listed)
-                if isinstance(package, Module) and (counts or opens_folder):
-                    return Objection(C9, f"needs the whole of {package.name}")
+            if isinstance(node, ast.Attribute) and node.attr == "__path__":
+                listed: ast.expr | None = node.value
+            else:
+                listed = swept(node) if counts else None
+            if listed and isinstance(package := part.target(listed), Module):
+                return Objection(C9, f"needs the whole of {package.name}")
     return None
 
 

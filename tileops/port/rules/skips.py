@@ -183,7 +183,7 @@ def _is_guard(function: Statement | None, site: Site) -> bool:
     """Whether a function does nothing but ask for the GPU's model, and skip."""
     if function is None or "skip(" not in function.text:
         return False
-    code = as_written(Site(site.adapter, function))
+    code = as_written(site, function)
     callees = set(map(code.callee, code.calls)) - {"skip", "is_available"}
     has_result = any(isinstance(node, ast.Return | ast.Assert | ast.Raise) for node in code.nodes)
     only_asks = bool(callees) and callees <= ARCHITECTURE_QUERIES and not has_result
@@ -227,7 +227,7 @@ def _asks_architecture(condition: cst.BaseExpression, site: Site) -> bool:
 def _has_query(code: Excerpt) -> bool:
     # Helpers are read as written, since one that is being adapted may be among them.
     helpers = (s for s in code.statements if s.module is code.site.module)
-    parts = [code, *(as_written(Site(code.site.adapter, s)) for s in helpers)]
+    parts = [code, *(as_written(code.site, s) for s in helpers)]
     return any(map(_calls_query, parts))
 
 
@@ -242,8 +242,7 @@ def _decides_a_sign(site: Site) -> bool:
     statement = site.statement
     tests = (s for s in site.module.statements if is_test(s.node) and "signbit" in s.text)
     return any(
-        test is statement or statement in as_written(Site(site.adapter, test)).statements
-        for test in tests
+        test is statement or statement in as_written(site, test).statements for test in tests
     )
 
 
