@@ -9,11 +9,12 @@ import torch
 
 from tileops import ir, sim
 from tileops.diagnostics import Refused
+from tileops.lang.tensors import Scratch
 from tileops.lower import lower
 from tileops.lower.terms import nodes
 from tileops.lower.terms.algebra import identity
 from tileops.lower.terms.nodes import INDEX, Tensor
-from tileops.npuir import machine, source
+from tileops.npuir import source
 from tileops.npuir.lint import lint
 from tileops.npuir.mode import Mode
 from tileops.npuir.targets import DEFAULT_TARGET
@@ -54,10 +55,21 @@ def run_original(kernel, arguments):
     return arguments
 
 
-def retrace(lowered, folder):
+def _loaded(lowered, folder):
     path = folder / f"npuir_{len(list(folder.iterdir()))}.py"
     path.write_text(lowered.source)
-    return getattr(source.load(path), lowered.factory)().program.kernel
+    return source.load(path)
+
+
+def retrace_all(lowered, folder):
+    """The IR of each of `lowered.kernels`, read back from the emitted text."""
+    module = _loaded(lowered, folder)
+    return [getattr(module, each.factory)().program.kernel for each in lowered.kernels]
+
+
+def retrace(lowered, folder):
+    (only,) = retrace_all(lowered, folder)
+    return only
 
 
 def run_text(lowered, arguments, folder):
@@ -73,7 +85,9 @@ def run_text(lowered, arguments, folder):
         warnings.simplefilter("error")
         if lowered.scalar_loops:
             warnings.filterwarnings("ignore", message=".*scalar loop")
-        machine.run(retrace(lowered, folder), views, (), Mode.DEVELOPER)
+        function = getattr(_loaded(lowered, folder), lowered.factory)()
+        with Scratch():
+            function(*views)
     return arguments
 
 
@@ -211,7 +225,8 @@ def outcome(kernel, arguments, folder):
         return "refused"
     errors = [
         each
-        for each in lint(retrace(lowered, folder), Mode.DEVELOPER, DEFAULT_TARGET)
+        for emitted in retrace_all(lowered, folder)
+        for each in lint(emitted, Mode.DEVELOPER, DEFAULT_TARGET)
         if each.severity == "error"
     ]
     assert not errors, errors
