@@ -235,7 +235,13 @@ def staged(
     order = natural_order(operand.value)
     others = [(var,) for var in outer if var in operand.free and var not in (*side, *sides.depth)]
     chains = sorted(filter(None, (*others, side, sides.depth)), key=lambda chain: order(chain[-1]))
-    last = next(chain for chain in reversed(chains) if chain in (side, sides.depth))
+
+    def run(chain: Chain) -> tuple[int, float]:
+        """How much of a copy along the chain's last variable is wanted."""
+        group, step = order(chain[-1])
+        return group, chain[-1].extent / step**2
+
+    last = max(filter(None, (side, sides.depth)), key=run)
     chains.append(chains.pop(chains.index(last)))
     shape = [sides.padded_depth if chain == sides.depth else size(chain) for chain in chains]
     tensor = scratch(operand.value.label or "operand", shape, operand.value.dtype)

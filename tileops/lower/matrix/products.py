@@ -46,6 +46,7 @@ from tileops.lower.terms.nodes import (
 from tileops.lower.terms.program import Nest, Program, Repeat, Stage, Store, tensors_in
 from tileops.lower.tiles.views import Views
 
+from .borders import bordered
 from .cube import Multiplication
 from .frames import Frame, framed
 from .layout import Chain, Sides, counted, is_box, sides_of, size, staged
@@ -207,6 +208,8 @@ class _Splitter:
             sides.operands, sides.in_place, chains, (m, n), strict=False
         ):
             if not load:
+                copies, operand = bordered(operand, location)
+                self.stages += copies
                 nests, load = staged(operand, chain, sides, (*frame.axes, *frame.depth), location)
                 self.program(Program(load.tensor.name, location, tuple(nests)))
             loads.append(counted(load, [(chain, var), (sides.depth, k)]))
