@@ -10,6 +10,7 @@ from tileops import hivm, lower
 from tileops.diagnostics import Refused
 from tileops.lang.record import recording, rehearsing
 from tileops.lang.replacement import replacing
+from tileops.lang.routes import Routed
 from tileops.port.judge.assess import Assessor
 
 KERNELS = """
@@ -98,7 +99,7 @@ def sequence(provider, tmp_path, monkeypatch):
             scalar_loops=(),
         )
         monkeypatch.setattr(lower, "lower", lambda *_: result)
-        return type(biased_product())(biased_product().program)
+        return Routed(biased_product().program)
 
     return {"integrated": integrated, "lowered": lowered}[provider]
 
@@ -129,6 +130,12 @@ def test_on_an_npu_each_kernel_gets_the_stream(npu, sequence):
         ("npu", "cube"),
         ("npu", "vector"),
     ]
+
+
+def test_on_an_npu_what_the_lowering_emits_runs_on_both_units(npu):
+    with recording() as launches:
+        assert torch.equal(Routed(biased_product().program)(A, B), EXPECTED)
+    assert [launch.unit for launch in launches] == ["cube", "vector"]
 
 
 def test_the_judge_follows_the_host_loop_and_compiles_each_text_once(sequence, monkeypatch):
