@@ -8,6 +8,7 @@ from math import lcm
 from tileops.ir import Location
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import conjuncts, constant, every, in_range
+from tileops.lower.terms.inequalities import implies
 from tileops.lower.terms.nodes import TRUE, Load, Term, Var, scratch, variable
 from tileops.lower.terms.program import Nest, Program, Store
 
@@ -19,7 +20,7 @@ def bordered(operand: Operand, location: Location) -> tuple[list[Program], Opera
     load = operand.value
     if not isinstance(load, Load) or indices.from_data(load):
         return [], operand
-    ranges = conjuncts(every(*map(in_range, load.at, load.shape)))
+    inside = every(*map(in_range, load.at, load.shape))
     starts = [max(0, -indices.bounds(each)[0]) for each in load.at]
     shape = [_length(*each) for each in zip(load.at, load.shape, starts, strict=True)]
     windowed = any(
@@ -28,7 +29,7 @@ def bordered(operand: Operand, location: Location) -> tuple[list[Program], Opera
         )
         for each in load.at
     )
-    if not (windowed and ranges and {*ranges} <= {*conjuncts(operand.guard)}):
+    if not windowed or inside is TRUE or not implies(operand.guard, inside):
         return [], operand
     tensor = scratch(f"{load.tensor.name}_bordered", shape, load.dtype)
 
@@ -49,7 +50,7 @@ def bordered(operand: Operand, location: Location) -> tuple[list[Program], Opera
         ),
         program(axes, element(axes), indices.moved(load, axes)),
     ]
-    rest = (each for each in conjuncts(operand.guard) if each not in ranges)
+    rest = (each for each in conjuncts(operand.guard) if not implies(inside, each))
     return programs, Operand(element(load.at), every(*rest))
 
 
