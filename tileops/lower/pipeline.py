@@ -26,7 +26,7 @@ from tileops.lower.passes.zeros import order_zeros
 from tileops.lower.targets.npuir import Npuir
 from tileops.lower.targets.npuir.module import emit
 from tileops.lower.terms.axes import recover_axes
-from tileops.lower.terms.nodes import TooManyTerms, workspace
+from tileops.lower.terms.nodes import TooManyTerms, renew_allowance, workspace
 from tileops.lower.terms.program import Program, Repeat, Stage, expanded
 from tileops.lower.terms.rescaling import undo_rescaling
 from tileops.lower.tiles.nodes import Launch, TileProgram
@@ -81,6 +81,7 @@ def tile_program(
     source = Source(with_carries(in_lockstep(kernel)), sizes, patient)
 
     def staged(launch: ir.Launch, slab: Sequence[int]) -> list[Stage | Repeat[Stage]]:
+        renew_allowance()
         steps = without_unread(source.steps(launch, slab))
         return split_products(expanded(steps, lambda program: [undo_rescaling(program)]))
 
@@ -97,6 +98,7 @@ def tile_program(
             yield cube_launch(stage, target)
             return
         assert isinstance(stage, Program)
+        renew_allowance()
         for step in PASSES:
             stage = step(stage)
         alone = len(stages) == 1 and not isinstance(stages[0], Repeat)

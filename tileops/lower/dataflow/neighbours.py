@@ -10,14 +10,15 @@ from dataclasses import replace
 
 from tileops import ir
 
+from .statements import mentions
+
 
 def with_carries(kernel: ir.Kernel) -> ir.Kernel:
     return ir.rewrite(kernel, lambda node: _carried(node) if isinstance(node, ir.For) else None)
 
 
 def _carried(loop: ir.For) -> list[ir.Stmt] | None:
-    nodes = [*ir.walk(loop.body)]
-    named = {node.var: node.value for node in nodes if isinstance(node, ir.Let)}
+    named = {node.var: node.value for node in ir.walk(loop.body) if isinstance(node, ir.Let)}
 
     def at(indices: Sequence[ir.Expr], step: ir.Expr) -> tuple[ir.Expr, ...]:
         def rule(node: ir.Node) -> ir.Expr | None:
@@ -27,25 +28,21 @@ def _carried(loop: ir.For) -> list[ir.Stmt] | None:
 
         return ir.substitute(ir.rewrite(tuple(indices), rule), {})
 
+    def reads(store: ir.Store, step: ir.Expr) -> list[ir.Load]:
+        """The loads in the store's value of the element that it writes at that step."""
+        loads = (each for each in ir.walk(store.value) if isinstance(each, ir.Load))
+        own = (each for each in loads if each.buffer is store.buffer)
+        return [each for each in own if _same(at(each.indices, loop.var), at(store.indices, step))]
+
+    uses = mentions(loop.body)
     for store in _unconditional(loop.body):
-        buffer = store.buffer
-        uses = [
-            n
-            for n in nodes
-            if isinstance(n, ir.Load | ir.Store | ir.Region)
-            and ir.owner(n.buffer) is ir.owner(buffer)
-        ]
-        own = [each for each in ir.walk(store.value) if each in uses]
-        before = at(store.indices, ir.call("sub", loop.var, 1))
-        if buffer.scope == "global" or not own or len(uses) != len(own) + 1:
-            continue
-        counted = not any(isinstance(node, ir.Load) for node in ir.walk(before))
-        if not counted or _same(before, at(store.indices, loop.var)):
-            continue
-        if not all(
-            isinstance(e, ir.Load) and e.buffer is buffer and _same(before, at(e.indices, loop.var))
-            for e in own
-        ):
+        buffer, previous = store.buffer, ir.call("sub", loop.var, 1)
+        own, unchanged = reads(store, previous), reads(store, loop.var)
+        counted = not any(
+            isinstance(node, ir.Load) for node in ir.walk(at(store.indices, previous))
+        )
+        alone = own != unchanged and uses[ir.owner(buffer)] == len(own) + len(unchanged) + 1
+        if buffer.scope == "global" or not (own and counted and alone):
             continue
         carry = replace(buffer, name="carry", base=None)
         held = ir.Load(carry, at(store.indices, ir.call("sub", loop.start, 1)))

@@ -65,12 +65,12 @@ class Term:
     _fields: tuple[Any, ...]
 
     def __new__(cls: type[Kind], *fields: Any) -> Kind:
-        table, key = _TERMS.get(), (cls, *fields)
-        if key not in table:
-            if len(table) == MOST_TERMS:
+        space, key = _WORKSPACE.get(), (cls, *fields)
+        if (term := space.terms.get(key)) is None:
+            if len(space.terms) >= space.limit:
                 raise TooManyTerms
-            table[key] = _new(cls, fields)
-        return table[key]
+            term = space.terms[key] = _new(cls, fields)
+        return term
 
     def having(self: Kind, args: Sequence[Term]) -> Kind:
         """The same kind of term, of other operands."""
@@ -318,9 +318,15 @@ class Best(Term):
     dtype: str
 
 
+@dataclass
+class _Workspace:
+    terms: dict[tuple[Any, ...], Any] = field(default_factory=dict)
+    limit: int = MOST_TERMS
+    serials: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+
+
 _CONSTANTS: dict[tuple[str, str], Const] = {}
-_TERMS: ContextVar[dict[tuple[Any, ...], Any]] = ContextVar("terms")
-_SERIALS: ContextVar[Iterator[int]] = ContextVar("serials")
+_WORKSPACE: ContextVar[_Workspace] = ContextVar("workspace")
 
 
 def _holds_terms(value: Any) -> bool:
@@ -348,12 +354,17 @@ def _new(kind: type[Kind], fields: tuple[Any, ...]) -> Kind:
 @contextmanager
 def workspace() -> Iterator[None]:
     """The lifetime of one kernel's terms."""
-    terms, serials = _TERMS.set({}), _SERIALS.set(itertools.count(1))
+    token = _WORKSPACE.set(_Workspace())
     try:
         yield
     finally:
-        _TERMS.reset(terms)
-        _SERIALS.reset(serials)
+        _WORKSPACE.reset(token)
+
+
+def renew_allowance() -> None:
+    """Each stage of a sequence may make as many terms as a kernel of one launch."""
+    space = _WORKSPACE.get()
+    space.limit = len(space.terms) + MOST_TERMS
 
 
 TRUE, FALSE = Const(True, "bool"), Const(False, "bool")
@@ -371,7 +382,9 @@ def derived(var: Var, extent: int, suffix: str = "") -> Var:
 
 def scratch(name: str, shape: Sequence[int], dtype: str) -> Tensor:
     """A new tensor, for what one launch leaves to another."""
-    return Tensor(name, tuple(shape), "int32" if dtype == INDEX else dtype, next(_SERIALS.get()))
+    return Tensor(
+        name, tuple(shape), "int32" if dtype == INDEX else dtype, next(_WORKSPACE.get().serials)
+    )
 
 
 def walk(*roots: Term) -> list[Term]:
