@@ -145,6 +145,7 @@ def test_summary_ranks_causes_by_operators_held_back(run, project):
 
 def test_a_library_is_surveyed_without_a_project(run, library, tmp_path):
     edit(library / "src/tileops/kernels/elementwise/_base.py", "T.copy(values", "T.tma_up(values")
+    edit(library / "src/tileops/kernels/reduction/softmax.py", "T.exp(", "T.atan(")
     append(library / "src/tileops/manifest/gemm.yaml", "\nDreamOp:\n  family: gemm\n")
     append(library / "src/tileops/manifest/gemm.yaml", "  status: spec-only\n  signature: {}\n")
     result = run("summary", "--project", tmp_path / "none", "--gpu-repo-root", library, "--json")
@@ -152,7 +153,9 @@ def test_a_library_is_surveyed_without_a_project(run, library, tmp_path):
     assert {entry["stage"] for entry in report["ops"]} == {"not-ported"}
     causes = [(c["stage"], c["construct"], c["operators"]) for c in report["blockers"]]
     assert causes[0] == ("simulated", "T.tma_up", ["ReluFwdOp", "SigmoidFwdOp"])
-    assert ("lowered", "T.gemm", ["GemmFwdOp"]) in causes and ("ported", "", ["DreamOp"]) in causes
+    assert ("lowered", "T.atan", ["SoftmaxFwdOp"]) in causes
+    assert ("ported", "", ["DreamOp"]) in causes
+    assert not any(stage == "lowered" and "GemmFwdOp" in ops for stage, _, ops in causes)
     assert not (tmp_path / "none").exists()
 
 

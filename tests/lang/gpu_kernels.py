@@ -34,14 +34,14 @@ def halve_and_mark(n):
 
 
 @tilelang.jit(out_idx=[2])
-def product():
-    square = T.Tensor((16, 16), "float16")
+def product(dtype="float16"):
+    square = T.Tensor((16, 16), dtype)
 
     @T.prim_func
     def main(a: square, b: square, c: square):
         with T.Kernel(1, threads=32):
-            left = T.alloc_shared((16, 16), "float16")
-            right = T.alloc_shared((16, 16), "float16")
+            left = T.alloc_shared((16, 16), dtype)
+            right = T.alloc_shared((16, 16), dtype)
             total = T.alloc_fragment((16, 16), "float32")
             T.copy(a, left)
             T.copy(b, right)

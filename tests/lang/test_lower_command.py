@@ -27,10 +27,14 @@ def test_lower_judges_full_size_workloads_and_keeps_edited_files(run, project):
         "- input_shape: [128, 1024]\n    end",
         "- input_shape: [16384, 16384]\n    end",
     )
-    result = run("lower", LERP, "GemmFwdOp", "--project", project, "--target", "910B3", "--json")
-    lerp, gemm = by_operator(result).values()
-    assert (result.exit_code, lerp["status"], gemm["status"]) == (1, "ok", "refused")
-    assert "`gemm`" in gemm["diagnostics"][0]["message"] and gemm["kernels"] == []
+    [kernels] = (project / "tileops/kernels/reduction/softmax").glob("_*_kernels.py")
+    kernels.write_text(kernels.read_text().replace("T.exp(", "T.atan("))
+    operators = LERP, "GemmFwdOp", "SoftmaxFwdOp"
+    result = run("lower", *operators, "--project", project, "--target", "910B3", "--json")
+    lerp, gemm, softmax = map(by_operator(result).get, operators)
+    assert (result.exit_code, lerp["status"], softmax["status"]) == (1, "ok", "refused")
+    assert "`atan`" in softmax["diagnostics"][0]["message"] and softmax["kernels"] == []
+    assert gemm["status"] == "ok" and {kernel["unit"] for kernel in gemm["kernels"]} == {"cube"}
 
     [large] = [w for w in lerp["workloads"] if (w["label"], w["dtype"]) == ("blend", "float16")]
     assert large["counted_bytes"] == large["roofline_bytes"] == 4 * 2 * 16384**2

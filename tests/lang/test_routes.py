@@ -53,10 +53,17 @@ def test_an_unknown_choice_is_an_error(monkeypatch):
 
 
 def test_what_cannot_be_lowered_does_not_fall_back():
-    square = torch.ones(16, 16, dtype=torch.float16)
-    with recording() as launches, pytest.raises(Refused, match="gemm"):
-        product()(square, square)
+    square = torch.ones(16, 16).to(torch.float8_e5m2)
+    with recording() as launches, pytest.raises(Refused, match="float8"):
+        product("float8_e5m2")(square, square)
     assert launches == []
+
+
+def test_a_product_runs_on_the_cube_unit():
+    square = torch.arange(256).view(16, 16).remainder(5).half()
+    with recording() as launches:
+        assert torch.equal(product()(square, square), square @ square)
+    assert [(each.kernels, each.unit) for each in launches] == [("lowered", "cube")]
 
 
 def test_it_is_the_cached_text_that_runs():

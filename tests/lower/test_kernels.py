@@ -237,6 +237,9 @@ SOUND = {
         "for j in T.Parallel(40):", "    y[row, j] = x[row, x[row, j] * 12]", dtype="int32"
     ),
     "in place": over_rows("for j in T.Parallel(40):", "    y[row, j] = y[row, j] * 2 + x[row, j]"),
+    "in place across elements": over_rows(
+        "first = x[row, 0]", "for j in T.Parallel(40):", "    x[row, j] = x[row, j] - first"
+    ),
     "reads its own store": over_rows(
         "for j in T.Parallel(40):", "    y[row, j] = x[row, j] + 1", "    x[row, j] = y[row, j] * 2"
     ),
@@ -345,16 +348,6 @@ REFUSED = {
     ),
     "function": (over_rows("y[row, 0] = T.atan(x[row, 0])"), "L1", 7, "`atan`"),
     "while": (over_rows("while x[row, 0] > 0:", "    x[row, 0] = 0"), "L1", 7, "`while`"),
-    "gemm": (
-        over_rows(
-            "a = T.alloc_shared((16, 16), 'float16')",
-            "c = T.alloc_fragment((16, 16), 'float32')",
-            "T.gemm(a, a, c)",
-        ),
-        "L1",
-        9,
-        "`gemm`",
-    ),
     "overlapping stores": (
         over_rows("for j in T.Parallel(40):", "    y[row, j] = 0", "y[row, 3] = x[row, 0]"),
         "L3",
@@ -376,14 +369,6 @@ REFUSED = {
         "L3",
         9,
         "same place",
-    ),
-    "in place across elements": (
-        over_rows(
-            "first = x[row, 0]", "for j in T.Parallel(40):", "    x[row, j] = x[row, j] - first"
-        ),
-        "L3",
-        9,
-        "read at other places",
     ),
     "sum for each thread": (
         over_rows(

@@ -209,20 +209,20 @@ LOWERED = {
         "int64",
         "int64",
     ),
-}
-REFUSED = {
     "compaction": (STEPS + "if x[row, j] > 0:\n        y[row, n] = x[row, j]\n        n += 1",),
-    "ring": (STEPS + "y[row, j % 3] = x[row, j]",),
     "scatter in order": (STEPS + "y[row, x[row, j] + 4] = j", "int32"),
     "shift in place": ("for j in T.serial(19):\n    y[row, j] = y[row, j + 1]",),
-    "sum until a limit": (
-        STEPS + "v += x[row, j]\n    if v > 5:\n        T.loop_break()\ny[row, 0] = v",
-    ),
     "another thread's store": (
         "y[row, tx] = tx\nT.sync_threads()\nx[row, tx] = y[row, 19 - tx]",
         "float32",
         "float32",
         20,
+    ),
+}
+REFUSED = {
+    "ring": (STEPS + "y[row, j % 3] = x[row, j]",),
+    "sum until a limit": (
+        STEPS + "v += x[row, j]\n    if v > 5:\n        T.loop_break()\ny[row, 0] = v",
     ),
     "exponent bits": each("T.reinterpret(a, 'int32') >> 23", "float32", "int32"),
     "largest signed bits": (

@@ -59,7 +59,7 @@ def test_the_guide_and_an_update_after_it(run, library, tmp_path):
 
 
 def test_the_demo(run, library, tmp_path, monkeypatch):
-    # One operator that lowers and one that does not show every step, in half the time.
+    # One vector operator and one matrix operator show every step, in half the time.
     for family in ("elementwise", "normalization"):
         (library / f"src/tileops/manifest/{family}.yaml").unlink()
     monkeypatch.setattr("tileops.port.cli.demo.LIBRARY", library)
@@ -67,9 +67,10 @@ def test_the_demo(run, library, tmp_path, monkeypatch):
     result = run("demo", root)
     assert result.exit_code == 0, result.output
     results = Results(root)
-    assert all(results.of("SoftmaxFwdOp")[stage].passed for stage in STAGES[:3])
-    assert results.of("GemmFwdOp")["simulated"].passed and "[refused] GemmFwdOp" in result.stdout
-    assert "T.vexp" in (root / "report/report.html").read_text()
+    for op in ("SoftmaxFwdOp", "GemmFwdOp"):
+        assert all(results.of(op)[stage].passed for stage in STAGES[:3])
+    report = (root / "report/report.html").read_text()
+    assert "T.vexp" in report and "T.gemm" in report
 
 
 def test_the_demo_keeps_out_of_other_folders(run, tmp_path):

@@ -7,17 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tileops import ir
 from tileops.catalog.standing import Obstacle, Standing
 from tileops.diagnostics import DiagnosticError
 from tileops.frontend.codes import UNSUPPORTED_NAME
 from tileops.frontend.gpu import NAMES
 from tileops.lower.codes import CONSTRUCT
+from tileops.lower.passes.functions import LOWERED
 from tileops.port.names import path_of
 from tileops.port.planner import Planner, open_library
 from tileops.port.progress import progress
 
-# Names that trace, but whose operations the lowering refuses.
-_NOT_LOWERED = ("gemm", "atomic_")
+# Functions that trace, but that the lowering always refuses.
+_NOT_LOWERED = {*ir.build.OPERATORS} - LOWERED - {"reinterpret"}
 
 
 def survey(source: Path, ported: Sequence[Standing]) -> list[Standing]:
@@ -47,7 +49,7 @@ def _forecast(planner: Planner, op: str) -> Iterator[Obstacle]:
         if name not in NAMES:
             found = UNSUPPORTED_NAME.at(f"a kernel names `T.{name}`, which cannot be simulated.")
             yield Obstacle("simulated", found, forecast=True)
-        elif any(part in name for part in _NOT_LOWERED):
+        elif name in _NOT_LOWERED:
             found = CONSTRUCT.at(f"a kernel names `T.{name}`, which cannot be lowered.")
             yield Obstacle("lowered", found, forecast=True)
 

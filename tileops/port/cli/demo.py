@@ -48,8 +48,7 @@ def command(context: click.Context, root: Path | None) -> None:
     _step(tier2(root, [metas[name] for name in names], Options("sim", "original", smoke=True)))
 
     _heading(f"Lowering them to npuir for {DEFAULT_TARGET}")
-    # The library's gemm needs the cube cores, and is there to show what a refusal looks like.
-    names = _step(lower_operators(root, names), refusals_allowed=True)
+    names = _step(lower_operators(root, names))
 
     _heading("Simulating the npuir kernels")
     _step(tier2(root, [metas[name] for name in names], Options("sim", "lowered", smoke=True)))
@@ -66,13 +65,11 @@ def _heading(text: str) -> None:
     click.secho(f"\n{text}", bold=True)
 
 
-def _step(outcomes: Sequence[Outcome], refusals_allowed: bool = False) -> list[str]:
-    """Show the outcomes and their errors, and give the operators that go on."""
+def _step(outcomes: Sequence[Outcome]) -> list[str]:
+    """Show the outcomes and their errors, and give their operators if all may go on."""
     for outcome in outcomes:
         errors = [found for found in outcome.diagnostics if found.severity == "error"]
         show(replace(outcome, diagnostics=errors))
-    passed = [outcome.op for outcome in outcomes if outcome.status == "ok"]
-    allowed = ("ok", "refused") if refusals_allowed else ("ok",)
-    if not passed or any(outcome.status not in allowed for outcome in outcomes):
+    if not outcomes or any(outcome.status != "ok" for outcome in outcomes):
         sys.exit(1)
-    return passed
+    return [outcome.op for outcome in outcomes]
