@@ -4,7 +4,7 @@ A GPU kernel does that to read each of its tiles once. While all the tiles so fa
 the scale is exp(-inf - -inf), which is NaN. The row is tiled afresh, so those tiles must not show.
 
 With a reference r, the update is `x * exp(r - r') + exp(-r') * y`. Whatever values r takes, the
-last x is then the sum of `exp(-r) * y` at the last r.
+last x is then the sum of `exp(-r) * y` at the last r. That stays in range only if r is a maximum.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from .algebra import (
     select,
     substitute,
 )
-from .nodes import TRUE, Fold, Results, Select, Term, Var, find, node, variable
+from .nodes import TRUE, Fold, Reduce, Results, Select, Term, Var, find, node, variable
 from .program import Program
 from .responses import INVARIANT, response, unguarded
 
@@ -139,9 +139,23 @@ def _reference(fold: Fold, position: int) -> _Pattern | None:
     runs, new = _guarded(fold.updates[position], state)
     parts = {*_stepping(new, fold)}
     alone = runs.free.isdisjoint(fold.states) and new.free.intersection(fold.states) <= {state}
-    if fold.is_whole and state.dtype == "float32" and alone and len(parts) == 1:
+    peaks = _is_running_peak(new, state) or _is_own_peak(new, state)
+    if fold.is_whole and state.dtype == "float32" and alone and peaks and len(parts) == 1:
         return _Pattern(fold.var, state, runs, new, parts.pop())
     return None
+
+
+def _is_running_peak(new: Term, state: Var) -> bool:
+    """Whether the old value goes only through maxima. Any other reference may outgrow its parts."""
+    if isinstance(new, Select):
+        arms = [arm for arm in (new.chosen, new.otherwise) if state in arm.free]
+    else:
+        arms = [arg for arg in new.args if state in arg.free and new.op == "max"]
+    return new is state or (bool(arms) and all(_is_running_peak(arm, state) for arm in arms))
+
+
+def _is_own_peak(new: Term, state: Var) -> bool:
+    return state not in new.free and any(each.by == "max" for each in find(Reduce, new))
 
 
 def _stepping(term: Term, fold: Fold) -> Iterator[Term]:
@@ -181,7 +195,7 @@ def _split(
         return None
     rate = response(scales[0], new)
     cancels = _is_one(unguarded(substitute(scales[0], {old: new})))
-    same = rate is not None and rate.scales and rate == response(added, new)
+    same = rate is not None and rate.scales and rate.rate < 0 and rate == response(added, new)
     return (scales[0], added) if cancels and same and found.step not in scales[0].free else None
 
 

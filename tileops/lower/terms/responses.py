@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from .algebra import constant, rewriter
@@ -36,11 +37,15 @@ INVARIANT = Response(0)
 def response(root: Term, part: Term) -> Response | None:
     """None if it answers in any other way."""
     found: dict[Term, Response | None] = {part: Response(1)}
+    moved = {part}
     for term in walk(root):
-        if term not in found:
+        if term not in found and moved.isdisjoint(term.args):
+            found[term] = INVARIANT
+        elif term not in found:
+            moved.add(term)
             answers = [found[arg] for arg in term.args]
             steady = all(each == INVARIANT for each in answers)
-            found[term] = INVARIANT if steady else _answer(term, answers)
+            found[term] = INVARIANT if steady else _answer(term, answers, moved)
     return found[root]
 
 
@@ -60,7 +65,8 @@ def _is_extreme(term: Term) -> bool:
     return isinstance(term, Const) and term.dtype == "float32" and not _MASKING < term.value != 0
 
 
-def _answer(term: Term, answers: list[Response | None]) -> Response | None:
+def _answer(term: Term, answers: list[Response | None], moved: Container[Term]) -> Response | None:
+    """`moved` holds the terms that contain the part."""
     known = [each for each in answers if each is not None]
     if len(known) < len(answers):
         return None
@@ -86,7 +92,8 @@ def _answer(term: Term, answers: list[Response | None]) -> Response | None:
         case Select(), [condition, *arms] if condition == INVARIANT:
             moving = [answer for answer in arms if answer != INVARIANT]
             fixed = constant(0, term.dtype) if moving[0].scales else constant(-math.inf, term.dtype)
-            alike = moving == [moving[0]] * 2 or fixed in term.args or _usual_arm(term)
+            guards = term.condition in moved and _usual_arm(term)
+            alike = moving == [moving[0]] * 2 or fixed in term.args or guards
             return moving[0] if alike else None
         case Reduce(by="add"), [_, _, body] if body.scales:
             return body
