@@ -9,7 +9,7 @@ from tileops import ir
 from tileops.ir import dtypes
 from tileops.lower.codes import DEPENDENCE, refuse
 from tileops.lower.terms import algebra, indices
-from tileops.lower.terms.algebra import constant, rewriter
+from tileops.lower.terms.algebra import conjuncts, constant, every, rewriter
 from tileops.lower.terms.nodes import (
     TRUE,
     Binder,
@@ -73,13 +73,16 @@ def settle(state: Execution, buffer: ir.Buffer) -> None:
     memory = state.memories[ir.owner(buffer)]
     if memory.scope == "global":
         return
-    axes, element, value = _contents(state, memory, state.path)
+    # What was stored before a loop or a branch stays there after it.
+    newest = [entry.guard for entry in memory.log[-1:] if isinstance(entry, Nest)]
+    known = every(*(each for each in conjuncts(state.path) if each in conjuncts(every(*newest))))
+    axes, element, value = _contents(state, memory, known)
     costly = _depth(value) > _DEEPEST_OPERAND or len(walk(value)) > _LARGEST_OPERAND
     # An index that takes a loop to find would be found again by every task of every launch.
     costly |= dtypes.is_integer(value.dtype) and bool(find(Binder, value)) and not _depth(value)
     if costly and not find(Carried, value):
         store = Store(element, kept(state, value, memory.tensor.name), state.location)
-        memory.log.append(linearised(Nest(axes, state.path, (store,))))
+        memory.log.append(linearised(Nest(axes, known, (store,))))
 
 
 def repeat(
@@ -90,7 +93,8 @@ def repeat(
     carried = [memory for memory in written if memory.scope != "global"]
     flush(state)
     _launch(state, _rescued(state, outputs))
-    steps, values, logs = state.steps, dict(state.values), {m: [*m.log] for m in carried}
+    steps, values = state.steps, dict(state.values)
+    logs = {memory: [*memory.log] for memory in state.memories.values()}
     by_thread: set[Memory] = set()
     while True:
         before = {memory: _contents(state, memory) for memory in carried}
@@ -107,7 +111,7 @@ def repeat(
         by_thread |= _differing(state, after)
         state.values = dict(values)
         for memory in state.memories.values():
-            memory.log = [] if memory.scope == "global" else [*logs.get(memory, memory.log)]
+            memory.log = [*logs[memory]]
     flush(state, [homes[memory](*parts) for memory, parts in after.items()])
     state.steps = [*steps, *start, Repeat(counter, state.steps)]
 

@@ -61,6 +61,8 @@ def run(state: Execution, body: ir.Body) -> None:
         state.location = statement.location
         if state.patient and not state.open_loops and _reads_scattered(state, statement):
             flush(state)
+        if _overwrites_totals(state, statement):
+            flush(state)
         logs = _outputs(state)
         lengths = [*map(len, logs)]
         execute(state, statement)
@@ -79,6 +81,14 @@ def _reads_scattered(state: Execution, statement: ir.Stmt) -> bool:
         if isinstance(entry, Nest) and indices.from_data(entry.stores[0].target)
     }
     return bool(scattered and scattered & read_buffers((statement,)))
+
+
+def _overwrites_totals(state: Execution, statement: ir.Stmt) -> bool:
+    """Whether the statement stores after atomic updates, which a launch makes after its stores."""
+    ledgers = (memory for memory in state.memories.values() if memory.by)
+    updated = {each.tensor for each in ledgers if any(isinstance(n, Nest) for n in each.log)}
+    written = (state.memories.get(each) for each in ir.written_buffers((statement,)))
+    return bool(updated) and any(m and not m.by and m.tensor in updated for m in written)
 
 
 def execute(state: Execution, statement: ir.Stmt) -> None:

@@ -135,6 +135,8 @@ def _simpler(frame: Frame) -> Iterator[Frame]:
     guards = every(frame.left.guard, frame.right.guard, frame.guard)
     for variables, condition in ((frame.depth, guards), (frame.axes, frame.wanted)):
         for var, _, stop in narrowings(variables, condition):
+            # A product keeps a depth, along which its operands are padded.
+            stop = max(stop, 2) if frame.depth == (var,) else stop
             if stop < var.extent:
                 shorter = derived(var, stop)
                 yield frame.changed(
