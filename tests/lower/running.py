@@ -43,6 +43,9 @@ def small_integers(kernel, seed=0):
     generator = torch.Generator().manual_seed(seed)
     tensors = []
     for buffer in kernel.params:
+        if isinstance(buffer, ir.Var):
+            tensors.append(3)
+            continue
         least = 0 if buffer.dtype == "bool" else -4
         values = torch.randint(least, 5, ir.static_shape(buffer.shape), generator=generator)
         tensors.append(values.to(getattr(torch, buffer.dtype)))
@@ -95,8 +98,8 @@ def run_lowered(kernel, arguments, folder):
     return run_text(lower(kernel), arguments, folder)
 
 
-def assert_same(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+def assert_same(actual, expected, tolerance=0):
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
 def run_program(program, parameters, arguments):
@@ -117,6 +120,11 @@ def run_program(program, parameters, arguments):
             value = np.broadcast_to(evaluator(store.value), nest.shape)
             memory[store.tensor].view(value.dtype)[address[live]] = value[live]
     return arguments
+
+
+def evaluated(term, variables):
+    """The values of a term that loads nothing."""
+    return _Evaluator({}, variables)(term)
 
 
 def _typed(value, dtype):
@@ -216,7 +224,7 @@ def _apply(op, args, dtype):
     return functions.apply(op, [*map(np.asarray, args)], "int64" if dtype == INDEX else dtype)
 
 
-def outcome(kernel, arguments, folder):
+def outcome(kernel, arguments, folder, tolerance=0):
     """Whether lowering is "right" or has "refused" with a line. Anything else raises."""
     try:
         lowered = lower(kernel)
@@ -230,5 +238,5 @@ def outcome(kernel, arguments, folder):
         if each.severity == "error"
     ]
     assert not errors, errors
-    assert_same(run_text(lowered, arguments, folder), run_original(kernel, arguments))
+    assert_same(run_text(lowered, arguments, folder), run_original(kernel, arguments), tolerance)
     return "right"

@@ -1,0 +1,233 @@
+"""Kernels that take several launches, or a loop of the host, keep every order that they ask for."""
+
+import textwrap
+
+import pytest
+import torch
+
+from tests.lower.matrices import Case
+from tests.lower.running import trace
+from tileops.lower import lower
+
+PARAMETERS = """
+def main(
+    a: T.Tensor((2, 64, 16), "float16"),
+    b: T.Tensor((2, 64, 16), "float16"),
+    x: T.Tensor((2, 64), "float32"),
+    n: T.Tensor((2, 4), "int32"),
+    scale: T.float32,
+    c: T.Tensor((2, 64, 16), "float32"),
+    y: T.Tensor((2, 64), "float32"),
+):"""
+LAUNCH = """
+    with T.Kernel(2, threads=16) as h:
+        tx = T.get_thread_binding()
+        left = T.alloc_shared((16, 16), "float16")
+        right = T.alloc_shared((16, 16), "float16")
+        third = T.alloc_shared((16, 16), "float16")
+        total = T.alloc_fragment((16, 16), "float32")
+        other = T.alloc_fragment((16, 16), "float32")
+        s = T.alloc_var("float32")
+        count = T.alloc_var("int32")
+        T.copy(a[h, 0, 0], left)
+        T.copy(b[h, 0, 0], right)
+"""
+
+
+def kernel(*bodies, tolerance=0, **given):
+    launches = (LAUNCH + textwrap.indent(textwrap.dedent(body), " " * 8) for body in bodies)
+    given["n"] = [[3, 0, -1, 2], [1, 2, 3, -1]]
+    return Case(PARAMETERS + "".join(launches), given, tolerance)
+
+
+KERNELS = {
+    "data picks tiles, and some that do not exist": """
+        T.clear(total)
+        for t in T.serial(4):
+            T.copy(a[h, t * 16, 0], left)
+            T.copy(b[h, n[h, t] * 16, 0], right)
+            T.gemm(left, right, total)
+        T.copy(total, c[h, 0, 0])
+    """,
+    "a loop that clears may not run": """
+        T.fill(total, 1)
+        for t in T.serial(n[h, 1]):
+            T.copy(a[h, t * 16, 0], left)
+            T.gemm(left, right, total, clear_accum=t == 0)
+        T.copy(total, c[h, 0, 0])
+    """,
+    "each product is the next one's operand in memory": """
+        for t in T.serial(3):
+            T.copy(a[h, t * 16, 0], left)
+            T.gemm(left, right, total, clear_accum=True)
+            for i, j in T.Parallel(16, 16):
+                a[h, t * 16 + 16 + i, j] = T.clamp(total[i, j], -2, 2)
+    """,
+    "the same product, after its operand has changed": """
+        T.gemm(left, right, total, clear_accum=True)
+        for i, j in T.Parallel(16, 16):
+            a[h, i, j] = T.min(total[i, j], 2)
+        T.sync_threads()
+        T.copy(a[h, 0, 0], left)
+        T.gemm(left, right, total)
+        T.copy(total, c[h, 0, 0])
+    """,
+    "atomics under guards": """
+        T.gemm(left, right, total, clear_accum=True)
+        for i, j in T.Parallel(16, 16):
+            if total[i, j] > 0 and n[h, 1] > 0:
+                T.atomic_add(c[0, i, j], total[i, j])
+            T.atomic_max(y[0, i], total[i, j])
+    """,
+    "a store, then atomics": """
+        T.gemm(left, right, total, clear_accum=True)
+        T.copy(total, c[h, 0, 0])
+        T.sync_threads()
+        T.atomic_add(c[h, 0, 0], total)
+    """,
+    "atomics, then a store": """
+        T.gemm(left, right, total, clear_accum=True)
+        T.atomic_add(c[h, 0, 0], total)
+        T.sync_threads()
+        T.copy(total, c[h, 0, 0])
+    """,
+    "atomics in a loop of the host": """
+        for t in T.serial(n[h, 0]):
+            T.copy(a[h, t * 16, 0], third)
+            T.gemm(left, third, total, clear_accum=True)
+            for i, j in T.Parallel(16, 16):
+                left[i, j] = T.clamp(total[i, j], -2, 2)
+            T.atomic_add(c[0, 0, 0], total)
+    """,
+    "each thread's state in a loop of the host": """
+        for t in T.serial(4):
+            T.gemm(left, right, total, clear_accum=True)
+            T.copy(total, third)
+            T.sync_threads()
+            s = s * 0.5 + third[tx, t]
+            count += 1
+            left[tx, t] = T.min(T.abs(s), 3)
+            T.sync_threads()
+        y[h, tx] = s + count
+    """,
+    "a costly operand, first used in a loop": """
+        T.gemm(left, right, total, clear_accum=True)
+        for i, j in T.Parallel(16, 16):
+            third[i, j] = T.clamp(total[i, j], -2, 2)
+        T.gemm(third, right, total, clear_accum=True)
+        for i, j in T.Parallel(16, 16):
+            third[i, j] = T.clamp(total[i, j], -2, 2)
+        for t in T.serial(n[h, 1]):
+            T.copy(a[h, t * 16, 0], right)
+            T.gemm(right, third, total)
+        T.gemm(left, third, total)
+        T.copy(total, c[h, 0, 0])
+    """,
+    "a loop of the host in a branch": """
+        T.fill(total, 7)
+        if n[h, 1] > 0:
+            for t in T.serial(3):
+                T.gemm(left, right, total, clear_accum=True)
+                for i, j in T.Parallel(16, 16):
+                    left[i, j] = T.clamp(total[i, j], -2, 2)
+        T.copy(total, c[h, 0, 0])
+    """,
+    "nested loops of the host": """
+        for u in T.serial(2):
+            v = left[0, u]
+            for t in T.serial(3):
+                T.gemm(left, right, total, clear_accum=True)
+                for i, j in T.Parallel(16, 16):
+                    left[i, j] = T.clamp(total[i, j] + v, -2, 2)
+            T.copy(total, c[h, u * 16, 0])
+    """,
+    "a tile is loaded one step ahead": """
+        T.clear(total)
+        for t in T.serial(4):
+            T.gemm(left, right, total)
+            T.copy(a[h, t * 16 + 16, 0], left)
+        T.copy(total, c[h, 0, 0])
+    """,
+    "threads read each other's stores": """
+        for t in T.serial(10):
+            s = x[h, (tx + 1) % 16] + x[h, tx]
+            T.sync_threads()
+            x[h, tx] = s
+            T.sync_threads()
+    """,
+    "blocks read each other's stores": """
+        T.gemm(left, right, total, clear_accum=True)
+        T.copy(total, c[h, 0, 0])
+        T.sync_grid()
+        for i, j in T.Parallel(16, 16):
+            c[h, 16 + i, j] = c[1 - h, j, i] + total[i, j]
+    """,
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_kernel(name, tmp_path):
+    assert kernel(KERNELS[name]).outcome(tmp_path) == "right"
+
+
+def test_a_second_kernel_sees_what_every_block_of_the_first_stored(tmp_path):
+    made = kernel(
+        "T.gemm(left, right, total, clear_accum=True)\nT.copy(total, a[1 - h, 0, 0])",
+        "T.gemm(left, right, total, clear_accum=True)\nT.copy(total, c[h, 0, 0])",
+    )
+    assert made.outcome(tmp_path) == "right"
+    kernels = lower(trace(made.text, tmp_path)).kernels
+    assert sum(each.launches for each in kernels if each.unit == "cube") == 2
+
+
+RESCALED = """
+top = T.alloc_var("float32", init={start})
+for t in T.serial(64):
+    v, old = x[h, t], top + 0
+    top = {top}
+    s = {s}
+y[h, 0], y[h, 1] = T.log(s), top
+"""
+SOFTMAX = {
+    "start": -200.0,
+    "top": "T.max(top, v)",
+    "s": "s * T.exp(old - top) + T.exp(v - top)",
+}
+# Each looks like the sum of an online softmax.
+NEAR_MISSES = {
+    "softmax": {},
+    "minimum": {
+        "start": 200.0,
+        "top": "T.min(top, v)",
+        "s": "s * T.exp(top - old) + T.exp(top - v)",
+    },
+    "minimum at a negative scale": {
+        "start": 200.0,
+        "top": "T.min(top, v)",
+        "s": "s * T.exp((old - top) * scale) + T.exp((v - top) * scale)",
+    },
+    "running sum": {
+        "start": 0.0,
+        "top": "top + T.abs(v) / 10",
+        "s": "s * T.exp(old - top) + T.exp(t * 5.0 - top)",
+    },
+    "decay": {
+        "start": 0.0,
+        "top": "-3.0 * t",
+        "s": "s * T.exp(top - old) + T.exp(top + 3.0 * t + v / 30)",
+    },
+    "another base": {"s": "s * T.exp2(old - top) + T.exp(v - top)"},
+    "an addend that is sometimes plain": {
+        "s": "s * T.exp(old - top) + T.if_then_else(x[1 - h, t] > 0, T.exp(v - top), 1.0)"
+    },
+    "a scale that is sometimes plain": {
+        "s": "s * T.if_then_else(scale > 0, T.exp(old - top), 0.5) + T.exp(v - top)"
+    },
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_rescaled_sum(name, tmp_path):
+    text = RESCALED.format(**SOFTMAX | NEAR_MISSES[name])
+    made = kernel(text, tolerance=1e-3, scale=-0.5, x=lambda x: x * 30 + torch.arange(64) / 8)
+    assert made.outcome(tmp_path) == "right"
