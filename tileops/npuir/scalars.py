@@ -22,6 +22,8 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "min": np.minimum,
     "max": np.maximum,
 }
+_EXACT = {"add", "sub", "mul", "min", "max", "and", "or", *numerics.COMPARISONS}
+_WHOLE = {"bool", *ir.dtypes.SIGNED}
 
 
 class Data(NamedTuple):
@@ -66,6 +68,11 @@ class Scalars:
                 return self.variables[expr]
             case ir.Const(value, dtype):
                 return _constant(repr(+value), dtype)
+            case ir.Call(op, (left, right)) if op in _EXACT and left.dtype in _WHOLE:
+                # Addresses and conditions: most of what is evaluated, and nothing to round.
+                a, b = self.evaluate(left), self.evaluate(right)
+                stale = a.stale if b.stale is None else either(a.stale, b.stale)
+                return Data(_FUNCTIONS[op](a.values, b.values), stale)
             case ir.Call("select" | "Select", args):
                 return select(*map(self.evaluate, args))
             case ir.Call(_, args):

@@ -23,7 +23,7 @@ from tileops.npuir.machine.memory import Tile
 from tileops.npuir.machine.operations import HANDLERS, Step
 from tileops.npuir.mode import Mode
 from tileops.npuir.scalars import Data
-from tileops.npuir.shapes import effective_operands
+from tileops.npuir.shapes import Shape, effective_operands
 from tileops.sim.numeric import NUMPY
 
 # The most loop iterations, over all blocks, that are evaluated at once.
@@ -136,8 +136,9 @@ class _Plan(NamedTuple):
     op: ir.TileOp
     # The values that a group must agree on.
     agreed: tuple[ir.Expr, ...]
-    # For each operand that is a region, its starts and its extents.
-    boxes: dict[int, tuple[tuple[_Number, ...], tuple[_Number, ...]]]
+    # The starts and extents of the operands that are regions: constant ones, and the rest.
+    fixed: dict[int, tuple[list[Any], Shape]]
+    moving: dict[int, tuple[tuple[_Number, ...], tuple[_Number, ...]]]
 
 
 @functools.lru_cache(maxsize=_STATEMENTS)
@@ -156,22 +157,24 @@ def _planned(op: ir.TileOp, mode: Mode) -> _Plan:
 
     for expr in (*op.attributes.get("low", ()), *op.attributes.get("high", ())):
         number(expr)
-    boxes = {
-        position: (
-            tuple(number(start, region.buffer.scope == "global") for start in region.starts),
-            tuple(map(number, region.extents)),
-        )
-        for position, region in enumerate(op.operands)
-        if isinstance(region, ir.Region)
-    }
-    return _Plan(op, tuple(agreed), boxes)
+    fixed, moving = {}, {}
+    for position, region in enumerate(op.operands):
+        if not isinstance(region, ir.Region):
+            continue
+        starts, extents = ir.static_shape(region.starts), ir.static_shape(region.extents)
+        if starts is not None and extents is not None and min((1, *extents)) > 0:
+            fixed[position] = list(starts), extents
+        else:
+            own = tuple(number(start, region.buffer.scope == "global") for start in region.starts)
+            moving[position] = own, tuple(map(number, region.extents))
+    return _Plan(op, tuple(agreed), fixed, moving)
 
 
 def _tile_operation(frame: Frame, original: ir.TileOp) -> None:
-    op, agreed, planned = _planned(original, frame.device.mode)
+    op, agreed, fixed, moving = _planned(original, frame.device.mode)
     for part, values in frame.agreeing(agreed):
-        boxes, least = {}, 1
-        for position, (starts, extents) in planned.items():
+        boxes, least = dict(fixed), 1
+        for position, (starts, extents) in moving.items():
             shape = tuple([extent(part, values) for extent in extents])
             boxes[position] = [start(part, values) for start in starts], shape
             least = min((least, *shape))

@@ -173,7 +173,11 @@ class Frame(Scalars):
 
     def load(self, load: ir.Load) -> Data:
         indices = [self.evaluate(index) for index in load.indices]
-        values, stale = self._elements(load.buffer, [index.values for index in indices]).read()
+        where, tile = [index.values for index in indices], self.core.tiles.get(load.buffer)
+        if tile and tile.is_defined(self.group) and all(map(_is_inside, where, tile.shape)):
+            values, stale = tile.data[(self.positions, *where)], None
+        else:
+            values, stale = self._elements(load.buffer, where).read()
         return Data(values.view(NUMPY[load.dtype]), either(stale, *(i.stale for i in indices)))
 
     def store(self, store: ir.Store) -> None:
@@ -193,6 +197,11 @@ def _range(values: Array) -> tuple[int, int]:
         return int(values.min()), int(values.max())
     few = values.ravel().tolist()
     return min(few), max(few)
+
+
+def _is_inside(indices: Array, size: int) -> bool:
+    least, most = _range(indices)
+    return least >= 0 and most < size
 
 
 def _offsets(memory: Tile | Tensor, indices: Sequence[Any]) -> Array:

@@ -43,12 +43,12 @@ class Step:
         return self.boxes[position % len(self.op.operands)][1]
 
     def window(self, position: int) -> Window:
-        box = self.boxes[position % len(self.op.operands)]
-        return self.frame.box(self.region(position).buffer, *box)
+        starts, extents = self.boxes[position % len(self.op.operands)]
+        return self.frame.box(self.region(position).buffer, starts, extents)
 
     def scalar(self, expr: ir.Expr, rank: int) -> Data:
         def lifted(part: Array) -> Array:
-            return np.reshape(part, (-1, *(1,) * rank))
+            return part.reshape((-1, *(1,) * rank))
 
         values, stale = self.frame.evaluate(expr)
         return _mapped(lifted, Data(values.view(numerics.storage(expr.dtype)), stale))
@@ -97,6 +97,8 @@ def _handles(*names: str) -> Callable[[Callable[[Step], None]], Callable[[Step],
 
 def _mapped(function: Callable[..., Array], *inputs: Data) -> Data:
     """Rearrange values and their stale masks alike."""
+    if len(inputs) == 1 and inputs[0].stale is None:
+        return Data(function(inputs[0].values))
     values = function(*(data.values for data in inputs))
     if all(data.stale is None for data in inputs):
         return Data(values)
