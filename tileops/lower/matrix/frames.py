@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import conjuncts, every, substitute_all
 from tileops.lower.terms.axes import digit_pairs, digits_of, narrowings, radices
+from tileops.lower.terms.inequalities import somewhere
 from tileops.lower.terms.nodes import (
     ZERO,
+    Const,
     Division,
     Load,
     Term,
@@ -71,6 +73,10 @@ class Frame:
         )
 
     @property
+    def guards(self) -> tuple[Term, ...]:
+        return self.left.guard, self.right.guard, self.guard
+
+    @property
     def coordinates(self) -> list[Term]:
         loads = find(Load, self.left.value, self.right.value, self.target)
         return [each for load in loads for each in load.at]
@@ -80,6 +86,13 @@ class Frame:
         """Those in its addresses, and in the conditions by which data picks whole tiles."""
         guards = conjuncts(every(self.left.guard, self.right.guard, self.wanted))
         return len(find(Division, *self.coordinates, *filter(indices.from_data, guards)))
+
+    def cleared(self, operand: Operand) -> Operand:
+        """The operand, with zeros past a length that data gives: a cache holds anything there."""
+        limits = filter(indices.from_data, conjuncts(every(*self.guards)))
+        others = (var for var in (*self.axes, *self.depth) if var not in operand.free)
+        used = somewhere(limits, {var: (ZERO, Const(var.extent - 1)) for var in others})
+        return replace(operand, guard=every(operand.guard, used))
 
     def changed(self, values: Mapping[Var, Term], new: Mapping[Var, Term]) -> Frame:
         """`values` gives old variables in terms of new ones, and `new` the reverse."""
@@ -132,7 +145,7 @@ def framed(sum_: Contraction, known: Term, target: Term = ZERO) -> tuple[Term, F
 
 
 def _simpler(frame: Frame) -> Iterator[Frame]:
-    guards = every(frame.left.guard, frame.right.guard, frame.guard)
+    guards = every(*frame.guards)
     for variables, condition in ((frame.depth, guards), (frame.axes, frame.wanted)):
         for var, _, stop in narrowings(variables, condition):
             # A product keeps a depth, along which its operands are padded.
@@ -165,7 +178,7 @@ def _simpler(frame: Frame) -> Iterator[Frame]:
 
 def _renamed(frame: Frame) -> Frame:
     """With its variables named and ordered by where they first appear."""
-    terms = frame.left.value, frame.right.value, frame.left.guard, frame.right.guard, frame.guard
+    terms = frame.left.value, frame.right.value, *frame.guards
     variables = {*frame.axes, *frame.depth}
     order = dict.fromkeys(
         each for each in (*walk(*terms), *frame.axes, *frame.depth) if each in variables

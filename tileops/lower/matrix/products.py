@@ -208,7 +208,7 @@ class _Splitter:
             sides.operands, sides.in_place, chains, (m, n), strict=False
         ):
             if not load:
-                copies, operand = bordered(operand, location)
+                copies, operand = bordered(frame.cleared(operand), location)
                 self.stages += copies
                 nests, load = staged(operand, chain, sides, (*frame.axes, *frame.depth), location)
                 self.program(Program(load.tensor.name, location, tuple(nests)))
