@@ -34,9 +34,11 @@ from tileops.lower.terms.nodes import (
     Product,
     Reduce,
     Rounded,
+    Scalar,
     Select,
     Term,
     Var,
+    find,
 )
 from tileops.lower.terms.program import Program
 
@@ -105,8 +107,8 @@ def _exposed(term: Term) -> Term | None:
     position = int(term.op == "add" and masked(term.args[0], _MASKED)[0] is TRUE)
     condition, value = masked(term.args[position], _MASKED)
     match term.op, term.args[-1]:
-        case "exp" | "exp2", _:
-            filler = constant(0, term.dtype)
+        case "exp" | "exp2", exponent:
+            (condition, value), filler = _scaled(exponent), constant(0, term.dtype)
         case "eq", other if other is _MASKED:
             filler = TRUE
         case "add" | "sub", _:
@@ -119,6 +121,15 @@ def _exposed(term: Term) -> Term | None:
         return None
     args = [value if at == position else arg for at, arg in enumerate(term.args)]
     return select(condition, rebuilt(term, args), filler)
+
+
+def _scaled(exponent: Term) -> tuple[Term, Term]:
+    """Its mask, also behind a scale that is passed: were that not positive, no weight is finite."""
+    passed = exponent.op == "mul" and not exponent.args[1].free and find(Scalar, exponent.args[1])
+    if not passed and exponent.op != "sub":
+        return masked(exponent, _MASKED)
+    condition, value = _scaled(exponent.args[0])
+    return condition, rebuilt(exponent, [value, exponent.args[1]])
 
 
 def _merged(term: Term) -> Term | None:
