@@ -341,44 +341,24 @@ REFUSED = {
     "float64": (over_rows("y[row, 0] = x[row, 0]", dtype="float64"), "L2", 5, "`x` is float64"),
     "float8": (over_rows("y[row, 0] = x[row, 0]", dtype="float8_e5m2"), "L2", 5, "float8_e5m2"),
     "atomic": (
-        over_rows("y[row, 0] = T.atomic_add(y[0, 0], 1.0, return_prev=True)"),
+        over_rows("y[row, 1] = T.atomic_max(x[0, 0], 1, return_prev=True)", dtype="int8"),
         "L1",
         7,
-        "`atomic`",
+        "atomic max",
     ),
     "function": (over_rows("y[row, 0] = T.atan(x[row, 0])"), "L1", 7, "`atan`"),
-    "while": (over_rows("while x[row, 0] > 0:", "    x[row, 0] = 0"), "L1", 7, "`while`"),
+    "while": (over_rows("while x[0, 0] > row:", "    x[0, 0] = 0"), "L1", 7, "`while`"),
     "overlapping stores": (
-        over_rows("for j in T.Parallel(40):", "    y[row, j] = 0", "y[row, 3] = x[row, 0]"),
+        over_rows("for j in T.Parallel(40):", "    y[row, j] = x[0, j]", "y[0, 3] = x[row, 0]"),
         "L3",
         9,
-        "may overlap the one on line 8",
-    ),
-    "one place stored again": (
-        over_rows("for j in T.serial(40):", "    y[row, 0] = x[row, j]"),
-        "L3",
-        8,
-        "same place",
+        "several blocks",
     ),
     "sliding store": (
-        over_rows(
-            "for j in T.serial(8):",
-            "    for k in T.serial(4):",
-            "        y[row, j + k] = x[row, j]",
-        ),
-        "L3",
-        9,
-        "same place",
-    ),
-    "sum for each thread": (
-        over_rows(
-            "own = T.alloc_local((1,), 'float32')",
-            "for j in T.Parallel(40):",
-            "    own[0] += x[row, j]",
-        ),
+        over_rows("for j in T.serial(4):", "    y[0, row + j] = x[row, j]"),
         "L3",
         8,
-        "each other's elements",
+        "same place",
     ),
 }
 

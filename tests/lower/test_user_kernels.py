@@ -218,8 +218,6 @@ LOWERED = {
         "float32",
         20,
     ),
-}
-REFUSED = {
     "ring": (STEPS + "y[row, j % 3] = x[row, j]",),
     "sum until a limit": (
         STEPS + "v += x[row, j]\n    if v > 5:\n        T.loop_break()\ny[row, 0] = v",
@@ -229,6 +227,8 @@ REFUSED = {
         STEPS + "n = T.max(n, T.reinterpret(x[row, j], 'int32'))\n"
         "y[row, 0] = T.reinterpret(n, 'float32')",
     ),
+}
+REFUSED = {
     "uint64 division": each("a // T.uint64(7)", "uint64"),
 }
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from tileops import ir
 from tileops.diagnostics import Refused
+from tileops.lower.dataflow.draws import with_draws
 from tileops.lower.dataflow.kernels import Source, without_unread
 from tileops.lower.dataflow.neighbours import with_carries
 from tileops.lower.dataflow.roles import in_lockstep
@@ -15,26 +16,24 @@ from tileops.lower.matrix.cube import Multiplication, cube_launch
 from tileops.lower.matrix.products import split_products
 from tileops.lower.matrix.slabs import in_slabs, slab_order
 from tileops.lower.passes.bits import compare_magnitudes
-from tileops.lower.passes.dtypes import legalise_dtypes
-from tileops.lower.passes.functions import expand_functions
+from tileops.lower.passes.elementwise import ELEMENTWISE
 from tileops.lower.passes.hazards import check_order, reads_first
-from tileops.lower.passes.integers import express_integers
 from tileops.lower.passes.masks import remove_masks
 from tileops.lower.passes.padding import drop_padding
 from tileops.lower.passes.selections import expand_selections
-from tileops.lower.passes.zeros import order_zeros
 from tileops.lower.targets.npuir import Npuir
 from tileops.lower.targets.npuir.module import emit
 from tileops.lower.terms.axes import recover_axes
 from tileops.lower.terms.nodes import TooManyTerms, renew_allowance, workspace
 from tileops.lower.terms.program import Program, Repeat, Stage, expanded
 from tileops.lower.terms.rescaling import undo_rescaling
+from tileops.lower.threads.launches import as_written, runs_as_written
 from tileops.lower.tiles.nodes import Launch, TileProgram
 from tileops.lower.tiles.target import Target
 from tileops.lower.vector.schedule import schedule, schedule_apart
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 
-from .codes import DEPENDENCE, SIZE, refuse
+from .codes import DEPENDENCE, DTYPE, SIZE, refuse
 from .result import Lowered
 
 # From a program with no matrix product to one that a vector unit can compute.
@@ -45,10 +44,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     drop_padding,
     remove_masks,
     expand_selections,
-    express_integers,
-    legalise_dtypes,
-    order_zeros,
-    expand_functions,
+    *ELEMENTWISE,
 )
 
 
@@ -56,23 +52,30 @@ def lower(
     kernel: ir.Kernel, target: TargetSoc = DEFAULT_TARGET, sizes: Mapping[str, int] | None = None
 ) -> Lowered:
     """Lower a GPU-dialect kernel for one chip. `sizes` gives its dynamic sizes by name."""
-    if not multiplies(kernel):
-        # One launch is best, but more can keep an order or keep expressions short.
+    kernel = with_draws(kernel)
+
+    def by(route: Callable[..., TileProgram], **options: bool) -> Lowered:
+        with workspace():
+            try:
+                return emit(route(kernel, Npuir(target), sizes or {}, **options))
+            except (RecursionError, TooManyTerms):
+                message = "the kernel's expressions grow too large once its buffers are forwarded"
+                refuse(SIZE, message, kernel.location)
+
+    if multiplies(kernel):
+        return by(tile_program, patient=True)
+    try:
         try:
-            return _lowered(kernel, Npuir(target), sizes or {}, patient=False)
+            return by(tile_program, patient=False)
         except Refused as refusal:
+            # One launch is best, but more can keep an order or keep expressions short.
             if refusal.diagnostic.code not in (DEPENDENCE.code, SIZE.code):
                 raise
-    return _lowered(kernel, Npuir(target), sizes or {}, patient=True)
-
-
-def _lowered(kernel: ir.Kernel, target: Npuir, sizes: Mapping[str, int], patient: bool) -> Lowered:
-    with workspace():
-        try:
-            return emit(tile_program(kernel, target, sizes, patient))
-        except (RecursionError, TooManyTerms):
-            message = "the kernel's expressions grow too large once its buffers are forwarded"
-            refuse(SIZE, message, kernel.location)
+        return by(tile_program, patient=True)
+    except Refused as refusal:
+        if refusal.diagnostic.code == DTYPE.code or not runs_as_written(kernel):
+            raise
+    return by(as_written)
 
 
 def tile_program(

@@ -125,8 +125,8 @@ def allreduce(
     emit(ir.For(step, ir.const(0), ir.const(extent), (update,)))
 
 
-def rng_init(seed: object, *_stream: object, **_options: object) -> None:
-    current().notes["seed"] = to_index(seed)
+def rng_init(seed: object, seq: object = None, off: object = 0, **_options: object) -> None:
+    current().notes["seed"] = to_index(seed), to_index(off)
 
 
 def sync(barrier_id: object = None, arrive_count: object = None) -> None:
@@ -164,7 +164,7 @@ NAMES: dict[str, Any] = {
     "comm_reducer": comm_reducer,
     "tvm_thread_allreduce": allreduce,
     "rng_init": rng_init,
-    "rng_rand_float": lambda: collective("random", "float32", current().notes["seed"]),
+    "rng_rand_float": lambda: collective("random", "float32", *current().notes["seed"]),
     "sync_threads": sync,
     "sync_warp": lambda mask=None: sync(),
     "sync_grid": lambda: emit(ir.TileOp("sync_grid")),

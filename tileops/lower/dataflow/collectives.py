@@ -18,6 +18,7 @@ from tileops.lower.terms.nodes import (
     Reduce,
     Select,
     Term,
+    TooManyTerms,
     Var,
     find,
     variable,
@@ -30,6 +31,8 @@ from .execution import Execution
 from .launches import flush, settle
 
 _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+# Each shuffle that is not seen as a step of a reduction doubles the value's expression.
+_MOST_SHUFFLED = 500
 _MULTIPLIED = ("float16", "bfloat16", "float32", "int8")
 _MASKED = Const(-math.inf, "float32")
 
@@ -172,6 +175,8 @@ def _shuffle(state: Execution, operation: ir.TileOp) -> None:
     assert operation.result and isinstance(expression, ir.Expr) and isinstance(distance, ir.Expr)
     width, kind = operation.attributes["width"], operation.attributes["kind"]
     value, step = cast(state.term(expression), expression.dtype), state.index(distance)
+    if len(walk(value)) > _MOST_SHUFFLED:
+        raise TooManyTerms
     own = indices.remainder(state.thread, width)
 
     def at(lane: Term) -> Term:

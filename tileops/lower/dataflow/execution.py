@@ -124,6 +124,8 @@ class Execution:
                 return self.values[expression]
             case ir.Load(buffer, coordinates):
                 return self.read(buffer, [*map(self.index, coordinates)])
+            case ir.Cast() if quotient := _as_division(expression):
+                return self.term(quotient)
             case ir.Cast(value, dtype):
                 return convert(self.term(value), self.checked(dtype, "a cast"))
             case ir.Call("select", (condition, chosen, otherwise), dtype):
@@ -134,7 +136,7 @@ class Execution:
                     return choose(test, first, self.term(otherwise), dtype)
             case ir.Call("reinterpret", (value,), dtype):
                 source = cast(self.term(value), value.dtype)
-                return reinterpreted(source, self.checked(dtype, "a cast"), self.location)
+                return reinterpreted(source, self.checked(dtype, "a cast"))
             case ir.Call(op, args) if op in LOWERED:
                 operands = [*map(self.term, args)]
                 return self.across_threads(op, operands) or operate(op, operands, args[0].dtype)
@@ -185,3 +187,13 @@ class Execution:
             idle = set(nest.axes) - nest.stores[0].target.free - nest.guard.free
             nest = nest.changed((a for a in nest.axes if a not in idle), dict.fromkeys(idle, ZERO))
         memory.log.append(nest)
+
+
+def _as_division(expression: ir.Cast) -> ir.Expr | None:
+    """A GPU divides a float32 by a whole number faster as a product in float64."""
+    match expression:
+        case ir.Cast(ir.Call("mul", (ir.Cast(value, "float64"), ir.Const(factor))), "float32"):
+            if value.dtype == "float32" and 2**-24 < abs(factor) < 1:
+                divisor = round(1 / factor)
+                return ir.call("div", value, float(divisor)) if factor == 1 / divisor else None
+    return None

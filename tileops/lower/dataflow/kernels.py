@@ -66,7 +66,7 @@ class Source:
     def _started(self) -> tuple[Execution, tuple[Tensor | Scalar, ...]]:
         """An execution that knows the parameters, and all else that stands outside the launches."""
         state = Execution(self.kernel.location, self.sizes, self.patient)
-        parameters = tuple(_parameter(state, each) for each in self.kernel.params)
+        parameters = tuple(parameter(state, each) for each in self.kernel.params)
         for statement in (each for each in self.kernel.body if each not in self.launches):
             state.location = statement.location
             if not isinstance(statement, ir.Let | ir.Allocate):
@@ -75,7 +75,7 @@ class Source:
         return state, parameters
 
 
-def _parameter(state: Execution, source: ir.Buffer | ir.Var) -> Tensor | Scalar:
+def parameter(state: Execution, source: ir.Buffer | ir.Var) -> Tensor | Scalar:
     if isinstance(source, ir.Buffer):
         return state.allocate(source).tensor
     dtype = state.checked(source.dtype, f"`{source.name}`")

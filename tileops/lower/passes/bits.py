@@ -1,40 +1,41 @@
-"""Uses of `reinterpret` that arithmetic can stand in for. No vector instruction has its effect.
+"""`reinterpret` as arithmetic, since no vector instruction has its effect.
 
 Kernels take the largest magnitude by comparing bits as integers, since a GPU's `max` drops a NaN
 and the bits of a NaN rank highest. The chip's `max` keeps a NaN, so there the floats themselves do.
+Any other float is taken apart, or put together, by `and` and `or`, which do work on its bits.
 """
 
 from __future__ import annotations
 
-from typing import NoReturn
+import math
 
 import numpy as np
 
-from tileops.ir import Location, dtypes
-from tileops.lower.codes import CONSTRUCT, refuse
+from tileops.ir import dtypes
 from tileops.lower.terms import algebra, indices
 from tileops.lower.terms.algebra import apply, cast, constant, rewriter
 from tileops.lower.terms.nodes import Apply, Const, Reduce, Reinterpret, Select, Term, find
 from tileops.lower.terms.program import Program
 
+from .functions import Number
+
 _FRACTION_BITS = 23
+_FRACTION = 2**_FRACTION_BITS - 1
+_BIAS = 127
+# A float16 has so many fewer bits of fraction, and so much less bias.
+_HALF_SHIFT, _HALF_BIAS = 13, 112
+_HALF_NORMAL, _HALF_INFINITE, _HALF_SIGN = 0x400, 0x7C00, 0x8000
 
 
-def reinterpreted(value: Term, dtype: str, location: Location) -> Term:
-    """The bits of a magnitude are kept as a term, until `compare_magnitudes` sees their use."""
-    if dtypes.is_integer(value.dtype) and dtypes.is_integer(dtype):
+def reinterpreted(value: Term, dtype: str) -> Term:
+    if value.dtype == dtype or (dtypes.is_integer(value.dtype) and dtypes.is_integer(dtype)):
         return cast(value, dtype)
-    term = Reinterpret(value, dtype, location)
-    if (value.dtype, dtype) == ("int32", "float32"):
-        return _counted(value) or term
-    if (value.op, value.dtype, dtype) != ("abs", "float32", "int32"):
-        _refuse(term)
-    return term
-
-
-def _refuse(term: Reinterpret) -> NoReturn:
-    message = f"`reinterpret` from {term.value.dtype} to {term.dtype} has no vector form"
-    refuse(CONSTRUCT, message, term.location)
+    if dtypes.is_float(value.dtype) == dtypes.is_float(dtype):
+        return reinterpreted(reinterpreted(value, "uint16"), dtype)
+    if isinstance(value, Reinterpret):
+        return reinterpreted(value.value, dtype)
+    counted = (value.dtype, dtype) == ("int32", "float32") and _counted(value)
+    return counted or Reinterpret(algebra.rounded(value), dtype)
 
 
 def _float(bits: int) -> float:
@@ -58,19 +59,11 @@ def _counted(bits: Term) -> Term | None:
 
 
 def compare_magnitudes(program: Program) -> Program:
-    if _remaining(program):
-        program = program.mapped(rewriter(_as_float))
-        for term in _remaining(program):
-            _refuse(term)
-    return program
-
-
-def _remaining(program: Program) -> list[Reinterpret]:
-    return find(Reinterpret, *program.terms)
+    return program.mapped(rewriter(_as_float)) if find(Reinterpret, *program.terms) else program
 
 
 def _as_float(term: Term) -> Term | None:
-    if isinstance(term, Reinterpret) and term.dtype == "float32":
+    if isinstance(term, Reinterpret) and (term.value.dtype, term.dtype) == ("int32", "float32"):
         return _magnitude(term.value)
     return None
 
@@ -78,7 +71,7 @@ def _as_float(term: Term) -> Term | None:
 def _magnitude(bits: Term) -> Term | None:
     """The float that has these bits, if it is the largest of some magnitudes."""
     match bits:
-        case Reinterpret(value):
+        case Reinterpret(value) if (value.op, value.dtype) == ("abs", "float32"):
             return value
         # The least integer, with which a maximum begins, is -0.0.
         case Const(value) if value >= 0 or bits is algebra.identity("max", bits.dtype):
@@ -89,3 +82,63 @@ def _magnitude(bits: Term) -> Term | None:
             if kept + len(floats) == len(bits.args):
                 return algebra.rebuilt(bits, [*bits.args[:kept], *floats])
     return None
+
+
+def expand_bits(program: Program) -> Program:
+    return program.mapped(rewriter(_expanded)) if find(Reinterpret, *program.terms) else program
+
+
+def _expanded(term: Term) -> Term | None:
+    if not isinstance(term, Reinterpret):
+        return None
+    if dtypes.is_integer(term.dtype):
+        source, x = term.value.dtype, Number(cast(term.value, "float32"))
+        bits = _half_bits(x) if source == "float16" else _bits(x)
+        return cast((bits >> 16 if source == "bfloat16" else bits).term, term.dtype)
+    if isinstance(term.value, Const):
+        whole = np.array(term.value.value).astype(f"i{dtypes.item_bytes(term.dtype)}")
+        number = float(whole.view(algebra.FLOATS[term.dtype]))
+        if not math.isnan(number):
+            return constant(number, term.dtype)
+    bits = Number(cast(term.value, "int32"))
+    x = (
+        _half_of(bits)
+        if term.dtype == "float16"
+        else _of(bits << 16 if term.dtype == "bfloat16" else bits)
+    )
+    return cast(x.term, term.dtype)
+
+
+def _bits(x: Number) -> Number:
+    """The exponent is the logarithm of a power of two, which rounding makes exact."""
+    twos = ((x & math.inf).call("log") * math.log2(math.e)).call("nearbyint")
+    exponent = twos.call("max", -_BIAS).call("min", _BIAS + 1) + _BIAS
+    fraction = (((x & _float(_FRACTION)) | 1) - 1) * 2**_FRACTION_BITS
+    upper = exponent + (((x & -0.0) | 1) - 1) * (_BIAS + 1)
+    return upper.to("int32") * 2**_FRACTION_BITS + fraction.to("int32")
+
+
+def _of(bits: Number) -> Number:
+    """An estimate half way between two powers of two has the exponent of the lower."""
+    exponent = ((bits >> _FRACTION_BITS) & (2 * _BIAS + 1)).to("float32")
+    power = (((exponent - _BIAS) * math.log(2)).call("exp") * 1.5) & math.inf
+    fraction = ((bits & _FRACTION).to("float32") * 2.0**-_FRACTION_BITS + 1) & _float(_FRACTION)
+    return power | fraction | (bits.to("float32") & -0.0)
+
+
+def _half_bits(x: Number) -> Number:
+    wide, size = _bits(x) >> _HALF_SHIFT, abs(x)
+    normal = (wide & (2 ** (31 - _HALF_SHIFT) - 1)) - _HALF_BIAS * _HALF_NORMAL
+    bits = (wide & (_HALF_SIGN - 1)).unless(size < math.inf, normal)
+    bits = bits.unless(size < 2.0**-14, (size.call("min", 1) * 2**24).to("int32"))
+    return bits | ((wide >> 3) & _HALF_SIGN)
+
+
+def _half_of(bits: Number) -> Number:
+    size = bits & (_HALF_SIGN - 1)
+    count = size.to("float32")
+    wide = (size + _HALF_BIAS * _HALF_NORMAL).unless(
+        count > _HALF_INFINITE - 1, size + 2 * _HALF_BIAS * _HALF_NORMAL
+    )
+    x = _of(wide << _HALF_SHIFT).unless(count < _HALF_NORMAL, count * 2.0**-24)
+    return x | ((bits << 16).to("float32") & -0.0)

@@ -1,8 +1,8 @@
 """Expand functions into the few that the vector unit computes accurately.
 
 Its own erf, sin, cos and tanh are short series and its rsqrt has three digits, so only exp, log,
-sqrt and rounding are used. It has no fused multiply-add and cannot look at a float's bits; where
-more digits are needed, numbers are split into halves whose products are exact.
+sqrt and rounding are used. It has no fused multiply-add; where more
+digits are needed, numbers are split into halves whose products are exact.
 """
 
 from __future__ import annotations
@@ -80,6 +80,21 @@ class Number:
 
     def __gt__(self, other: Number | float) -> Term:
         return apply("lt", self.of(other), self.term)
+
+    def __and__(self, other: Number | float) -> Number:
+        return self.call("bitwise_and", other)
+
+    def __or__(self, other: Number | float) -> Number:
+        return self.call("bitwise_or", other)
+
+    def __lshift__(self, count: int) -> Number:
+        return self.call("shift_left", count)
+
+    def __rshift__(self, count: int) -> Number:
+        return self.call("shift_right", count)
+
+    def to(self, dtype: str) -> Number:
+        return Number(cast(self.term, dtype))
 
     def equals(self, other: Number | float) -> Term:
         return apply("eq", self.term, self.of(other))
@@ -288,6 +303,8 @@ def _truncdiv(x: Number, y: Number) -> Number:
 def _floordiv(x: Number, y: Number) -> Number:
     if x.term.dtype == "float32":
         return (x / y).call("floor")
+    if isinstance(y.term, Const) and y.term.value > 0 and y.term.value.bit_count() == 1:
+        return x >> y.term.value.bit_length() - 1
     towards_zero = _truncdiv(x, y)
     rest = x - towards_zero * y
     return towards_zero.unless(
@@ -333,7 +350,7 @@ LOWERED = frozenset(
         *ir.COMPARISONS,
         *ir.LOGICAL,
         *ir.ROUNDING,
-        *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "popcount"),
+        *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "popcount", "clz"),
         *("exp", "log", "sqrt"),
     )
 )

@@ -97,6 +97,8 @@ def _signed(location: Location, term: Term) -> Term | None:
     operand = term.args[-1].dtype if term.args else None
     if term.op == "popcount":
         return _ones(term.args[0])
+    if term.op == "clz":
+        return _leading_zeros(term.args[0])
     if isinstance(term, Cast) and term.dtype in _UNSIGNED and dtypes.is_float(term.value.dtype):
         _check_width(term.dtype, "a cast from a float", location)
         least, most = (constant(limit, "int64") for limit in dtypes.integer_range(term.dtype))
@@ -107,6 +109,9 @@ def _signed(location: Location, term: Term) -> Term | None:
     match term:
         case Apply("abs", (value,)):
             return value
+        case Apply("lt" | "le" | "min" | "max" as op, operands) if all(map(_is_small, operands)):
+            found = apply(op, *map(_bits, operands))
+            return cast(found, term.dtype)
         case Apply("lt" | "le" as op, operands):
             return apply(op, *map(_ordered, operands))
         case Apply("min" | "max" as op, operands):
@@ -131,6 +136,11 @@ def _signed(location: Location, term: Term) -> Term | None:
 def _check_width(dtype: str, what: str, location: Location) -> None:
     if dtype == "uint64":
         refuse(DTYPE, f"{what} in uint64 needs a wider integer than the chip has", location)
+
+
+def _is_small(value: Term) -> bool:
+    """Whether it is the same number as a signed integer."""
+    return indices.fits(value, value.dtype.removeprefix("u"))
 
 
 def _bits(value: Term) -> Term:
@@ -158,6 +168,8 @@ def _flipped(bits: Term) -> Term:
 def _shifted(value: Term, count: Term) -> Term:
     """The chip's shift repeats the top bit, so the copies are cleared."""
     bits, steps = _bits(value), _bits(count)
+    if _is_small(value):
+        return cast(apply("shift_right", bits, steps), value.dtype)
     top = apply("shift_right", algebra.identity("max", bits.dtype), steps)
     kept = apply("bitwise_not", apply("add", top, top))
     return cast(apply("bitwise_and", apply("shift_right", bits, steps), kept), value.dtype)
@@ -173,3 +185,11 @@ def _ones(value: Term) -> Term:
         upper = apply("shift_right", count, constant(field, dtype))
         count = apply("add", apply("bitwise_and", count, mask), apply("bitwise_and", upper, mask))
     return cast(count, value.dtype)
+
+
+def _leading_zeros(value: Term) -> Term:
+    """The bits that stay clear when each set bit spreads to all below it."""
+    bits = _bits(value)
+    for level in range(dtypes.BITS[value.dtype].bit_length() - 1):
+        bits = apply("bitwise_or", bits, apply("shift_right", bits, constant(2**level, bits.dtype)))
+    return cast(_ones(apply("bitwise_not", bits)), value.dtype)

@@ -57,7 +57,7 @@ EXACT = ("min", "max", "neg", "abs")
 # On halves, these are computed in float32 and left there for the next one.
 INEXACT = ("add", "sub", "mul", "div", "floordiv", "floormod", "truncdiv", "truncmod", *MATH)
 
-_FLOATS: dict[str, Any] = {
+FLOATS: dict[str, Any] = {
     "float16": np.float16,
     "bfloat16": ml_dtypes.bfloat16,
     "float32": np.float32,
@@ -90,9 +90,9 @@ def constant(value: Any, dtype: str) -> Const:
     """The value as `dtype` holds it."""
     if dtype == "bool":
         return Const(bool(value), dtype)
-    if dtype in _FLOATS:
+    if dtype in FLOATS:
         with np.errstate(over="ignore"):
-            return Const(float(_FLOATS[dtype](float(value))), dtype)
+            return Const(float(FLOATS[dtype](float(value))), dtype)
     return Const(int(value) if dtype == INDEX else dtypes.wrap(int(value), dtype), dtype)
 
 
@@ -101,7 +101,7 @@ def identity(op: str, dtype: str) -> Term:
     if dtype == "pair":
         return pair(identity(op.removeprefix("arg"), "float32"), identity("min", "int32"))
     if op in ("min", "max"):
-        limits = (-math.inf, math.inf) if dtype in _FLOATS else dtypes.integer_range(dtype)
+        limits = (-math.inf, math.inf) if dtype in FLOATS else dtypes.integer_range(dtype)
         return constant(limits[op == "min"], dtype)
     return constant(op in ("mul", "chain", "and"), dtype)
 
@@ -122,18 +122,34 @@ def apply(op: str, *args: Term) -> Term:
             return indices.times(args[isinstance(args[0], Const)], numbers[0])
         case "mul" if dtype == INDEX:
             return indices.multiplied(*args)
+        case "shift_left" | "shift_right" if args[1] is Const(0, dtype):
+            return args[0]
+        case "bitwise_and" if (
+            dtype not in FLOATS and len(numbers) == 1 and (found := _masked(*args))
+        ):
+            return found
     if len(numbers) == len(args):
-        floating = args[0].dtype in _FLOATS
+        floating = args[0].dtype in FLOATS
         if function := (_FOLDED_FLOATS if floating else _FOLDED_INTEGERS).get(op):
             with np.errstate(all="ignore"):
                 return constant(function(*map(np.float32 if floating else int, numbers)), dtype)
     return Apply(op, args, dtype)
 
 
+def _masked(value: Term, mask: Term) -> Term | None:
+    """A constant mask that clears nothing, or that follows another."""
+    if not isinstance(mask, Const):
+        return None
+    if value.op == "bitwise_and" and isinstance(first := value.args[1], Const):
+        return apply("bitwise_and", value.args[0], constant(first.value & mask.value, mask.dtype))
+    ones = mask.value & (mask.value + 1) == 0
+    return value if ones and (mask.value < 0 or indices.within(value, mask.value + 1)) else None
+
+
 def cast(value: Term, dtype: str) -> Term:
     if value.dtype == dtype:
         return value
-    if isinstance(value, Const) and (dtype in _FLOATS or _is_in_range(value, dtype)):
+    if isinstance(value, Const) and (dtype in FLOATS or _is_in_range(value, dtype)):
         return constant(value.value, dtype)
     if isinstance(value, Cast) and _holds(value.dtype, value.value):
         return rounded(cast(value.value, dtype))
@@ -142,7 +158,7 @@ def cast(value: Term, dtype: str) -> Term:
 
 def _is_in_range(number: Const, dtype: str) -> bool:
     """A float beyond an integer type saturates, where an integer wraps."""
-    if number.dtype not in _FLOATS or dtype == "bool":
+    if number.dtype not in FLOATS or dtype == "bool":
         return True
     least, most = dtypes.integer_range("int32" if dtype == INDEX else dtype)
     return least <= number.value <= most
@@ -167,9 +183,9 @@ def _is_unrounded(half: Term) -> bool:
 
 def _holds(dtype: str, value: Term) -> bool:
     """Whether `dtype` holds every value of the term exactly."""
-    if value.dtype in _FLOATS or dtype == "bool":
+    if value.dtype in FLOATS or dtype == "bool":
         return dtype == "float32"
-    if dtype in _FLOATS:
+    if dtype in FLOATS:
         return dtype == "float32" and max(map(abs, indices.bounds(value))) <= 2**24
     return dtype == INDEX or indices.fits(value, dtype)
 

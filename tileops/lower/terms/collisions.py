@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from math import prod
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import indices
-from .algebra import conjuncts
+from .algebra import conjuncts, every
 from .nodes import (
     Const,
     Load,
@@ -25,10 +25,10 @@ from .nodes import (
     free_in,
     walk,
 )
-from .operators import is_of_indices
 from .program import Nest, Store
 
 _MOST_ENUMERATED = 2**22
+_COUNTED = (Const, Var, Sum, Quotient, Remainder, Negative, Select)
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "mul": np.multiply,
     "min": np.minimum,
@@ -94,17 +94,24 @@ def collides(nest: Nest, store: Store) -> bool:
 
 def _meet(nest: Nest, store: Store) -> bool:
     """The answer by trying every point."""
-    grid = dict(zip(nest.axes, np.indices(nest.shape, sparse=True), strict=True))
-    conditions = [
-        each
-        for each in conjuncts(nest.guard)
-        if is_of_indices(each) and not indices.from_data(each)
-    ]
-    live = np.ones(nest.shape, bool)
-    for condition in conditions:
-        live &= _evaluated(condition, grid)
-    places = np.broadcast_to(_evaluated(indices.address(store.target), grid), nest.shape)[live]
-    return len(np.unique(places)) < len(places)
+    address = indices.address(store.target)
+    if not is_counted(address):
+        return True
+    found = places(address, every(*filter(is_counted, conjuncts(nest.guard))), nest.axes)
+    return len(np.unique(found)) < len(found)
+
+
+def is_counted(term: Term) -> bool:
+    """Whether an index or a condition follows from its variables alone."""
+    return all(isinstance(each, _COUNTED) or each.op in _FUNCTIONS for each in walk(term))
+
+
+def places(address: Term, guard: Term, axes: Sequence[Var]) -> Any:
+    """The address at each point of the axes where the guard holds."""
+    shape = [axis.extent for axis in axes]
+    grid = dict(zip(axes, np.indices(shape, sparse=True), strict=True))
+    found, live = (np.broadcast_to(_evaluated(each, grid), shape) for each in (address, guard))
+    return found[live]
 
 
 def _evaluated(term: Term, grid: Mapping[Var, Any]) -> Any:

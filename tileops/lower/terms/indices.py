@@ -81,6 +81,9 @@ def _bounds(term: Term) -> tuple[int, int]:
                 return 0, highs[1]
             if min(lows) >= 0:
                 return 0, 2 ** max(highs).bit_length() - 1
+        case Apply("shift_right", (value, Const(count))) if count >= 0:
+            low, high = bounds(value)
+            return low >> count, high >> count
         case Cast(value) if not dtypes.is_float(value.dtype):
             low, high = bounds(value)
             if widest[0] <= low and high <= widest[1]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tileops.ir import Location, dtypes
+from tileops.ir import dtypes
 
 if TYPE_CHECKING:
     from dataclasses import dataclass as node
@@ -218,7 +218,6 @@ class Reinterpret(Term):
 
     value: Term
     dtype: str
-    location: Location
 
 
 @node

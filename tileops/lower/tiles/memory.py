@@ -69,7 +69,8 @@ def _lives(body: Body) -> dict[Tile, Life]:
     return lives
 
 
-def allocate(body: Body) -> Allocation:
+def allocate(body: Body, reusing: bool = True) -> Allocation:
+    """Without `reusing`, a value shares only with its operand, and the back end plans the rest."""
     lives = _lives(body)
     loaded = {each.tile for each in flattened(body) if isinstance(each, Copy) and each.inward}
     homes: dict[Tile, Tile] = {}
@@ -80,7 +81,12 @@ def allocate(body: Body) -> Allocation:
             # An operand that dies here is the first choice, so that the instruction is in place.
             operands = [homes[each] for each in tiles(life.maker) if each in homes]
             home = next(
-                (h for h in (*operands, *spans) if _fits(h, tile, lives, spans[h][1])), None
+                (
+                    h
+                    for h in (*operands, *(spans if reusing else ()))
+                    if _fits(h, tile, lives, spans[h][1])
+                ),
+                None,
             )
         homes[tile] = home or tile
         spans.setdefault(homes[tile], [life.first, life.last])[1] = life.last

@@ -199,6 +199,8 @@ class Launch:
     location: Location
     # What runs one element at a time, and where the source asks for it.
     scalar_loops: tuple[tuple[str, Location], ...] = ()
+    # Whether the tiles that a loop copies get two buffers, so that copies overlap the arithmetic.
+    overlapped: bool = True
 
     @cached_property
     def arguments(self) -> list[Argument]:

@@ -41,7 +41,7 @@ class _Uniform(Term):
 
 
 @node
-class _Lane(Term):
+class Lane(Term):
     """The position along the tile's axis on which `var` runs."""
 
     var: Var
@@ -87,7 +87,7 @@ def _uniform(builder: Builder, term: _Uniform) -> Tile:
     return builder.map(builder.tile_for(term), Cast(scalar(builder, term.index), term.dtype))
 
 
-def _lane(builder: Builder, term: _Lane) -> Tile:
+def _lane(builder: Builder, term: Lane) -> Tile:
     tile = Tile("lanes", builder.shape(term.free), term.dtype, pinned=True)
     return builder.map(tile, Ramp(term.dtype))
 
@@ -149,13 +149,18 @@ def _number(builder: Builder, index: Term, dtype: str) -> Term:
     return parts[0]
 
 
+def ramp(slot: int | None, size: int) -> Var:
+    """The position along a tile's axis, whichever variable runs there."""
+    return variable("lane", f"#ramp{slot}", size)
+
+
 def _varying(builder: Builder, atom: Term, dtype: str) -> Term:
     match atom:
         case Var():
             window = builder.windows[atom]
-            lane = variable("lane", f"#ramp{window.slot}", window.size)
+            lane = ramp(window.slot, window.size)
             builder.windows.maps[-1][lane] = Window(ZERO, window.slot, window.size)
-            return _Lane(lane, dtype)
+            return Lane(lane, dtype)
         case Quotient(dividend, divisor):
             number, unit = _number(builder, dividend, dtype), constant(divisor, dtype)
             if dtype != "float32":
@@ -188,5 +193,5 @@ RULES: Rules = {
     Negative: _negative,
     Filled: _filled,
     _Uniform: _uniform,
-    _Lane: _lane,
+    Lane: _lane,
 }

@@ -60,7 +60,7 @@ def vectorise(group: Group, tiling: Tiling, cores: int, views: Views) -> Vectori
     counts = [-(-axis.extent // sizes.get(axis, 1)) for axis in group.axes]
     cores = min(cores, prod(counts)) if tiling.persistent else prod(counts)
     with (
-        _tasks(builder, prod(counts), cores) as task,
+        tasks(builder, prod(counts), cores) as task,
         builder.bound(_decoded(builder, task, group.axes, counts)),
     ):
         builder.roots = group.terms
@@ -77,7 +77,7 @@ def _trickles(loop: Instruction) -> bool:
 
 
 @contextmanager
-def _tasks(builder: Builder, count: int, cores: int) -> Iterator[Term]:
+def tasks(builder: Builder, count: int, cores: int) -> Iterator[Term]:
     """Each core takes every `cores`-th task."""
     core = core_index(cores)
     builder.windows[core] = Window(core)

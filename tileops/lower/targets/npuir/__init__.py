@@ -22,9 +22,9 @@ class Npuir:
         self.operand_bytes = chip.l1_bytes // 2
         self.accumulator_bytes = chip.l0c_bytes
 
-    def assess(self, body: Body) -> Assessment:
-        legal = legalised(body)
+    def assess(self, body: Body, overlapped: bool = True) -> Assessment:
+        legal = legalised(body, overlapped)
         slow = [*filter(None, map(runs_by_element, flattened(legal)))]
         serial = (each for each in flattened(body) if isinstance(each, Scan) and each.by != "add")
         slow += ["a running result is computed" for _ in serial]
-        return Assessment(needed_bytes(legal), not fails_on_device(legal), tuple(slow))
+        return Assessment(needed_bytes(legal, overlapped), not fails_on_device(legal), tuple(slow))

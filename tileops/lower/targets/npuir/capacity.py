@@ -16,8 +16,8 @@ def padded_bytes(tile: Tile, narrowest_bits: int | None = None) -> int:
     return prod(tile.shape[:-1]) * -(-tile.shape[-1] // unit) * unit * tile.bits // 8
 
 
-def needed_bytes(body: Body) -> int:
-    allocation = allocate(body)
+def needed_bytes(body: Body, overlapped: bool = True) -> int:
+    allocation = allocate(body, overlapped)
     lives = {tile: life for tile, life in allocation.lives.items() if tile.space == "vector"}
     # The back end pads the rows of all the tiles that meet as it pads the narrowest one's.
     narrowest: dict[int, int] = {}
@@ -26,12 +26,13 @@ def needed_bytes(body: Body) -> int:
     narrowest.pop(1, None)
     sizes = {tile: padded_bytes(tile, narrowest.get(tile.shape[-1])) for tile in lives}
     # It gives a streamed tile two buffers for good, and reuses the others.
-    single = {tile: life for tile, life in lives.items() if not life.streamed}
+    single = {tile: life for tile, life in lives.items() if not (life.streamed and overlapped)}
     peak = 0
+    living: list[Tile] = []
     for position, instruction, _ in numbered(body):
-        live = {
-            allocation.homes[t] for t, life in single.items() if life.first <= position <= life.last
-        }
+        born = (tile for tile in tiles(instruction) if tile in single)
+        living = [tile for tile in dict.fromkeys((*living, *born)) if position <= lives[tile].last]
+        live = {allocation.homes[tile] for tile in living}
         temporary = max(map(sizes.__getitem__, tiles(instruction))) if _spills(instruction) else 0
         peak = max(peak, temporary + sum(sizes[tile] for tile in live))
     return peak + 2 * sum(sizes[tile] for tile in lives.keys() - single.keys())

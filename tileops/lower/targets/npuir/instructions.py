@@ -96,15 +96,17 @@ def runs_by_element(instruction: Instruction) -> str | None:
     return f"`T.{call.name}` on {dtype} is compiled to run" if slow else None
 
 
-def legalised(body: Body) -> Body:
-    legaliser = _Legaliser()
+def legalised(body: Body, hoisting: bool = True) -> Body:
+    """Without `hoisting`, a tile of one constant is made at each use, and so lives less long."""
+    legaliser = _Legaliser(hoisting)
     for instruction in body:
         legaliser.add(instruction)
     return legaliser.outermost
 
 
 class _Legaliser:
-    def __init__(self) -> None:
+    def __init__(self, hoisting: bool) -> None:
+        self.hoisting = hoisting
         self.outermost: Body = []
         self.body = self.outermost
         self.constants: dict[tuple[Term, Shape], Tile] = {}
@@ -145,7 +147,7 @@ class _Legaliser:
 
     def operand(self, value: Term, shape: Shape) -> Whole:
         """The value as a tile of exactly this shape."""
-        if isinstance(value, Const):
+        if isinstance(value, Const) and self.hoisting:
             # The back end would hoist the fill anyway, and this way its memory is counted.
             if (value, shape) not in self.constants:
                 tile = Tile("zeros" if value.value == 0 else "constant", shape, value.dtype)

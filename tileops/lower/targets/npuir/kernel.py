@@ -44,7 +44,8 @@ def kernel_lines(launch: Launch, arguments: Sequence[Argument]) -> list[str]:
 
 class _Printer:
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.allocation, self.names = launch, allocate(launch.body), Names()
+        self.launch, self.names = launch, Names()
+        self.allocation = allocate(launch.body, launch.overlapped)
         scalars = Scalars(self.names, self.tile, launch.shape)
         self.scalar, self.listed = scalars.scalar, scalars.listed
 

@@ -17,6 +17,8 @@ from .instructions import legalised
 from .kernel import indented, kernel_lines
 from .scalars import Names
 
+_SINGLE_BUFFERS = '{"npuir.enable_auto_multi_buffer": False}'
+
 
 def emit(program: TileProgram) -> Lowered:
     return _Module(program).lowered()
@@ -46,8 +48,8 @@ class _Module:
             'ASCEND_MODE = "Developer"',
         ]
         kernels = [
-            ['@tilelang.jit(target="npuir")', f"def {kernel.factory}():", *indented(lines)]
-            for lines, kernel in self.kernels.items()
+            [decorator, f"def {kernel.factory}():", *indented(lines)]
+            for (decorator, *lines), kernel in self.kernels.items()
         ]
         return Lowered(
             "\n\n\n".join(map("\n".join, (head, *kernels, *host))) + "\n",
@@ -65,13 +67,14 @@ class _Module:
     def kernel(
         self, launch: Launch, arguments: Sequence[Argument], factory: str = "", times: int = 1
     ) -> Kernel:
-        launch = replace(launch, body=legalised(launch.body))
-        lines = tuple(kernel_lines(launch, arguments))
+        launch = replace(launch, body=legalised(launch.body, launch.overlapped))
+        options = "" if launch.overlapped else f", pass_configs={_SINGLE_BUFFERS}"
+        lines = f'@tilelang.jit(target="npuir"{options})', *kernel_lines(launch, arguments)
         known = self.kernels.get(lines) or Kernel(
             factory or self.names(lines, f"{launch.name}_kernel"),
             launch.unit,
             launch.core.extent,
-            needed_bytes(launch.body),
+            needed_bytes(launch.body, launch.overlapped),
             tuple(
                 SCALAR_LOOP.at(f"{what} one element at a time", place.file, place.line)
                 for what, place in launch.scalar_loops

@@ -92,6 +92,8 @@ class Scalars:
                 return f"T.Select({self.listed(term.args)})", _ATOM
             case Apply("mul", operands):
                 return " * ".join(self.scalar(each, _ATOM) for each in operands), PRODUCT
+            case Apply("add", operands):
+                return " + ".join(self.scalar(each, PRODUCT) for each in operands), _SUM
             case Apply("lt", operands):
                 return " < ".join(map(self.scalar, operands)), _CONDITION
             case Apply("and" | "or" as op, operands):
