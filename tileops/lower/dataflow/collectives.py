@@ -140,6 +140,9 @@ def _gemm(state: Execution, operation: ir.TileOp) -> None:
     if first.dtype != second.dtype or first.dtype not in _MULTIPLIED:
         message = f"the cube unit has no product of {first.dtype} and {second.dtype}"
         refuse(DTYPE, message, state.location)
+    if dtypes.is_float(first.dtype) != dtypes.is_float(dtype):
+        message = f"the cube unit does not sum products of {first.dtype} in {total.buffer.dtype}"
+        refuse(DTYPE, message, state.location)
     added = algebra.reduce("add", k, algebra.product(first, second, dtype))
     clear, zero = state.term(operation.attributes["clear"]), algebra.constant(0, dtype)
     old = zero if clear is TRUE else cast(state.read(total.buffer, at(total, (i, j))), dtype)

@@ -6,12 +6,13 @@ two in step, each tile is read just after it is written, and the barriers have n
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
 from tileops import ir
 
-from .statements import multiplies
+from .statements import multiplies, read_buffers
 
 _BARRIERS = ("wait", "arrive")
 
@@ -39,7 +40,9 @@ def _launch(launch: ir.Launch) -> ir.Launch | None:
         ):
             return None
         producer, consumer = sorted((_picked(node.then), _picked(node.otherwise)), key=multiplies)
-        return None if multiplies(producer) else _zipped(producer, consumer)
+        # The producer goes first, so nothing may come back to it but barriers.
+        returned = read_buffers(producer) & ir.written_buffers(consumer)
+        return None if multiplies(producer) or returned else _zipped(producer, consumer)
 
     launch = ir.rewrite(launch, joined)
     if any(map(is_role, ir.walk(launch))):
@@ -51,11 +54,8 @@ def _zipped(producer: ir.Body, consumer: ir.Body) -> ir.Body | None:
     """The two bodies as one, if each passes its barriers in one loop, and as often as the other."""
     first, second = ([each for each in body if _barriers(each)] for body in (producer, consumer))
     if all(map(_is_barrier, (*first, *second))):
-        return (
-            (*producer, *consumer)
-            if _named(producer, "arrive") == _named(consumer, "wait")
-            else None
-        )
+        given, taken = _named(producer, "arrive"), _named(consumer, "wait")
+        return (*producer, *consumer) if given.keys() == taken.keys() and taken <= given else None
     match first, second:
         case [ir.For(var, start, stop) as ahead], [ir.For() as behind] if (start, stop) == (
             behind.start,
@@ -125,6 +125,6 @@ def _barriers(tree: object) -> list[ir.TileOp]:
     return [node for node in ir.walk(tree) if isinstance(node, ir.TileOp) and _is_barrier(node)]
 
 
-def _named(body: ir.Body, op: str) -> set[ir.Buffer]:
+def _named(body: ir.Body, op: str) -> Counter[ir.Buffer]:
     operands = (each.operands[0] for each in _barriers(body) if each.op == op)
-    return {each.buffer for each in operands if isinstance(each, ir.Load)}
+    return Counter(each.buffer for each in operands if isinstance(each, ir.Load))

@@ -87,8 +87,8 @@ def _overwrites_totals(state: Execution, statement: ir.Stmt) -> bool:
     """Whether the statement stores after atomic updates, which a launch makes after its stores."""
     ledgers = (memory for memory in state.memories.values() if memory.by)
     updated = {each.tensor for each in ledgers if any(isinstance(n, Nest) for n in each.log)}
-    written = (state.memories.get(each) for each in ir.written_buffers((statement,)))
-    return bool(updated) and any(m and not m.by and m.tensor in updated for m in written)
+    written = map(state.memories.get, ir.written_buffers((statement,)) if updated else ())
+    return any(memory and not memory.by and memory.tensor in updated for memory in written)
 
 
 def execute(state: Execution, statement: ir.Stmt) -> None:

@@ -17,6 +17,7 @@ from tileops.lower.terms.nodes import (
     Const,
     Division,
     Load,
+    Negative,
     Term,
     Var,
     derived,
@@ -126,9 +127,14 @@ class Frame:
 def framed(sum_: Contraction, known: Term, target: Term = ZERO) -> tuple[Term, Frame]:
     """A condition outside which the sum is zero, and the sum where it holds."""
     (left_guard, left), (right_guard, right) = masked(sum_.left), masked(sum_.right)
-    guards = [conjuncts(each) for each in (left_guard, right_guard, sum_.guard)]
+    guards = [
+        conjuncts(every(guard, *_skipping(sum_, value)))
+        for guard, value in ((left_guard, left), (right_guard, right))
+    ]
+    guards.append(conjuncts(sum_.guard))
     outer = every(*(each for part in guards for each in part if each.free.isdisjoint(sum_.depth)))
     inner = [every(*(each for each in part if each not in conjuncts(outer))) for part in guards]
+    outer = every(outer, _has_terms(sum_))
     used = walk(left, right, *inner)
     free = free_in(left, right, *inner).difference(sum_.depth)
     axes = tuple(each for each in used if isinstance(each, Var) and each in free)
@@ -142,6 +148,29 @@ def framed(sum_: Contraction, known: Term, target: Term = ZERO) -> tuple[Term, F
         frame = simpler
         seen.add(frame.extents)
     return outer, _renamed(frame)
+
+
+def _is_length(condition: Term, depth: Sequence[Var]) -> bool:
+    """Whether it limits the depth by numbers that stay the same all along it."""
+    data = indices.from_data(condition)
+    return isinstance(condition, Negative) and free_in(*data).isdisjoint(depth)
+
+
+def _skipping(sum_: Contraction, operand: Term) -> Iterator[Term]:
+    """The conditions by which data skips an operand's tiles. Those may hold anything."""
+    for each in conjuncts(sum_.guard):
+        if find(Load, each) and not _is_length(each, sum_.depth) and each.free <= operand.free:
+            yield each
+
+
+def _has_terms(sum_: Contraction) -> Term:
+    """False where data gives the depth no length. The cube unit would still take one step."""
+    lengths = (
+        each
+        for each in conjuncts(sum_.guard)
+        if _is_length(each, sum_.depth) and indices.from_data(each)
+    )
+    return somewhere(lengths, {var: (ZERO, Const(var.extent - 1)) for var in sum_.depth})
 
 
 def _simpler(frame: Frame) -> Iterator[Frame]:

@@ -24,10 +24,11 @@ from tileops.lower.terms.algebra import (
     rewriter,
     select,
 )
-from tileops.lower.terms.inequalities import as_inequalities, implies, tightened
+from tileops.lower.terms.inequalities import as_inequalities, implies, somewhere, tightened
 from tileops.lower.terms.nodes import (
     INDEX,
     TRUE,
+    ZERO,
     Apply,
     Cast,
     Const,
@@ -171,7 +172,9 @@ def _distributed(term: Term) -> Term | None:
         return apply(body.op, *map(summed, body.args))
     for part, factor in (body.args, body.args[::-1]) if body.op == "mul" else ():
         if contraction(part) and term.var not in factor.free:
-            return apply("mul", summed(part), factor)
+            # The factor of a sum with no term may be infinite, as in a mean.
+            runs = somewhere([condition], {term.var: (ZERO, Const(term.var.extent - 1))})
+            return select(runs, apply("mul", summed(part), factor), constant(0, term.dtype))
     return None
 
 

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from . import indices
 from .algebra import cast, conjuncts, either, every, rebuilt
-from .nodes import FALSE, INDEX, ZERO, Apply, Cast, Const, Negative, Quotient, Sum, Term, Var
+from .nodes import FALSE, INDEX, ZERO, Apply, Cast, Const, Negative, Quotient, Sum, Term, Var, walk
 from .operators import INDEX_DTYPES, on_indices
 
 Span = tuple[Term, Term]
+
+_LONGEST_STRIDE = 2**24
 
 
 def exact_index(value: Term) -> Term:
@@ -20,7 +22,7 @@ def exact_index(value: Term) -> Term:
             *INDEX_DTYPES,
         ):
             return inner if inner.dtype == INDEX else exact_index(inner)
-        case Apply(op, operands) if value.dtype in INDEX_DTYPES:
+        case Apply(op, operands) if value.dtype in INDEX_DTYPES and not _is_hash(value):
             return on_indices(op, [*map(exact_index, operands)]) or cast(value, INDEX)
     return cast(value, INDEX)
 
@@ -29,10 +31,18 @@ def as_inequalities(term: Term) -> Term | None:
     """A rule that opens comparisons and addresses made of data to the reasoning below."""
     match term:
         case Apply("lt" | "le" as op, operands) if operands[0].dtype in INDEX_DTYPES:
-            return on_indices(op, [*map(exact_index, operands)])
+            sides = [*map(exact_index, operands)]
+            return None if any(map(_is_hash, walk(*sides))) else on_indices(op, sides)
         case Cast(_, dtype) if dtype == INDEX:
             return exact_index(term)
     return None
+
+
+def _is_hash(term: Term) -> bool:
+    """A product with a factor past any stride, which is meant to overflow."""
+    factors = (arg.value for arg in term.args if isinstance(arg, Const))
+    multiplies = term.op == "mul" and term.dtype == "int32"
+    return multiplies and any(abs(factor) > _LONGEST_STRIDE for factor in factors)
 
 
 def linearised(condition: Term) -> Iterator[Term]:
