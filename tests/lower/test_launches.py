@@ -162,12 +162,109 @@ KERNELS = {
         for i, j in T.Parallel(16, 16):
             c[h, 16 + i, j] = c[1 - h, j, i] + total[i, j]
     """,
+    "the mean of no products": """
+        T.clear(other)
+        for t in T.serial(n[h, 1]):
+            T.copy(a[h, t * 16, 0], left)
+            T.gemm(left, right, total, clear_accum=True)
+            for i, j in T.Parallel(16, 16):
+                other[i, j] += total[i, j] * (1.0 / n[h, 1])
+        T.copy(other, c[h, 0, 0])
+    """,
+    "a hash that overflows picks products": """
+        T.gemm(left, right, total, clear_accum=True)
+        for i, j in T.Parallel(16, 16):
+            c[h, i, j] = T.if_then_else((n[h, 0] + i * 16 + j) * 1103515245 < 0, total[i, j], 0)
+    """,
+    "one product, wanted under two conditions": """
+        T.gemm(left, right, total, clear_accum=True)
+        T.copy(total, third)
+        for i, j in T.Parallel(16, 16):
+            c[h, i, j] = T.if_then_else(n[h, 1] > 0, total[i, j], 0)
+        y[h, tx] = T.if_then_else(n[h, 2] < 0, third[tx, 3], 5)
+    """,
+    "blocks wait for each other in a loop": """
+        for t in T.serial(3):
+            T.copy(a[1 - h, t * 16, 0], left)
+            T.gemm(left, right, total, clear_accum=True)
+            for i, j in T.Parallel(16, 16):
+                a[h, t * 16 + 16 + i, j] = T.clamp(total[i, j], -2, 2)
+            T.sync_grid()
+    """,
 }
 
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernel(name, tmp_path):
     assert kernel(KERNELS[name]).outcome(tmp_path) == "right"
+
+
+@pytest.mark.parametrize("runs", ["h > 0 and n[h, t] > 0", "t < n[h, 1]"])
+def test_a_tile_that_data_skips_may_hold_anything(runs, tmp_path):
+    def stale(tiles):
+        tiles[0], tiles[1, 48:] = torch.nan, torch.nan
+        return tiles
+
+    body = f"""
+        T.clear(total)
+        for t in T.serial(4):
+            if {runs}:
+                T.copy(a[h, t * 16, 0], left)
+                T.copy(b[h, t * 16, 0], right)
+                T.gemm(left, right, total)
+        T.copy(total, c[h, 0, 0])
+    """
+    assert kernel(body, a=stale, b=stale).outcome(tmp_path) == "right"
+
+
+def test_floats_are_not_summed_in_integers(tmp_path):
+    made = kernel("T.gemm(left, right, T.alloc_fragment((16, 16), 'int32'))")
+    assert made.outcome(tmp_path) == "refused"
+
+
+ROLES = """
+def main(a: T.Tensor((64, 16), "float16"), c: T.Tensor((64, 16), "float32")):
+    with T.Kernel(1, threads=256):
+        ring = T.alloc_shared((2, 16, 16), "float16")
+        result = T.alloc_shared((16, 16), "float32")
+        total = T.alloc_fragment((16, 16), "float32")
+        full, empty = T.alloc_barrier([128, 128]), T.alloc_barrier([128, 128])
+        if T.get_thread_binding() < 128:
+            for t in T.serial(4):
+                T.barrier_wait(empty[t % 2], (t // 2 + 1) % 2)
+                T.copy(a[t * 16 : t * 16 + 16, :], ring[t % 2, :, :])
+                T.barrier_arrive(full[t % 2])
+                {producer}
+        else:
+            T.clear(total)
+            for t in T.serial(4):
+                T.barrier_wait(full[t % 2], t // 2 % 2)
+                at = {tile}
+                {consumer}
+                T.gemm(ring[at % 2, :, :], ring[t % 2, :, :], total)
+                T.copy(total, {result})
+                T.barrier_arrive(empty[t % 2])
+"""
+IN_STEP = {"producer": "pass", "consumer": "pass", "tile": "t", "result": "c[t * 16, 0]"}
+OUT_OF_STEP = {
+    "the producer stores the result": {
+        "producer": "T.barrier_wait(empty[t % 2], t // 2 % 2); T.copy(result, c[t * 16, 0])",
+        "result": "result",
+    },
+    "the consumer looks ahead": {
+        "tile": "T.min(t + 1, 3)",
+        "consumer": "T.barrier_wait(full[at % 2], at // 2 % 2)",
+    },
+}
+
+
+def test_a_producer_and_its_consumer_run_in_step(tmp_path):
+    assert Case(ROLES.format(**IN_STEP)).outcome(tmp_path) == "right"
+
+
+@pytest.mark.parametrize("name", OUT_OF_STEP)
+def test_roles_that_cannot_run_in_step_are_refused(name, tmp_path):
+    assert Case(ROLES.format(**IN_STEP | OUT_OF_STEP[name])).outcome(tmp_path) == "refused"
 
 
 def test_a_second_kernel_sees_what_every_block_of_the_first_stored(tmp_path):
