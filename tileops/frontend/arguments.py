@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Mapping, Sequence
@@ -49,12 +50,23 @@ def bind_sizes(kernel: ir.Kernel, given: Mapping[ir.Buffer | ir.Var, Any]) -> di
 
 
 def dynamic_sizes(kernel: ir.Kernel, arguments: Sequence[Any]) -> dict[str, int]:
-    """By name, from arguments that have been checked. A number that sizes the grid is one too."""
+    """By name, from arguments that have been checked.
+
+    A number that sizes the grid is one too, as is one that only says how often a loop repeats.
+    """
     passed = [*zip(kernel.params, arguments, strict=True)]
     sizes = ir.solve_sizes((p.shape, a.shape) for p, a in passed if isinstance(p, ir.Buffer))
-    grids = [*ir.walk([each.grid for each in kernel.body if isinstance(each, ir.Launch)])]
-    numbers = {p.name: int(a) for p, a in passed if isinstance(p, ir.Var) and p in grids}
+    numbers = {p.name: int(a) for p, a in passed if isinstance(p, ir.Var) and p in _counts(kernel)}
     return {var.name: size for var, size in sizes.items() if var not in kernel.params} | numbers
+
+
+@functools.lru_cache(maxsize=256)
+def _counts(kernel: ir.Kernel) -> set[ir.Var]:
+    nodes = [*ir.walk(kernel)]
+    grids = [each.grid for each in nodes if isinstance(each, ir.Launch)]
+    loops = (each for each in nodes if isinstance(each, ir.For))
+    trips = [loop.stop for loop in loops if loop.var not in ir.walk(loop.body)]
+    return {each for each in ir.walk([grids, trips]) if isinstance(each, ir.Var)}
 
 
 def poisoned(fresh: torch.Tensor) -> torch.Tensor:

@@ -15,7 +15,7 @@ from tileops import ir
 from tileops.lower.codes import CONSTRUCT, DEPENDENCE, refuse
 from tileops.lower.terms import algebra, indices
 from tileops.lower.terms.algebra import cast, every, given, labelled, negate, select, substitute
-from tileops.lower.terms.nodes import FALSE, TRUE, ZERO, Const, Counter, Term, Var
+from tileops.lower.terms.nodes import FALSE, TRUE, ZERO, Const, Counter, Product, Term, Var, find
 from tileops.lower.terms.operators import INDEX_DTYPES, operate
 from tileops.lower.terms.program import Nest, tensors_in
 
@@ -59,7 +59,7 @@ def _outputs(state: Execution) -> list[list[Nest | Iteration]]:
 def run(state: Execution, body: ir.Body) -> None:
     for statement in body if state.path is not FALSE else ():
         state.location = statement.location
-        if state.patient and not state.open_loops and _reads_scattered(state, statement):
+        if state.patient and not state.open_loops and _follows_scatter(state, statement):
             flush(state)
         if _overwrites_totals(state, statement):
             flush(state)
@@ -72,15 +72,17 @@ def run(state: Execution, body: ir.Body) -> None:
                     log[-2:] = [both]
 
 
-def _reads_scattered(state: Execution, statement: ir.Stmt) -> bool:
-    """Whether the statement reads a tensor after stores that cannot be forwarded to it."""
+def _follows_scatter(state: Execution, statement: ir.Stmt) -> bool:
+    """Whether the statement uses a tensor after stores to places that data chose."""
     scattered = {
         buffer
-        for buffer in state.inputs
-        for entry in state.memories[buffer].log
+        for buffer, memory in state.memories.items()
+        for entry in (memory.log if memory.scope == "global" and not memory.by else ())
         if isinstance(entry, Nest) and indices.from_data(entry.stores[0].target)
+        # The two arms that store an edge tile and a whole one are better joined.
+        if buffer in state.inputs or not find(Product, *entry.terms)
     }
-    return bool(scattered and scattered & read_buffers((statement,)))
+    return bool(scattered) and not scattered.isdisjoint(mentions((statement,)))
 
 
 def _overwrites_totals(state: Execution, statement: ir.Stmt) -> bool:

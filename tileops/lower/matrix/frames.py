@@ -13,6 +13,8 @@ from tileops.lower.terms.algebra import conjuncts, every, substitute_all
 from tileops.lower.terms.axes import digit_pairs, digits_of, narrowings, radices
 from tileops.lower.terms.inequalities import somewhere
 from tileops.lower.terms.nodes import (
+    ONE,
+    TRUE,
     ZERO,
     Const,
     Division,
@@ -66,6 +68,10 @@ class Frame:
         return self.axes, self.depth, self.left, self.right, self.guard
 
     @property
+    def nonzero(self) -> Term:
+        return every(*self.guards)
+
+    @property
     def extents(self) -> tuple[int, ...]:
         return (
             *sorted(var.extent for var in self.axes),
@@ -89,8 +95,11 @@ class Frame:
         return len(find(Division, *self.coordinates, *filter(indices.from_data, guards)))
 
     def cleared(self, operand: Operand) -> Operand:
-        """The operand, with zeros past a length that data gives: a cache holds anything there."""
-        limits = filter(indices.from_data, conjuncts(every(*self.guards)))
+        """The operand, with zeros where the kernel skips its tile, or past a length that data gives.
+
+        It may be anything there, and 0 * NaN is NaN.
+        """
+        limits = [*conjuncts(self.guard), *filter(indices.from_data, conjuncts(self.nonzero))]
         others = (var for var in (*self.axes, *self.depth) if var not in operand.free)
         used = somewhere(limits, {var: (ZERO, Const(var.extent - 1)) for var in others})
         return replace(operand, guard=every(operand.guard, used))
@@ -143,11 +152,22 @@ def framed(sum_: Contraction, known: Term, target: Term = ZERO) -> tuple[Term, F
     frame = Frame(
         axes, sum_.depth, *operands, inner[2], wanted, target, axes, sum_.depth[-1].extent
     )
+    return outer, _simplest(frame)
+
+
+def canonical(value: Term) -> Frame:
+    """Any value as the left operand of a frame, so that its uses can be told to be the same."""
+    axes = tuple(each for each in walk(value) if isinstance(each, Var) and each in value.free)
+    operands = Operand(value, TRUE), Operand(ONE, TRUE)
+    return _simplest(Frame(axes, (), *operands, TRUE, TRUE, ZERO, axes, 1))
+
+
+def _simplest(frame: Frame) -> Frame:
     seen = {frame.extents}
     while simpler := next((each for each in _simpler(frame) if each.extents not in seen), None):
         frame = simpler
         seen.add(frame.extents)
-    return outer, _renamed(frame)
+    return _renamed(frame)
 
 
 def _is_length(condition: Term, depth: Sequence[Var]) -> bool:
@@ -174,8 +194,7 @@ def _has_terms(sum_: Contraction) -> Term:
 
 
 def _simpler(frame: Frame) -> Iterator[Frame]:
-    guards = every(*frame.guards)
-    for variables, condition in ((frame.depth, guards), (frame.axes, frame.wanted)):
+    for variables, condition in ((frame.depth, frame.nonzero), (frame.axes, frame.wanted)):
         for var, _, stop in narrowings(variables, condition):
             # A product keeps a depth, along which its operands are padded.
             stop = max(stop, 2) if frame.depth == (var,) else stop

@@ -111,6 +111,9 @@ def _sides(frame: Frame, loads: Sequence[Load | None], target: Load | None) -> S
     depth = _chain(
         sorted(frame.depth, key=order), [indices.address(each) for each in loads if each], ()
     )
+    if indices.from_data(frame.nonzero) and depth and depth[-1].extent == frame.grain:
+        # The kernel's own tiles, so that each is skipped, or read, as the kernel would.
+        depth = depth[-1:]
     return Sides(rows, columns, depth, (operands[0], operands[1]), (loads[0], loads[1]))
 
 
@@ -229,9 +232,14 @@ def box(element: Load, windows: Mapping[Var, Window]) -> tuple[Access, bool]:
 
 
 def staged(
-    operand: Operand, side: Chain, sides: Sides, outer: Sequence[Var], location: Location
+    operand: Operand,
+    side: Chain,
+    sides: Sides,
+    outer: Sequence[Var],
+    read: Term,
+    location: Location,
 ) -> tuple[list[Nest], Load]:
-    """The nests that write an operand to scratch, and its load from there."""
+    """The nests that write an operand to scratch where it is `read`, and its load from there."""
     order = natural_order(operand.value)
     others = [(var,) for var in outer if var in operand.free and var not in (*side, *sides.depth)]
     chains = sorted(filter(None, (*others, side, sides.depth)), key=lambda chain: order(chain[-1]))
@@ -256,7 +264,7 @@ def staged(
             for chain in walked
         ]
         store = Store(indices.load(tensor, tensor.dtype, at, shape), value, location)
-        return Nest((), TRUE, (store,)).changed((var for chain in walked for var in chain), {})
+        return Nest((), read, (store,)).changed((var for chain in walked for var in chain), {})
 
     nests = [stored(_zeroed(operand.value, operand.guard), sides.depth, 0)]
     if padding := sides.padded_depth - size(sides.depth):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -23,16 +23,14 @@ from tileops.lower.terms.algebra import (
     substitute,
     substitute_all,
 )
-from tileops.lower.terms.axes import nowhere, recover_axes
+from tileops.lower.terms.axes import recover_axes
 from tileops.lower.terms.collisions import recoverable
 from tileops.lower.terms.nodes import (
     TRUE,
     Binder,
     Cast,
     Load,
-    Negative,
     Product,
-    Rounded,
     Select,
     Tensor,
     Term,
@@ -40,17 +38,16 @@ from tileops.lower.terms.nodes import (
     find,
     free_in,
     scratch,
-    variable,
     walk,
 )
 from tileops.lower.terms.program import Nest, Program, Repeat, Stage, Store, tensors_in
 from tileops.lower.tiles.views import Views
 
-from .borders import bordered
-from .cube import Multiplication
 from .frames import Frame, framed
-from .layout import Chain, Sides, counted, is_box, sides_of, size, staged
-from .sums import Contraction, contraction, gather_sums
+from .layout import Sides, is_box, sides_of
+from .multiplications import Plan, planned
+from .rows import share_rows
+from .sums import contraction, gather_sums
 from .tables import with_tables
 
 
@@ -67,11 +64,11 @@ def split_products(steps: Sequence[Program | Repeat[Program]]) -> list[Stage | R
 
 @dataclass(frozen=True)
 class _Made:
-    """A product in scratch: its `element` over its frame's axes, and the tensors that it read."""
+    """A product in scratch, over these of its frame's axes. It stands until an input changes."""
 
-    element: Load
-    multiplication: Multiplication
-    flattened: Mapping[Var, Term]
+    tensor: Tensor
+    axes: Sequence[Var]
+    plan: Plan
     inputs: set[Tensor]
 
 
@@ -81,22 +78,21 @@ class _Splitter:
         self.made: dict[object, _Made] = {}
 
     def program(self, program: Program) -> None:
+        rest = program
         if find(Product, *program.terms):
-            tables, program = with_tables(gather_sums(program))
+            tables, rest = with_tables(gather_sums(program))
             self.stages += [tables] if tables.nests else []
-            program = recover_axes(program)
-            stores = [store.tensor for nest in program.nests for store in nest.stores]
-            read = set().union(*(nest.read for nest in program.nests))
-            alone = {tensor for tensor in stores if stores.count(tensor) == 1} - read
-            rest = program.having(each for nest in program.nests for each in self.nest(nest, alone))
-        else:
-            rest = program
+            rest, first = recover_axes(rest), len(self.stages)
+            stored = [store.tensor for nest in rest.nests for store in nest.stores]
+            alone = {tensor for tensor in stored if stored.count(tensor) == 1} - rest.read
+            rest = rest.having(each for nest in rest.nests for each in self.nest(nest, alone))
+            self.stages[first:], rest = share_rows(self.stages[first:], rest)
         self.stages += [rest] if rest.nests else []
         self.made = {key: m for key, m in self.made.items() if m.inputs.isdisjoint(program.written)}
 
     def nest(self, nest: Nest, alone: Container[Tensor]) -> Iterator[Nest]:
-        """What is left of the nest. A product may be stored at once in a tensor that is `alone`."""
-        stores = (s for s in nest.stores if not (s.tensor in alone and self.stored_whole(nest, s)))
+        """What is left of the nest. A product may go straight to a tensor that is `alone`."""
+        stores = (s for s in nest.stores if not (s.tensor in alone and self.stored(nest, s)))
         nest = replace(nest, stores=tuple(stores))
         known = _known(nest)
 
@@ -105,162 +101,65 @@ class _Splitter:
             if isinstance(term, Product):
                 return apply("mul", *(cast(visit(each), term.dtype) for each in term.args))
             if sum_ := contraction(term):
-                return labelled(
-                    self.result(sum_, every(*known[term]), nest, term.label), term.label
-                )
+                outer, frame = framed(sum_, every(*known.get(term, ())))
+                result = self.result(frame, nest, term)
+                return labelled(select(visit(outer), result, constant(0, term.dtype)), term.label)
             return labelled(rebuilt(term, map(visit, term.args)), term.label)
 
         if nest.stores:
             yield nest.mapped(visit)
 
-    def stored_whole(self, nest: Nest, store: Store) -> bool:
-        """Have the cube unit make the store, if its value is a product and nothing more."""
+    def stored(self, nest: Nest, store: Store) -> bool:
+        """Have the cube unit make the store, if its value is a product and at most a rounding."""
         value = store.value
-        while isinstance(value, Rounded) or (isinstance(value, Cast) and value.dtype in HALVES):
-            value = value.args[0]
+        if isinstance(value, Cast) and value.dtype in HALVES and value.value.dtype == "float32":
+            value = value.value
         sum_ = contraction(value)
-        plain = (
-            store.value.dtype in (value.dtype, *HALVES)
-            and len(find(Cast, store.value)) - len(find(Cast, value)) <= 1
-        )
-        if not (
-            sum_ and sum_.depth and plain and nest.guard is TRUE and value.free == {*nest.axes}
-        ):
-            return False
-        if value.dtype != "float32" and store.value.dtype != value.dtype:
+        if not (sum_ and sum_.depth and nest.guard is TRUE and value.free == {*nest.axes}):
             return False
         outer, frame = framed(sum_, TRUE, store.target)
         target = frame.target
-        if (
-            outer is not TRUE
-            or frame.key in self.made
-            or not isinstance(target, Load)
-            or indices.from_data(target)
-        ):
-            return False
-        if not all(map(indices.within, target.at, target.shape)) or not recoverable(target) >= {
-            *frame.axes
-        }:
+        assert isinstance(target, Load)
+        inside = all(map(indices.within, target.at, target.shape)) and not indices.from_data(target)
+        distinct = recoverable(target).issuperset(frame.axes)
+        if outer is not TRUE or frame.key in self.made or not (inside and distinct):
             return False
         sides = sides_of(frame, target)
-        if (
-            sides.rows
-            and indices.stride(indices.address(target), sides.rows[-1]) == 1
-            and sides.columns
-        ):
-            sides = sides.swapped
-        if not is_box(target, sides.rows, sides.columns, Views()):
-            return False
-        self.multiply(frame, sides, target, store.location)
-        return True
+        down = sides.rows and indices.stride(indices.address(target), sides.rows[-1]) == 1
+        sides = sides.swapped if down and sides.columns else sides
+        fits = is_box(target, sides.rows, sides.columns, Views())
+        return fits and bool(self.multiply(frame, sides, target, store.location))
 
-    def result(self, sum_: Contraction, known: Term, nest: Nest, name: str | None) -> Term:
-        outer, frame = framed(sum_, known)
-        if any(not axis.extent for axis in frame.axes):
+    def result(self, frame: Frame, nest: Nest, term: Term) -> Load:
+        if not all(axis.extent for axis in frame.axes):
             refuse(DEPENDENCE, "a product depends on a recurrence around it", nest.location)
-        if made := self.made.get(frame.key):
-            wanted = conjuncts(substitute(frame.wanted, made.flattened))
-            made.multiplication.wanted = [
-                each for each in made.multiplication.wanted if each in wanted
-            ]
-        else:
-            sides = sides_of(frame)
-            places = dict(zip(frame.axes, frame.places, strict=True))
-            across = free_in(*(places[var] for var in sides.rows))
-            if nest.axes and nest.axes[-1] in across and free_in(*frame.places) <= {*nest.axes}:
-                sides = sides.swapped
-            chains = (*sides.rows, *sides.columns)
-            others = [var for var in frame.axes if var not in chains]
-            # Pages of columns lie side by side, as the columns of one long row.
-            pages = [var for var in others if var not in sides.operands[0].free]
-            axes = [
-                *(var for var in others if var not in pages),
-                *sides.rows,
-                *pages,
-                *sides.columns,
-            ]
-            tensor = scratch(name or "product", [var.extent for var in axes], sum_.dtype)
-            element = indices.load(tensor, tensor.dtype, axes, tensor.shape)
-            made = self.made[frame.key] = self.multiply(frame, sides, element, nest.location)
-        axes = [var for var in _ordered(made.element) if var in frame.axes]
-        at = substitute_all(axes, dict(zip(frame.axes, frame.places, strict=True)))
-        tensor = made.element.tensor
-        value = indices.load(tensor, tensor.dtype, at, [var.extent for var in axes])
-        return select(self.plain(outer, nest), value, constant(0, tensor.dtype))
+        made = self.made[frame.key] = self.made.get(frame.key) or self.make(frame, nest, term)
+        work, wanted = made.plan.multiplication, substitute(frame.wanted, made.plan.flattened)
+        work.wanted = [each for each in work.wanted if each in conjuncts(wanted)]
+        at = substitute_all(made.axes, dict(zip(frame.axes, frame.places, strict=True)))
+        return indices.load(made.tensor, term.dtype, at, made.tensor.shape)
 
-    def plain(self, term: Term, nest: Nest) -> Term:
-        """A condition with its own products taken out."""
-        if not find(Product, term):
-            return term
-        (rest,) = self.nest(
-            replace(nest, guard=term, stores=(Store(nowhere(), TRUE, nest.location),)), ()
-        )
-        return rest.guard
+    def make(self, frame: Frame, reader: Nest, term: Term) -> _Made:
+        """In scratch whose rows run the way that its first reader does."""
+        sides, places = sides_of(frame), dict(zip(frame.axes, frame.places, strict=True))
+        down = free_in(*(places[var] for var in sides.rows))
+        if down.intersection(reader.axes[-1:]) and free_in(*frame.places) <= {*reader.axes}:
+            sides = sides.swapped
+        others = [var for var in frame.axes if var not in (*sides.rows, *sides.columns)]
+        # Pages of columns lie side by side, as the columns of one long row.
+        pages = [var for var in others if var not in sides.operands[0].free]
+        axes = [*(var for var in others if var not in pages), *sides.rows, *pages, *sides.columns]
+        tensor = scratch(term.label or "product", [var.extent for var in axes], term.dtype)
+        element = indices.load(tensor, tensor.dtype, axes, tensor.shape)
+        inputs = tensors_in(frame.left.value, frame.right.value, frame.nonzero, frame.wanted)
+        return _Made(tensor, axes, self.multiply(frame, sides, element, reader.location), inputs)
 
-    def multiply(self, frame: Frame, sides: Sides, target: Load, location: Location) -> _Made:
-        chains = sides.rows, sides.columns, sides.depth
-        extents = size(sides.rows), size(sides.columns), sides.padded_depth
-        m, n, k = (
-            variable(name, "#side", extent) for name, extent in zip("mnk", extents, strict=True)
-        )
-        loads = []
-        for operand, load, chain, var in zip(
-            sides.operands, sides.in_place, chains, (m, n), strict=False
-        ):
-            if not load:
-                copies, operand = bordered(frame.cleared(operand), location)
-                self.stages += copies
-                nests, load = staged(operand, chain, sides, (*frame.axes, *frame.depth), location)
-                self.program(Program(load.tensor.name, location, tuple(nests)))
-            loads.append(counted(load, [(chain, var), (sides.depth, k)]))
-        flattened = {
-            var: digit
-            for chain, whole in zip(chains, (m, n, k), strict=True)
-            for var, digit in zip(chain, _digits(whole, chain), strict=True)
-        }
-        guard = every(frame.guard, frame.left.guard, frame.right.guard)
-        wanted, nonzero = (
-            [
-                each
-                for each in conjuncts(substitute(condition, flattened))
-                if _decides(each, (m, n, k))
-            ]
-            for condition in (frame.wanted, guard)
-        )
-        multiplication = Multiplication(
-            tuple(var for var in frame.axes if var not in flattened),
-            m,
-            n,
-            (*(var for var in frame.depth if var not in flattened), k),
-            loads[0],
-            loads[1],
-            counted(target, [(sides.rows, m), (sides.columns, n)]),
-            wanted,
-            nonzero,
-            # Past a length that data gives, an operand may hold anything, and 0 * NaN is NaN.
-            frame.grain if any(sides.in_place) and indices.from_data(guard) else k.extent,
-            location,
-        )
-        self.stages.append(multiplication)
-        inputs = tensors_in(frame.left.value, frame.right.value, guard, frame.wanted)
-        return _Made(target, multiplication, flattened, inputs)
-
-
-def _ordered(element: Load) -> list[Var]:
-    address = indices.address(element)
-    return sorted(element.free, key=lambda var: -(indices.stride(address, var) or 0))
-
-
-def _digits(whole: Var, chain: Chain) -> list[Term]:
-    shape = [var.extent for var in chain]
-    return [indices.plus(whole, 0)] if len(chain) == 1 else indices.unflatten(whole, shape)
-
-
-def _decides(condition: Term, sides: Sequence[Var]) -> bool:
-    """Whether a condition can be tested once for a whole tile."""
-    if not isinstance(condition, Negative) or find(Product, condition):
-        return False
-    return free_in(*indices.from_data(condition)).isdisjoint(sides)
+    def multiply(self, frame: Frame, sides: Sides, target: Load, location: Location) -> Plan:
+        plan = planned(frame, sides, target, location)
+        for program in plan.operands:
+            self.program(program)
+        self.stages.append(plan.multiplication)
+        return plan
 
 
 def _known(nest: Nest) -> dict[Term, list[Term]]:

@@ -11,8 +11,20 @@ from functools import cache
 from math import gcd
 
 from tileops.lower.terms import indices
-from tileops.lower.terms.algebra import labelled, rebuilt
-from tileops.lower.terms.nodes import INDEX, Cast, Load, Product, Scalar, Term, Var, find, walk
+from tileops.lower.terms.algebra import labelled, rebuilt, replacer, substitute
+from tileops.lower.terms.nodes import (
+    INDEX,
+    Cast,
+    Division,
+    Load,
+    Product,
+    Scalar,
+    Term,
+    Var,
+    find,
+    variable,
+    walk,
+)
 from tileops.lower.terms.operators import INDEX_DTYPES
 from tileops.lower.terms.program import Nest, Program, keeping
 
@@ -23,12 +35,13 @@ def with_tables(program: Program) -> tuple[Program, Program]:
 
     @cache
     def looked_up(index: Term) -> Term:
-        axes = [each for each in walk(index) if isinstance(each, Var) and each in index.free]
-        if _is_plain(index) or find(Product, index) or not all(axis.extent for axis in axes):
+        if _is_plain(index) or find(Product, index) or not all(var.extent for var in index.free):
             return index
+        index, keys = _keyed(index)
+        axes = [each for each in find(Var, index) if each in index.free]
         nest, element = keeping(index, axes, "table", program.location)
         nests.append(nest)
-        return element
+        return substitute(element, keys)
 
     @cache
     def visit(term: Term) -> Term:
@@ -48,6 +61,19 @@ def with_tables(program: Program) -> tuple[Program, Program]:
 
     rest = program.mapped(visit)
     return replace(program, nests=tuple(nests)), rest
+
+
+def _keyed(index: Term) -> tuple[Term, dict[Var, Term]]:
+    """The index over the digits that it takes of its variables, where it takes only some."""
+    for part in reversed(walk(index)):
+        if part.dtype != INDEX or indices.from_data(part) or not find(Division, part):
+            continue
+        low, high = indices.bounds(part)
+        key = variable("key", f"#key{len(index.free)}.", high + 1)
+        shorter = replacer({part: key})(index)
+        if low >= 0 and part.free and part.free <= index.free - shorter.free:
+            return shorter, {key: part}
+    return index, {}
 
 
 def _is_plain(index: Term) -> bool:

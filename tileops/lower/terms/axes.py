@@ -75,7 +75,9 @@ def fused(nest: Nest) -> Nest:
             break
         nest = simpler
     address = indices.address(nest.stores[0].target)
-    order = sorted(nest.axes, key=lambda axis: -abs(indices.stride(address, axis) or 0))
+    steps = {axis: indices.stride(address, axis) for axis in nest.axes}
+    # An axis along which data moves the address is the slowest: no copy runs along it.
+    order = sorted(nest.axes, key=lambda axis: (steps[axis] is not None, -abs(steps[axis] or 0)))
     return replace(nest, axes=tuple(order))
 
 

@@ -101,6 +101,10 @@ class Program(Stage):
         return [term for nest in self.nests for term in nest.terms]
 
     @property
+    def read(self) -> set[Tensor]:
+        return set().union(*(nest.read for nest in self.nests))
+
+    @property
     def written(self) -> set[Tensor]:
         return {store.tensor for nest in self.nests for store in nest.stores}
 

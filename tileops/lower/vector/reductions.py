@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tileops.lower.terms import algebra, indices
-from tileops.lower.terms.algebra import identity, select, substitute
+from tileops.lower.terms.algebra import conjuncts, every, identity, select, substitute
 from tileops.lower.terms.nodes import (
+    TRUE,
     Apply,
     Binder,
     Const,
@@ -15,6 +16,7 @@ from tileops.lower.terms.nodes import (
     Load,
     Reduce,
     Result,
+    Select,
     Term,
     Var,
     find,
@@ -88,7 +90,9 @@ def _reduce(builder: Builder, terms: Sequence[Reduce], slot: int | None) -> None
     if not at_once:
         for term, total in zip(terms, totals, strict=True):
             builder.map(total, identity(term.by, term.dtype))
-    for window in sweep(builder, var, slot):
+    masks = [conjuncts(_mask(body, term.by)) for term, body in zip(terms, bodies, strict=True)]
+    needed = every(*(each for each in masks[0] if all(each in mask for mask in masks)))
+    for window in sweep(builder, var, slot, needed):
         with builder.together(bodies):
             for term, body, total in zip(terms, bodies, totals, strict=True):
                 part = builder.filled(body, builder.shape(term.free | {var}))
@@ -100,6 +104,15 @@ def _reduce(builder: Builder, terms: Sequence[Reduce], slot: int | None) -> None
                     builder.map(total, Apply(term.by, (whole(total), whole(part)), total.dtype))
     for term, total in zip(terms, totals, strict=True):
         builder.remember(term, total)
+
+
+def _mask(body: Term, by: str) -> Term:
+    """A condition outside which the body adds nothing to its reduction."""
+    if isinstance(body, Reduce) and body.by == by:
+        return _mask(body.body, by)
+    if isinstance(body, Select) and body.otherwise is identity(by, body.dtype):
+        return every(body.condition, _mask(body.chosen, by))
+    return TRUE
 
 
 def _end_of_scan(builder: Builder, term: Reduce) -> Tile | None:

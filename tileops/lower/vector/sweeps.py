@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tileops.lower.terms import indices
-from tileops.lower.terms.nodes import ZERO, Const, Var, derived, variable
+from tileops.lower.terms.algebra import conjuncts
+from tileops.lower.terms.inequalities import Span, solved, somewhere
+from tileops.lower.terms.nodes import TRUE, ZERO, Const, Term, Var, derived, free_in, variable
 from tileops.lower.tiles.nodes import Window
 
 from .builder import Builder
+from .values import scalar
 
 
 def counter(builder: Builder, var: Var, slot: int | None) -> Var:
@@ -22,8 +25,8 @@ def counter(builder: Builder, var: Var, slot: int | None) -> Var:
     return variable("column", f"#slot{slot}", var.extent)
 
 
-def sweep(builder: Builder, var: Var, slot: int | None) -> Iterator[Window]:
-    """Bind `var` to windows that cover it, one after another."""
+def sweep(builder: Builder, var: Var, slot: int | None, needed: Term = TRUE) -> Iterator[Window]:
+    """Bind `var` to windows that cover it, one after another. A loop ends with what is `needed`."""
     size = 1 if slot is None else min(var.extent, builder.capacity[slot])
     if size == var.extent:
         with builder.bound({var: (window := Window(ZERO, slot, size, Const(size)))}):
@@ -33,7 +36,10 @@ def sweep(builder: Builder, var: Var, slot: int | None) -> Iterator[Window]:
     full = var.extent // size
     looped = full > 1 and not resident
     if looped:
-        with builder.loop(var.name if slot is None else "chunk", Const(full)) as step:
+        stop = solved(var, _for_any_lane(builder, needed, var))[1]
+        count = indices.quotient(indices.plus(scalar(builder, stop), size - 1), size)
+        count = indices.extreme("max", indices.extreme("min", count, Const(full)), ZERO)
+        with builder.loop(var.name if slot is None else "chunk", count) as step:
             window = Window(indices.times(step, size), slot, size, Const(size), builder.depth)
             with builder.bound({var: window}):
                 yield window
@@ -44,3 +50,14 @@ def sweep(builder: Builder, var: Var, slot: int | None) -> Iterator[Window]:
             window = Window(Const(start), slot, length, Const(length), builder.depth, resident)
             with builder.bound({var: window}):
                 yield window
+
+
+def _for_any_lane(builder: Builder, condition: Term, var: Var) -> Term:
+    """The parts of a condition that data decides, for a whole tile and for every inner loop."""
+    parts = [each for each in conjuncts(condition) if indices.from_data(each)]
+    spans: dict[Var, Span] = {}
+    for other in free_in(*parts) - {var}:
+        window = builder.windows.get(other, Window(ZERO, 0, other.extent))
+        if window.slot is not None:
+            spans[other] = window.start, indices.plus(window.start, window.size - 1)
+    return somewhere(parts, spans)

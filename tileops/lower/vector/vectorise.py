@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from tileops.ir import Location
 from tileops.lower.terms import indices
-from tileops.lower.terms.algebra import conjuncts
+from tileops.lower.terms.algebra import conjuncts, every, given
 from tileops.lower.terms.axes import sequential
-from tileops.lower.terms.nodes import TRUE, ZERO, Binder, Const, Load, Term, Var, find
+from tileops.lower.terms.nodes import TRUE, ZERO, Binder, Const, Load, Negative, Term, Var, find
 from tileops.lower.terms.program import Nest
 from tileops.lower.tiles.nodes import (
     Body,
@@ -62,9 +62,11 @@ def vectorise(group: Group, tiling: Tiling, cores: int, views: Views) -> Vectori
     with (
         tasks(builder, prod(counts), cores) as task,
         builder.bound(_decoded(builder, task, group.axes, counts)),
+        _if_stored(builder, group) as known,
     ):
         builder.roots = group.terms
         for nest in group.nests:
+            nest = replace(nest, guard=given(known, nest.guard))
             _walk(builder, nest, [axis for axis in nest.axes if axis not in group.axes])
     body = builder.scopes[0].body
     slow = builder.scalar_loops + ["memory is copied" for _ in filter(_trickles, flattened(body))]
@@ -89,6 +91,23 @@ def tasks(builder: Builder, count: int, cores: int) -> Iterator[Term]:
         exists = indices.less(number, count)
         with builder.scope(lambda body: body if exists is TRUE else [Branch(exists, body)]):
             yield builder.let("task", number, count)
+
+
+@contextmanager
+def _if_stored(builder: Builder, group: Group) -> Iterator[Term]:
+    """Skip a task if data says that it will store nothing. Yields what then holds."""
+    guards = [conjuncts(nest.guard) for nest in group.nests]
+    shared = (each for each in guards[0] if all(each in guard for guard in guards))
+    known = (each for each in shared if isinstance(each, Negative) and builder.knows(each))
+    tests = [each for each in known if indices.from_data(each) and not builder.lanes(each.free)]
+    if not tests:
+        yield TRUE
+        return
+    condition = values.scalar(builder, every(*tests))
+    with builder.scope(lambda body: [Branch(condition, body)]):
+        windows = {axis: replace(builder.windows[axis], depth=builder.depth) for axis in group.axes}
+        with builder.bound(windows):
+            yield every(*tests)
 
 
 def _decoded(
@@ -123,7 +142,7 @@ def _walk(builder: Builder, nest: Nest, axes: Sequence[Var]) -> None:
         nest, axis = nest.over([lane if each is axis else each for each in nest.axes]), lane
     else:
         slot = None
-    for _ in sweep(builder, axis, slot):
+    for _ in sweep(builder, axis, slot, nest.guard):
         _walk(builder, nest, others)
 
 

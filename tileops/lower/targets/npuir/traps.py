@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from tileops.lower.terms.nodes import Select
+from tileops.lower.terms.nodes import Select, find
 from tileops.lower.tiles.nodes import (
     Assign,
     Body,
@@ -14,6 +14,7 @@ from tileops.lower.tiles.nodes import (
     Reduction,
     Scan,
     Tile,
+    Whole,
     flattened,
     tiles,
 )
@@ -41,7 +42,9 @@ def _searches_narrow_rows(body: Body) -> bool:
         extreme = isinstance(instruction, Reduction) and instruction.by in ("min", "max")
         if extreme and inputs[0] in selected:
             return True
-        if not data.isdisjoint(inputs):
+        # A length that is spread over a tile makes a mask, and no search.
+        spread = isinstance(instruction, Map) and not find(Whole, instruction.value)
+        if not spread and not data.isdisjoint(inputs):
             data.add(output)
         narrow = prod(output.shape[:-1]) > 1 and 1 < output.shape[-1] < _NARROW_ROW
         chooses = isinstance(instruction, Map) and isinstance(instruction.value, Select)
