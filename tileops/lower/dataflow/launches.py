@@ -68,16 +68,22 @@ def kept(state: Execution, value: Term, name: str) -> Term:
     return element
 
 
-def settle(state: Execution, buffer: ir.Buffer) -> None:
+def settle(state: Execution, buffer: ir.Buffer, deepest: int = _DEEPEST_OPERAND) -> None:
     """Move a buffer's contents to scratch, if they are costly to forward."""
     memory = state.memories[ir.owner(buffer)]
     if memory.scope == "global":
         return
+    for position, entry in enumerate(memory.log):
+        if isinstance(entry, Nest):
+            (store,) = entry.stores
+            if _depth(store.value) > deepest and not find(Carried, store.value):
+                store = replace(store, value=kept(state, store.value, memory.tensor.name))
+                memory.log[position] = replace(entry, stores=(store,))
     # What was stored before a loop or a branch stays there after it.
     newest = [entry.guard for entry in memory.log[-1:] if isinstance(entry, Nest)]
     known = every(*(each for each in conjuncts(state.path) if each in conjuncts(every(*newest))))
     axes, element, value = _contents(state, memory, known)
-    costly = _depth(value) > _DEEPEST_OPERAND or len(walk(value)) > _LARGEST_OPERAND
+    costly = len(walk(value)) > _LARGEST_OPERAND
     # An index that takes a loop to find would be found again by every task of every launch.
     costly |= dtypes.is_integer(value.dtype) and bool(find(Binder, value)) and not _depth(value)
     if costly and not find(Carried, value):

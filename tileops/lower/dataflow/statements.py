@@ -187,6 +187,9 @@ def _loop(
     if parallel or not state.patient or not steady or counter.extent > _MOST_REPEATED:
         message = f"iterations of the loop over `{var.name}` use each other's elements"
         refuse(DEPENDENCE, message, location)
+    for buffer in (each for each in state.memories if each in mentioned and each not in written):
+        # Or every iteration would multiply them again.
+        settle(state, buffer, deepest=0)
     turn = Counter(var.name, counter.identity, counter.extent)
     runs = substitute(runs, {counter: turn})
     iterate = partial(_iterate, state, var, indices.plus(start, turn), runs, body)

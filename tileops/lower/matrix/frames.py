@@ -95,7 +95,7 @@ class Frame:
         return len(find(Division, *self.coordinates, *filter(indices.from_data, guards)))
 
     def cleared(self, operand: Operand) -> Operand:
-        """The operand, with zeros where the kernel skips its tile, or past a length that data gives.
+        """The operand, with zeros where its tile is skipped, or past a length that data gives.
 
         It may be anything there, and 0 * NaN is NaN.
         """

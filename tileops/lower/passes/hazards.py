@@ -10,7 +10,7 @@ from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import rebuilt
 from tileops.lower.terms.axes import recover_axes
 from tileops.lower.terms.collisions import collides
-from tileops.lower.terms.nodes import INDEX, Load, Negative, Term, find, walk
+from tileops.lower.terms.nodes import INDEX, Load, Negative, Term, find, free_in, walk
 from tileops.lower.terms.program import Nest, Program, Store, keeping
 
 
@@ -71,10 +71,20 @@ def reads_first(program: Program) -> list[Program]:
 def _apart(first: Store, second: Store) -> bool:
     """Whether the two addresses differ as a whole, or within every row of some length."""
     addresses = [indices.address(store.target) for store in (first, second)]
+    # Where data chooses the same corner for both, different corners are taken not to meet.
+    corners = [*map(_corner, addresses)]
+    if corners[0] is corners[1]:
+        addresses = [indices.plus(address, corners[0], -1) for address in addresses]
     rows = {abs(factor) for address in addresses for factor in indices.linear(address)[0].values()}
     return _disjoint(*addresses) or any(
         _disjoint(*(indices.remainder(address, row) for address in addresses)) for row in rows
     )
+
+
+def _corner(address: Term) -> Term:
+    chosen = free_in(*indices.from_data(address))
+    parts = indices.linear(address)[0].items()
+    return indices.total((a, f) for a, f in parts if indices.from_data(a) or a.free & chosen)
 
 
 def _disjoint(first: Term, second: Term) -> bool:
