@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import conjuncts, every, substitute_all
-from tileops.lower.terms.axes import digit_pairs, digits_of, narrowings, radices
+from tileops.lower.terms.axes import digit_pairs, digits_of, joined_digits, narrowings, radices
 from tileops.lower.terms.inequalities import somewhere
 from tileops.lower.terms.nodes import (
     ONE,
@@ -209,9 +209,7 @@ def _simpler(frame: Frame) -> Iterator[Frame]:
                 (upper in side.value.free) == (lower in side.value.free)
                 for side in (frame.left, frame.right)
             ):
-                both = derived(upper, upper.extent * lower.extent)
-                digits = indices.unflatten(both, (upper.extent, lower.extent))
-                values = dict(zip((upper, lower), digits, strict=True))
+                both, values = joined_digits(upper, lower)
                 joined = frame.changed(values, {both: indices.plus(lower, upper, lower.extent)})
                 if joined.divisions <= frame.divisions:
                     yield joined

@@ -46,6 +46,7 @@ from .nodes import (
     Undefined,
     Var,
     derived,
+    remembered,
 )
 
 ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or", "bitwise_or", "argmax", "argmin")
@@ -403,8 +404,11 @@ _SIMPLIFIED: dict[type[Term], Callable[..., Term]] = {
 def rebuilt(term: Term, args: Iterable[Term]) -> Term:
     """The term with other operands, in its simplest form."""
     args = tuple(args)
-    if args == term.args:
-        return term
+    return term if args == term.args else _simplified(term, args)
+
+
+@remembered
+def _simplified(term: Term, args: tuple[Term, ...]) -> Term:
     simplified = _SIMPLIFIED.get(type(term))
     return simplified(term, *args) if simplified else term.having(args)
 

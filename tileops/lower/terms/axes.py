@@ -13,7 +13,7 @@ from itertools import count, product
 from tileops.ir import NOWHERE
 
 from . import indices
-from .algebra import conjuncts, given, negate
+from .algebra import conjuncts, given, negate, substitute_all
 from .nodes import (
     FALSE,
     TRUE,
@@ -115,12 +115,20 @@ def _coordinates(nest: Nest) -> list[Term]:
 
 def rejoined(nest: Nest) -> Nest:
     """Fuse the axes that nothing tells apart."""
-    for upper, lower in digit_pairs(_coordinates(nest), set(nest.axes) - sequential(nest)):
+    coordinates = _coordinates(nest)
+    for upper, lower in dict.fromkeys(digit_pairs(coordinates, set(nest.axes) - sequential(nest))):
+        # Most pairs are told apart by some load, and that is quick to see.
+        both, digits = joined_digits(upper, lower)
+        if _divides(substitute_all(coordinates, digits), both):
+            continue
         joined = _fusing(nest, upper, lower)
-        both = set(joined.axes) - set(nest.axes)
-        if all(both.isdisjoint(division.free) for division in find(Division, *joined.terms)):
+        if not _divides(joined.terms, both):
             return rejoined(joined)
     return nest
+
+
+def _divides(terms: Sequence[Term], var: Var) -> bool:
+    return any(var in division.free for division in find(Division, *terms))
 
 
 def regrouped(axes: Sequence[Var], terms: Sequence[Term]) -> tuple[Sequence[Var], list[Term]]:
@@ -195,11 +203,17 @@ def _factors(index: Term, among: Container[Var]) -> dict[Var, int]:
     return {atom: factor for atom, factor in factors if isinstance(atom, Var) and atom in among}
 
 
-def _fusing(nest: Nest, upper: Var, lower: Var) -> Nest:
+def joined_digits(upper: Var, lower: Var) -> tuple[Var, dict[Var, Term]]:
+    """One variable for two, and the two in terms of it."""
     both = derived(upper, upper.extent * lower.extent)
     digits = indices.unflatten(both, (upper.extent, lower.extent))
+    return both, dict(zip((upper, lower), digits, strict=True))
+
+
+def _fusing(nest: Nest, upper: Var, lower: Var) -> Nest:
+    both, digits = joined_digits(upper, lower)
     axes = (both if axis is upper else axis for axis in nest.axes if axis is not lower)
-    return nest.changed(axes, dict(zip((upper, lower), digits, strict=True)))
+    return nest.changed(axes, digits)
 
 
 def _fuse(nest: Nest, address: Term) -> Nest | None:

@@ -26,6 +26,7 @@ from .nodes import (
     Tensor,
     Term,
     Var,
+    remembered,
 )
 
 Linear = dict[Term, int]
@@ -218,6 +219,7 @@ def _coarser(term: Term, divisor: int) -> tuple[int, Term, Term] | None:
     return None
 
 
+@remembered
 def quotient(term: Term, divisor: int) -> Term:
     if divisor == 1:
         return term
@@ -233,6 +235,7 @@ def quotient(term: Term, divisor: int) -> Term:
     return plus(upper, Quotient(rest, divisor))
 
 
+@remembered
 def remainder(term: Term, divisor: int) -> Term:
     rest = _multiples(term, divisor)[1]
     if within(rest, divisor):
@@ -257,6 +260,7 @@ def clamp(term: Term, size: int) -> Term:
     return extreme("min", extreme("max", term, ZERO), Const(size - 1))
 
 
+@remembered
 def negative(term: Term) -> Term:
     """The condition term < 0."""
     low, high = bounds(term)
@@ -323,6 +327,7 @@ def moved(element: Load, coordinates: Iterable[Term]) -> Load:
     return load(element.tensor, element.dtype, [*coordinates], element.shape)
 
 
+@remembered
 def address(element: Load) -> Term:
     """The offset of a load in its tensor."""
     return flatten(element.at, element.shape)

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import wraps
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tileops.ir import dtypes
 
@@ -25,6 +26,8 @@ else:
 INDEX = "index"
 MOST_TERMS = 40_000
 
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
 Kind = TypeVar("Kind", bound="Term")
 
 
@@ -320,6 +323,7 @@ class Best(Term):
 @dataclass
 class _Workspace:
     terms: dict[tuple[Any, ...], Any] = field(default_factory=dict)
+    results: dict[tuple[Any, ...], Any] = field(default_factory=dict)
     limit: int = MOST_TERMS
     serials: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
@@ -358,6 +362,19 @@ def workspace() -> Iterator[None]:
         yield
     finally:
         _WORKSPACE.reset(token)
+
+
+def remembered(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """A function of terms, computed once for the lifetime of those terms."""
+
+    @wraps(function)
+    def lookup(*arguments: Arguments.args, **_: Arguments.kwargs) -> Value:
+        results, key = _WORKSPACE.get().results, (function, *arguments)
+        if key not in results:
+            results[key] = function(*arguments, **_)
+        return results[key]
+
+    return lookup
 
 
 def renew_allowance() -> None:
