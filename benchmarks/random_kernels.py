@@ -2,7 +2,7 @@
 
     python benchmarks/random_kernels.py [--seeds START STOP] [--matrices]
 
-A seed picks one of the kinds in tests/lower/edges.py, or in tests/lower/matrices.py, in turn.
+A seed picks in turn one of the kinds in tests/lower/edges.py, or in matrices.py and programs.py.
 Results must be equal (attention's, to the rounding of its weights), and the lowered text must have
 no error by `lint`. It needs the tests, so run it in a clone.
 """
@@ -20,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.lower.edges import EDGES
 from tests.lower.generator import kernel_text
 from tests.lower.matrices import MATRICES, Case, case
+from tests.lower.programs import program
 
 OUTCOMES = ("right", "refused", "wrong", "crashed")
 
@@ -38,7 +39,7 @@ def main() -> int:
     parser.add_argument("--seeds", nargs=2, type=int, default=(0, 1000), metavar=("START", "STOP"))
     parser.add_argument("--matrices", action="store_true", help="kernels with matrix products")
     options = parser.parse_args()
-    kinds = MATRICES if options.matrices else EDGES
+    kinds = (*MATRICES, program) if options.matrices else EDGES
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for seed in range(*options.seeds):
         kind = kinds[seed % len(kinds)]

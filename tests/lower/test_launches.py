@@ -5,7 +5,8 @@ import textwrap
 import pytest
 import torch
 
-from tests.lower.matrices import Case
+from tests.lower.matrices import Case, case
+from tests.lower.programs import program
 from tests.lower.running import trace
 from tileops.lower import lower
 
@@ -197,6 +198,10 @@ KERNELS = {
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernel(name, tmp_path):
     assert kernel(KERNELS[name]).outcome(tmp_path) == "right"
+
+
+def test_a_random_program_is_right_or_refused(tmp_path):
+    assert "right" in [case(program, seed).outcome(tmp_path, seed) for seed in range(4)]
 
 
 @pytest.mark.parametrize("runs", ["h > 0 and n[h, t] > 0", "t < n[h, 1]"])
