@@ -18,6 +18,8 @@ import random
 import shlex
 import sys
 import time
+import traceback
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from contextlib import redirect_stdout
@@ -34,6 +36,7 @@ from tileops.catalog.ported import Meta, State
 from tileops.diagnostics import Refused
 from tileops.lang.choice import using
 from tileops.lang.record import recording
+from tileops.npuir.findings import KernelWarning
 from tileops.port.verify.compare.calls import outline
 from tileops.port.verify.operators import operator_class
 from tileops.spec.testing import assert_close, input_tolerance
@@ -189,7 +192,8 @@ def attempt(operator: Meta, problem: Problem, kernels: str) -> tuple[str, str]:
     except Refused as refusal:
         return "refused", str(refusal.diagnostic)
     except Exception as error:
-        return "raised", f"{type(error).__name__}: {error}"
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return "raised", f"{place.filename}:{place.lineno}: {type(error).__name__}: {error}"
     if {launch.kernels for launch in launches} != {kernels}:
         return "wrong", f"it did not run on {kernels} kernels"
     expected = problem.reference(*(x.float() for x in problem.inputs))
@@ -218,6 +222,7 @@ def main() -> int:
     parser.add_argument("--kernels", choices=("lowered", "original"), default="lowered")
     options = parser.parse_args()
     os.environ["TILEOPS_DEVICE"] = "sim"
+    warnings.filterwarnings("ignore", "N40", KernelWarning)  # A scalar loop is only slow.
     sys.path.insert(0, str(options.project.resolve()))
     ported = State(options.project).operators
     for names in KINDS.values():
