@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lower.matrices import MATRICES, attention, case, chunks, convolution, gemm, grouped
+from tests.lower.matrices import MATRICES, Case, attention, case, chunks, convolution, gemm, grouped
 from tests.lower.running import retrace, retrace_all, trace
 from tileops import hivm, ir
 from tileops.lower import lower
@@ -98,6 +98,32 @@ def test_convolution(planar, tmp_path):
 
 def test_groups_may_be_empty_or_end_inside_a_tile(tmp_path):
     assert case(grouped, sizes=[19, 0, 40], searches=True).outcome(tmp_path) == "right"
+
+
+DEPTH_IN_GROUPS = """
+def main(
+    a: T.Tensor((50, 64), "float16"),
+    starts: T.Tensor((3,), "int32"),
+    c: T.Tensor((2, 64, 64), "float32"),
+):
+    with T.Kernel(2, 16) as (group, tile):
+        left, right = T.alloc_shared((16, 16), "float16"), T.alloc_shared((16, 16), "float16")
+        total = T.alloc_fragment((16, 16), "float32")
+        top, side, end = tile // 4 * 16, tile % 4 * 16, starts[group + 1]
+        T.clear(total)
+        for step in T.serial(T.ceildiv(end - starts[group], 16)):
+            for i, j in T.Parallel(16, 16):
+                row = starts[group] + step * 16 + i
+                left[i, j] = T.if_then_else(row < end, a[row, top + j], 0)
+                right[i, j] = T.if_then_else(row < end, a[row, side + j], 0)
+            T.gemm(left, right, total, transpose_A=True)
+        T.copy(total, c[group, top, side])
+"""
+
+
+def test_groups_along_the_depth_in_slabs_that_cut_a_row_of_tiles(tmp_path, monkeypatch):
+    monkeypatch.setattr(slabs, "MOST_SCRATCH_BYTES", 20_000)
+    assert Case(DEPTH_IN_GROUPS, {"starts": [0, 20, 50]}).outcome(tmp_path) == "right"
 
 
 @pytest.mark.parametrize("feeds", [False, True])

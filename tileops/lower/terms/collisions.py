@@ -52,7 +52,9 @@ def recoverable(element: Load, given: Iterable[Term] = ()) -> set[Term]:
 def _implied(known: set[Term]) -> Iterable[Term]:
     for term in known:
         if isinstance(term, Sum):
-            unknown = {a: f for a, f in indices.linear(term)[0].items() if a not in known}
+            # A part with no variable, such as a counter of the host, is the same at every point.
+            factors = indices.linear(term)[0]
+            unknown = {a: f for a, f in factors.items() if a.free and a not in known}
             spans = ((factor, indices.bounds(atom)) for atom, factor in unknown.items())
             if indices.are_digits((factor, high - low + 1) for factor, (low, high) in spans):
                 yield from unknown

@@ -140,11 +140,13 @@ class Scalars:
     def division(self, term: Division) -> tuple[str, int]:
         """The device's scalar division truncates, so the dividend is first made non-negative."""
         if indices.bounds(term.dividend)[0] < -indices.UNKNOWN:
-            dividend, divisor = self.scalar(term.dividend, _ATOM), term.divisor
-            rest = f"({dividend} % {divisor} + {divisor}) % {divisor}"
-            return rest if isinstance(
-                term, Remainder
-            ) else f"({dividend} - {rest}) // {divisor}", PRODUCT
+            # Below zero, x and -1 - x mirror each other, and the second cannot overflow.
+            x, divisor = self.scalar(term.dividend, _ATOM), term.divisor
+            above, below = f"T.max({x}, 0)", f"T.max(-1 - {x}, 0)"
+            sign = f"T.max(T.min({x}, 0), -1)"
+            if isinstance(term, Remainder):
+                return f"{above} % {divisor} - {below} % {divisor} - {sign} * {divisor - 1}", _SUM
+            return f"{above} // {divisor} - {below} // {divisor} + {sign}", _SUM
         lift = max(0, -(indices.bounds(term.dividend)[0] // term.divisor))
         dividend = self.scalar(indices.plus(term.dividend, lift * term.divisor), PRODUCT)
         if isinstance(term, Remainder):
