@@ -19,6 +19,7 @@ from tileops.lower.passes.bits import compare_magnitudes
 from tileops.lower.passes.elementwise import ELEMENTWISE
 from tileops.lower.passes.hazards import check_order, reads_first
 from tileops.lower.passes.masks import remove_masks
+from tileops.lower.passes.nesting import unnested
 from tileops.lower.passes.padding import drop_padding
 from tileops.lower.passes.selections import expand_selections
 from tileops.lower.targets.npuir import Npuir
@@ -86,15 +87,14 @@ def tile_program(
     def staged(launch: ir.Launch, slab: Sequence[int]) -> list[Stage | Repeat[Stage]]:
         renew_allowance()
         steps = without_unread(source.steps(launch, slab))
-        return split_products(expanded(steps, lambda program: [undo_rescaling(program)]))
+        stages = split_products(expanded(steps, lambda program: [undo_rescaling(program)]))
+        return _each_program(stages, unnested) if multiplies(launch) else stages
 
     stages: list[Stage | Repeat[Stage]] = []
     for launch in source.launches:
         stages += in_slabs(source.grid(launch), slab_order(launch), partial(staged, launch))
     if patient:
-        stages = expanded(
-            stages, lambda each: reads_first(each) if isinstance(each, Program) else [each]
-        )
+        stages = _each_program(stages, reads_first)
 
     def scheduled(stage: Stage) -> Iterator[Launch]:
         if isinstance(stage, Multiplication):
@@ -111,3 +111,9 @@ def tile_program(
     return TileProgram(
         kernel.name, source.parameters, expanded(stages, scheduled) or [schedule(idle, target)]
     )
+
+
+def _each_program(
+    stages: Sequence[Stage | Repeat[Stage]], function: Callable[[Program], Sequence[Stage]]
+) -> list[Stage | Repeat[Stage]]:
+    return expanded(stages, lambda each: function(each) if isinstance(each, Program) else [each])

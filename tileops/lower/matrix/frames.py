@@ -195,7 +195,9 @@ def _has_terms(sum_: Contraction) -> Term:
 
 def _simpler(frame: Frame) -> Iterator[Frame]:
     for variables, condition in ((frame.depth, frame.nonzero), (frame.axes, frame.wanted)):
-        for var, _, stop in narrowings(variables, condition):
+        # A triangle's corner is not worth a shape of its own.
+        edges = every(*(each for each in conjuncts(condition) if len(each.free) == 1))
+        for var, _, stop in narrowings(variables, edges):
             # A product keeps a depth, along which its operands are padded.
             stop = max(stop, 2) if frame.depth == (var,) else stop
             if stop < var.extent:
