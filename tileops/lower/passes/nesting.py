@@ -1,15 +1,31 @@
 """Keep recurrences and reductions out of each other, given that more launches may be taken.
 
 A recurrence inside a reduction would start afresh for each term of it. A reduction inside a
-recurrence would run on one core, one step at a time.
+recurrence would run on one core, one step at a time. And the slow arm of a choice need not run.
 """
 
 from __future__ import annotations
 
 from functools import cache
 
-from tileops.lower.terms.algebra import labelled, rebuilt
-from tileops.lower.terms.nodes import Binder, Fold, Load, Result, Term, Var, find
+from tileops.lower.terms import algebra, indices
+from tileops.lower.terms.algebra import cast, identity, labelled, negate, rebuilt, select
+from tileops.lower.terms.nodes import (
+    INDEX,
+    ZERO,
+    Apply,
+    Binder,
+    Cast,
+    Fold,
+    Load,
+    Reduce,
+    Result,
+    Rounded,
+    Select,
+    Term,
+    Var,
+    find,
+)
 from tileops.lower.terms.program import Nest, Program, keeping
 
 from .dtypes import STORAGE
@@ -21,8 +37,7 @@ def unnested(program: Program) -> list[Program]:
 
     @cache
     def kept(term: Term) -> Term:
-        axes = [var for var in find(Var, *find(Load, term), term) if var in term.free]
-        nest, element = keeping(term, axes, term.label or "part", program.location)
+        nest, element = keeping(term, _as_in_memory(term), term.label or "part", program.location)
         early.append(nest)
         return element
 
@@ -34,6 +49,10 @@ def unnested(program: Program) -> list[Program]:
             running = isinstance(loop, Binder) and not loop.is_whole
             if (reducing and running) or (recurring and any(map(_walks, find(Binder, term)))):
                 return kept(term)
+        if isinstance(term, Select) and _is_verdict(term.condition):
+            holds = indices.less(ZERO, cast(kept(cast(term.condition, "int32")), INDEX))
+            arms = _only_if(holds, term.chosen), _only_if(negate(holds), term.otherwise)
+            return select(holds, *(visit(each, reducing, recurring) for each in arms))
         if isinstance(term, Binder):
             stepwise = isinstance(term, Fold) or not term.is_whole
             inside = (visit(each, True, recurring or stepwise) for each in term.inside)
@@ -44,6 +63,30 @@ def unnested(program: Program) -> list[Program]:
 
     rest = program.mapped(lambda term: visit(term, False, False))
     return [*unnested(program.having(early)), rest] if early else [rest]
+
+
+def _as_in_memory(term: Term) -> list[Var]:
+    """Its variables in the order of its loads. A count stands where the variable it counts does."""
+    counts = {loop.var: loop.count for loop in find(Binder, term)}
+    places = (counts.get(var, var) for var in find(Var, *find(Load, term)))
+    return [var for var in find(Var, *places, term) if var in term.free]
+
+
+def _is_verdict(condition: Term) -> bool:
+    """Whether it takes a look at a whole tile to decide, as a choice of algorithm does."""
+    deep = (each for each in find(Reduce, condition) if find(Binder, each.body))
+    settled = all(var.extent for var in condition.free)
+    return settled and any(each.free == condition.free for each in deep)
+
+
+def _only_if(condition: Term, arm: Term) -> Term:
+    """The arm, with reductions whose loops need not run unless the condition holds."""
+    if isinstance(arm, Reduce) and arm.is_whole and arm.var not in condition.free:
+        return algebra.reduce(
+            arm.by, arm.var, select(condition, arm.body, identity(arm.by, arm.dtype))
+        )
+    inner = isinstance(arm, Apply | Cast | Rounded) and arm.dtype not in (INDEX, "bool")
+    return rebuilt(arm, (_only_if(condition, each) for each in arm.args)) if inner else arm
 
 
 def _walks(loop: Binder) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tileops.lower.terms import indices
-from tileops.lower.terms.algebra import conjuncts
+from tileops.lower.terms.algebra import conjuncts, every, select
 from tileops.lower.terms.inequalities import Span, solved, somewhere
 from tileops.lower.terms.nodes import TRUE, ZERO, Const, Term, Var, derived, free_in, variable
 from tileops.lower.tiles.nodes import Window
@@ -36,7 +36,9 @@ def sweep(builder: Builder, var: Var, slot: int | None, needed: Term = TRUE) -> 
     full = var.extent // size
     looped = full > 1 and not resident
     if looped:
-        stop = solved(var, _for_any_lane(builder, needed, var))[1]
+        needed = _for_any_lane(builder, needed, var)
+        at_all = every(*(each for each in conjuncts(needed) if var not in each.free))
+        stop = select(at_all, solved(var, needed)[1], ZERO)
         count = indices.quotient(indices.plus(scalar(builder, stop), size - 1), size)
         count = indices.extreme("max", indices.extreme("min", count, Const(full)), ZERO)
         with builder.loop(var.name if slot is None else "chunk", count) as step:
