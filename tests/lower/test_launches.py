@@ -192,6 +192,10 @@ KERNELS = {
                 a[h, t * 16 + 16 + i, j] = T.clamp(total[i, j], -2, 2)
             T.sync_grid()
     """,
+    "an unrolled loop starts where data says": """
+        for t in T.serial(T.max(n[h, 1], 0), T.max(n[h, 1], 0) + 1):
+            y[h, tx] = x[h, t]
+    """,
 }
 
 

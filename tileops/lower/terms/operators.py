@@ -122,7 +122,11 @@ def as_index(value: Term) -> Term:
         exact = on_indices(value.op, [as_index(arg) for arg in value.args])
         if exact and _is_safe(exact, value.dtype):
             return exact
-    elif isinstance(value, Cast) and value.value.dtype in (INDEX, *INDEX_DTYPES):
+    elif (
+        isinstance(value, Cast)
+        and value.dtype != INDEX
+        and value.value.dtype in (INDEX, *INDEX_DTYPES)
+    ):
         source = value.value
         if isinstance(source, Load) or indices.fits(source, value.dtype):
             return as_index(source)
