@@ -10,6 +10,7 @@ from tileops.lower import lower
 from tileops.lower.targets.npuir import Npuir
 from tileops.lower.targets.npuir.module import emit
 from tileops.lower.terms.nodes import workspace
+from tileops.lower.threads import plain
 from tileops.lower.threads.launches import as_written
 from tileops.npuir.targets import DEFAULT_TARGET
 
@@ -116,6 +117,26 @@ def test_as_written(case, tmp_path):
     kernel = trace(kernel_text(*case), tmp_path)
     arguments = small_integers(kernel)
     assert_same(run_text(written(kernel), arguments, tmp_path), run_original(kernel, arguments))
+
+
+def test_a_long_kernel_is_cut_into_launches(tmp_path, monkeypatch):
+    body = """
+        n = x[row, tx]
+        if n > -3:
+            first = x[row, 0] + n
+            n = -5
+            for j in T.serial(4):
+                own[j] = first * j + n
+            for j in T.vectorized(4):
+                y[row, tx * 4 + j] = own[3 - j] + first
+        else:
+            y[row, tx * 4] = n
+    """
+    monkeypatch.setattr(plain, "_LONGEST_PIECE", 30)
+    kernel = trace(kernel_text(body), tmp_path)
+    lowered, arguments = written(kernel), small_integers(kernel)
+    assert len(lowered.kernels) > 2
+    assert_same(run_text(lowered, arguments, tmp_path), run_original(kernel, arguments))
 
 
 def test_it_is_the_last_resort_and_says_that_it_is_slow(tmp_path):

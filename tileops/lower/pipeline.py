@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from math import inf
 
 from tileops import ir
 from tileops.diagnostics import Refused
@@ -47,6 +48,8 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     expand_selections,
     *ELEMENTWISE,
 )
+# About two seconds of looking for structure, where the kernel could also run as it is written.
+_EFFORT = 80_000
 
 
 def lower(
@@ -55,8 +58,8 @@ def lower(
     """Lower a GPU-dialect kernel for one chip. `sizes` gives its dynamic sizes by name."""
     kernel = with_draws(kernel)
 
-    def by(route: Callable[..., TileProgram], **options: bool) -> Lowered:
-        with workspace():
+    def by(route: Callable[..., TileProgram], effort: float = inf, **options: bool) -> Lowered:
+        with workspace(effort):
             try:
                 return emit(route(kernel, Npuir(target), sizes or {}, **options))
             except (RecursionError, TooManyTerms):
@@ -65,16 +68,18 @@ def lower(
 
     if multiplies(kernel):
         return by(tile_program, patient=True)
+    has_last_resort = runs_as_written(kernel)
+    effort = _EFFORT if has_last_resort else inf
     try:
         try:
-            return by(tile_program, patient=False)
+            return by(tile_program, effort, patient=False)
         except Refused as refusal:
             # One launch is best, but more can keep an order or keep expressions short.
             if refusal.diagnostic.code not in (DEPENDENCE.code, SIZE.code):
                 raise
-        return by(tile_program, patient=True)
+        return by(tile_program, effort, patient=True)
     except Refused as refusal:
-        if refusal.diagnostic.code == DTYPE.code or not runs_as_written(kernel):
+        if refusal.diagnostic.code == DTYPE.code or not has_last_resort:
             raise
     return by(as_written)
 

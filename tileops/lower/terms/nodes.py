@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
-from math import prod
+from math import inf, prod
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tileops.ir import dtypes
@@ -69,6 +69,9 @@ class Term:
 
     def __new__(cls: type[Kind], *fields: Any) -> Kind:
         space, key = _WORKSPACE.get(), (cls, *fields)
+        space.effort -= 1
+        if space.effort < 0:
+            raise TooManyTerms
         if (term := space.terms.get(key)) is None:
             if len(space.terms) >= space.limit:
                 raise TooManyTerms
@@ -322,6 +325,7 @@ class Best(Term):
 
 @dataclass
 class _Workspace:
+    effort: float
     terms: dict[tuple[Any, ...], Any] = field(default_factory=dict)
     results: dict[tuple[Any, ...], Any] = field(default_factory=dict)
     limit: int = MOST_TERMS
@@ -355,9 +359,9 @@ def _new(kind: type[Kind], fields: tuple[Any, ...]) -> Kind:
 
 
 @contextmanager
-def workspace() -> Iterator[None]:
-    """The lifetime of one kernel's terms."""
-    token = _WORKSPACE.set(_Workspace())
+def workspace(effort: float = inf) -> Iterator[None]:
+    """The lifetime of one kernel's terms, in which they may be asked for `effort` times."""
+    token = _WORKSPACE.set(_Workspace(effort))
     try:
         yield
     finally:

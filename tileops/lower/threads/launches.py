@@ -1,4 +1,4 @@
-"""Blocks dealt out to the cores, with a launch for each stretch between grid barriers."""
+"""Blocks dealt out to the cores, with at least one launch between any two grid barriers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from math import prod
 from tileops import ir
 from tileops.lower.codes import CONSTRUCT, SIZE, refuse
 from tileops.lower.dataflow.kernels import parameter
-from tileops.lower.passes.dtypes import STORAGE
 from tileops.lower.terms import indices
 from tileops.lower.terms.nodes import ZERO, Load, Tensor, TooManyTerms, find, scratch, variable
 from tileops.lower.tiles.nodes import Launch, Tile, TileProgram, Window, core_index, flattened
@@ -19,14 +18,15 @@ from tileops.lower.vector.vectorise import tasks
 from .arguments import Argument
 from .collectives import COLLECTIVES
 from .lanes import Held, Lanes
-from .plain import plain, waits_for_grid
+from .plain import in_pieces, plain, waits_for_grid
 from .races import Races
 from .statements import Lockstep
 
 _KNOWN = {*COLLECTIVES, "copy", "fill", "sync_grid"}
 # The shares of the unified buffer that the kernel's own buffers may take, in the order tried.
 _SHARES = (0.5, 0.25, 0.0625)
-# The time that the back end takes to order a launch grows faster than its length.
+# Up to so many threads, scratch can hold all their registers from one launch to the next.
+_MOST_THREADS_KEPT = 2**18
 _MOST_INSTRUCTIONS = 4000
 
 
@@ -77,14 +77,18 @@ class _Grids(Lockstep):
         alone = any(map(_updates_globally, ir.walk(body)))
         cores = 1 if alone else min(cores, blocks)
         stretches = [tuple(part) for waits, part in groupby(body, _is_grid_barrier) if not waits]
+        cut = blocks * threads <= _MOST_THREADS_KEPT
+        cuts = [[*in_pieces(each)] if cut else [each] for each in stretches]
+        pieces = [piece for each in cuts for piece in each]
         block = variable("block", "#block", blocks)
-        own = block if len(stretches) > 1 else core_index(cores)
+        own = block if len(pieces) > 1 else core_index(cores)
         self.row, self.rows = indices.plus(own, 0), own.extent
         kept: dict[Tile, Tensor] = {}
-        for number, stretch in enumerate(stretches):
+        for number, piece in enumerate(pieces):
             lanes = self.lanes = Lanes(threads)
-            self.races = Races(block)
-            written = ir.written_buffers(stretch)
+            if any(piece is each[0] for each in cuts):
+                self.races = Races(block)
+            written = ir.written_buffers(piece)
             for buffer, tensor in self.tensors.items():
                 self.places[buffer] = Argument(tensor, buffer in written)
             for names, index, extents in (
@@ -94,26 +98,27 @@ class _Grids(Lockstep):
                 digits = indices.unflatten(indices.plus(index, 0), extents[::-1])[::-1]
                 self.values.update(zip(names, [*digits, ZERO, ZERO], strict=False))
             with tasks(lanes, blocks, cores) as task, lanes.bound({block: Window(task)}):
-                self.carry(kept, inward=True)
-                self.run(stretch)
-                kept = {tile: self.keeper(tile) for tile in self.needed(stretches[number + 1 :])}
-                self.carry(kept, inward=False)
-            shapes = {tensor: (tensor.size,) for tensor in self.tensors.values()}
+                self.carry(self.tiles_of(piece), kept, inward=True)
+                self.run(piece)
+                later = self.tiles_of(pieces[number + 1 :])
+                self.carry(
+                    [tile for tile in self.tiles_of(piece) if tile in later], kept, inward=False
+                )
             yield Launch(
                 self.kernel.name,
                 "vector",
                 core_index(cores),
                 lanes.scopes[0].body,
-                shapes,
+                {tensor: (tensor.size,) for tensor in self.tensors.values()},
                 launch.location,
                 (("the GPU's threads are followed", launch.location), *lanes.slow),
                 overlapped=False,
             )
 
-    def needed(self, later: Sequence[ir.Body]) -> list[Tile]:
-        """The tiles behind the buffers and the names that later launches use."""
+    def tiles_of(self, tree: object) -> list[Tile]:
+        """The tiles behind the buffers and the names that it mentions."""
         tiles: list[Tile] = []
-        for node in ir.walk(later):
+        for node in dict.fromkeys(n for n in ir.walk(tree) if isinstance(n, ir.Buffer | ir.Var)):
             if isinstance(node, ir.Buffer) and (memory := self.places.get(ir.owner(node))):
                 tiles += memory.tiles
             elif isinstance(node, ir.Var) and node in self.values:
@@ -121,13 +126,13 @@ class _Grids(Lockstep):
                 tiles += (tensor.tile for tensor in tensors if isinstance(tensor, Held))
         return [*dict.fromkeys(tiles)]
 
-    def keeper(self, tile: Tile) -> Tensor:
-        return scratch(tile.name, (self.rows, *tile.shape), tile.dtype)
-
-    def carry(self, kept: Mapping[Tile, Tensor], inward: bool) -> None:
-        for tile, tensor in kept.items():
+    def carry(self, tiles: Sequence[Tile], kept: dict[Tile, Tensor], inward: bool) -> None:
+        """Between one launch and the next, a tile waits in the block's row of a scratch tensor."""
+        for tile in tiles:
+            if tile not in kept:
+                kept[tile] = scratch(tile.name, (self.rows, *tile.shape), tile.dtype)
             start = Load(
-                tensor, tensor.shape, (self.lanes.scalar(self.row), ZERO), STORAGE[tensor.dtype]
+                kept[tile], kept[tile].shape, (self.lanes.scalar(self.row), ZERO), tile.dtype
             )
             self.lanes.emit(self.lanes.copy(start, tile, inward))
 

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import groupby
 
 from tileops import ir
+
+# In nodes. The back end's time to plan a launch grows much faster than the launch's length.
+_LONGEST_PIECE = 800
 
 
 def waits_for_grid(tree: object) -> bool:
@@ -53,3 +58,54 @@ def _without_breaks(loop: ir.For | ir.While) -> ir.Body:
     else:
         loop = replace(loop, body=(ir.If(stays, body, location=place),))
     return ir.Allocate(flag, location=place), loop
+
+
+def in_pieces(body: ir.Body) -> Iterator[ir.Body]:
+    """Runs of statements that are each short enough for a launch, as far as their loops are."""
+    return _runs(_opened(body))
+
+
+def _length(statement: ir.Stmt) -> int:
+    return sum(1 for _ in ir.walk(statement))
+
+
+def _runs(statements: Iterable[ir.Stmt]) -> Iterator[ir.Body]:
+    run: list[ir.Stmt] = []
+    total = 0
+    for statement in statements:
+        if total + (length := _length(statement)) > _LONGEST_PIECE and total > _LONGEST_PIECE // 4:
+            yield tuple(run)
+            run, total = [], 0
+        run.append(statement)
+        total += length
+    yield tuple(run)
+
+
+def _opened(body: ir.Body) -> Iterator[ir.Stmt]:
+    """A long branch as several short ones, with the names that they share set between them."""
+    for statement in body:
+        if (
+            not isinstance(statement, ir.If)
+            or _length(statement) <= _LONGEST_PIECE
+            or any(
+                getattr(each, "result", None) for each in (*statement.then, *statement.otherwise)
+            )
+        ):
+            yield statement
+        else:
+            taken = ir.Var("taken", "bool")
+            yield ir.Let(taken, statement.condition, location=statement.location)
+            yield from _under(taken, statement.then)
+            yield from _under(ir.call("not", taken), statement.otherwise)
+
+
+def _under(test: ir.Expr, arm: ir.Body) -> Iterator[ir.Stmt]:
+    for names, group in groupby(_opened(arm), lambda each: isinstance(each, ir.Let | ir.Allocate)):
+        if not names:
+            yield from (ir.If(test, run, location=run[0].location) for run in _runs(group))
+            continue
+        for each in group:
+            loads = (node for node in ir.walk(each) if isinstance(node, ir.Load))
+            if isinstance(each, ir.Let) and any(load.buffer.scope == "global" for load in loads):
+                each = replace(each, value=ir.select(test, each.value, ir.const(0, each.var.dtype)))
+            yield each

@@ -34,7 +34,11 @@ class Lockstep(Block):
         for statement in body if self.path is not FALSE else ():
             self.location = self.lanes.location = statement.location
             self.lanes.forget()
+            names = self.values, self.places
+            if any(hasattr(statement, suite) for suite in ir.SUITES):
+                self.values, self.places = dict(self.values), dict(self.places)
             self.execute(statement)
+            self.values, self.places = names
 
     def execute(self, statement: ir.Stmt) -> None:
         match statement:
