@@ -27,7 +27,7 @@ from .algebra import (
     select,
     substitute,
 )
-from .nodes import TRUE, Fold, Reduce, Results, Select, Term, Var, find, node, variable
+from .nodes import TRUE, Apply, Fold, Reduce, Results, Select, Term, Var, find, node, variable
 from .program import Program
 from .responses import INVARIANT, response, unguarded
 
@@ -47,12 +47,14 @@ def undo_rescaling(program: Program) -> Program:
     if not references:
         return program
     program = program.mapped(rewriter(partial(_rewritten, references)))
-    for reference in find(_Reference, *program.terms):
+    while remaining := find(_Reference, *program.terms):
+        # The last loop's first, since it may be the only use of an earlier loop's.
+        reference = remaining[-1]
         # A quotient of two sums, or a logarithm plus the reference, is the same at any reference.
         is_free = all(response(term, reference) == INVARIANT for term in program.terms)
         chosen = reference.highest if is_free else reference.last
         program = program.mapped(rewriter(_without_unit_scales, {reference: chosen}))
-    return program.mapped(rewriter(lambda t: t.last if isinstance(t, _Reference) else None))
+    return program
 
 
 def unscaled(term: Term) -> Term:
@@ -93,12 +95,18 @@ def _rewritten(references: Container[tuple[Var, str]], term: Term) -> Term | Non
         total = algebra.reduce("add", term.var, added)
         if initial is not constant(0, "float32"):
             first = term.initial[term.states.index(found.state)]
-            carried = apply("mul", initial, substitute(scale, {found.state: first, new: highest}))
+            carried = _scaled(initial, substitute(scale, {found.state: first, new: highest}))
             total = apply("add", carried, total)
         if last is not highest:
-            total = apply("mul", total, substitute(scale, {found.state: highest, new: last}))
+            total = _scaled(total, substitute(scale, {found.state: highest, new: last}))
         values.append(total)
     return Results(tuple(values))
+
+
+def _scaled(total: Term, scale: Term) -> Term:
+    """After no step at all, the sum is zero and the references are -inf."""
+    zero = constant(0, "float32")
+    return select(apply("eq", total, zero), zero, apply("mul", total, scale))
 
 
 def _final(fold: Fold, found: _Pattern) -> tuple[Term, Term]:
@@ -106,12 +114,11 @@ def _final(fold: Fold, found: _Pattern) -> tuple[Term, Term]:
     position = fold.states.index(found.state)
     initial, lowest = fold.initial[position], identity("max", "float32")
     top = algebra.reduce("max", fold.var, select(found.runs, found.part, lowest))
-    highest = substitute(replacer({found.part: top})(found.new), {found.state: initial})
-    highest = rewriter(lambda t: algebra.combine("max", *t.args) if t.op == "max" else None)(
-        highest
-    )
+    before = initial.highest if isinstance(initial, _Reference) else initial
+    highest = substitute(replacer({found.part: top})(found.new), {found.state: before})
+    highest = algebra.combined("max", [*operands("max", highest), before])
     op, _ = contribution(found.new, found.state) or (None, None)
-    if op == "max" and (found.runs is TRUE or found.part in found.new.args):
+    if op == "max" and before is initial and (found.runs is TRUE or found.part in found.new.args):
         return highest, highest
     # One name, so that the reference of every sum is the same term.
     state = variable(found.state.name, fold.var.identity, 0, "float32")
@@ -210,4 +217,12 @@ def _is_zero(term: Term) -> bool:
 
 
 def _without_unit_scales(term: Term) -> Term | None:
-    return term.args[0] if term.op == "mul" and _is_one(unguarded(term.args[1])) else None
+    match term:
+        case Apply("mul", (total, scale)) if _is_one(unguarded(scale)):
+            return total
+        case Select(Apply("eq", (total, zero)), chosen, otherwise) if (chosen, otherwise) == (
+            zero,
+            total,
+        ):
+            return total if zero is constant(0, "float32") else None
+    return None

@@ -20,6 +20,7 @@ from tileops.port.progress import progress
 from tileops.port.verify.codes import NO_BASELINE
 from tileops.port.verify.isolation import Finished, Pool, Task, available_cores, device_environment
 from tileops.port.verify.machine import hiding_packages
+from tileops.port.verify.operators import family_packages
 from tileops.port.verify.verdict import status_of
 
 DEFAULT_OUT = "build/lowered"
@@ -93,7 +94,10 @@ def captured(
         "TILEOPS_CACHE_DIR": str(cache.directory()),
     }
     function = f"{__name__}.capture:capture"
-    tasks = [Task(function, {"meta": asdict(meta), "judged": judged}) for meta in metas]
+    tasks = [
+        Task(function, {"meta": asdict(meta), "judged": judged}, common=family_packages(meta))
+        for meta in metas
+    ]
     with Pool(root, environment, _PRELOAD) as pool:
         finished = pool.run(tasks, jobs or available_cores(), CASE_TIME_LIMIT_SECONDS)
         for index, result in progress(finished, len(tasks), "lowering"):
