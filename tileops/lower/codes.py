@@ -12,8 +12,8 @@ _BY_HAND = "Write this kernel for npuir yourself and install it with `tileops-po
 CONSTRUCT = Code(
     "L1",
     "construct-not-lowered",
-    "The kernel uses a construct that has no lowering to vector instructions, such as a matrix "
-    "product, an atomic update or a `while` loop.",
+    "The kernel uses a construct that has no lowering to vector instructions, such as an "
+    "inverse trigonometric function, or a `while` loop that waits for another block.",
     _BY_HAND,
 )
 DTYPE = Code(
@@ -28,7 +28,8 @@ DEPENDENCE = Code(
     "order-cannot-be-kept",
     "Lowering gives each output element one expression and then chooses its own order of work. "
     "That fails where a result depends on the order of stores that may overlap, or on a "
-    "recurrence between different elements of a buffer.",
+    "recurrence between different elements of a buffer. A kernel with no product, reduction or "
+    "scan of a tile then runs as it is written, unless its blocks store to the same place.",
     _BY_HAND,
 )
 SIZE = Code(

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tileops import ir
 
@@ -42,10 +43,12 @@ def with_draws(kernel: ir.Kernel) -> ir.Kernel:
                 digits = [*digits, (ir.call("sub", var, start), count)]
             case ir.Parallel() | ir.For() | ir.While():
                 return node
-        suites = (name for name in ir.SUITES if hasattr(node, name))
-        return replace(
-            node, **{name: (*body(getattr(node, name), digits, threads),) for name in suites}
-        )
+        suites: dict[str, Any] = {
+            name: (*body(suite, digits, threads),)
+            for name, suite in vars(node).items()
+            if name in ir.SUITES
+        }
+        return replace(node, **suites)
 
     return replace(kernel, body=(*body(kernel.body, (), ()),)) if draws else kernel
 

@@ -146,7 +146,7 @@ class Block(Execution):
         wide, shift = f"uint{dtypes.BITS[dtype]}", indices.times(position, dtypes.BITS[field.dtype])
         return apply("shift_left", cast(self._bits(field), wide), cast(shift, wide))
 
-    def _ratios(self, buffer: ir.Buffer) -> tuple[int, int]:
+    def ratios(self, buffer: ir.Buffer) -> tuple[int, int]:
         """How many of a view's elements make one of its owner's, and the reverse. One is 0."""
         view, own = (self.checked(b.dtype, f"`{b.name}`") for b in (buffer, ir.owner(buffer)))
         if view != own and "bool" in (view, own):
@@ -156,7 +156,7 @@ class Block(Execution):
 
     def read(self, buffer: ir.Buffer, at: Sequence[Term]) -> Term:
         owner, (address, inside) = ir.owner(buffer), self.address(buffer, at)
-        fields, parts = self._ratios(buffer)
+        fields, parts = self.ratios(buffer)
         with self.where(inside):
             if fields:
                 word = self._read(owner, indices.quotient(address, fields))
@@ -173,7 +173,7 @@ class Block(Execution):
     def pieces(self, buffer: ir.Buffer, value: Term) -> list[Term]:
         """An element of a view as those of its owner, which must be no wider."""
         value, dtype = cast(convert(value, buffer.dtype), buffer.dtype), ir.owner(buffer).dtype
-        parts = self._ratios(buffer)[1]
+        parts = self.ratios(buffer)[1]
         if parts == 1:
             return [reinterpreted(value, dtype)]
         value = self.named(buffer.name, value)
@@ -183,7 +183,7 @@ class Block(Execution):
         self, buffer: ir.Buffer, at: Sequence[Term], value: Term, axes: Sequence[Var] = ()
     ) -> None:
         owner, (address, inside) = ir.owner(buffer), self.address(buffer, at)
-        fields, parts = self._ratios(buffer)
+        fields, parts = self.ratios(buffer)
         if not fields:
             address, pieces = indices.times(address, parts), self.pieces(buffer, value)
         elif owner.scope in PRIVATE:

@@ -164,9 +164,8 @@ class Lanes(Builder):
     def _is_range(self, condition: Term) -> bool:
         if isinstance(condition, Mask):
             return condition.exact
-        return isinstance(condition, Negative) and [*indices.linear(condition.index)[0]] == [
-            self.lane
-        ]
+        atoms = indices.linear(condition.index)[0] if isinstance(condition, Negative) else ()
+        return [*atoms] == [self.lane]
 
     def scalar(self, term: Term, thread: Term = ZERO) -> Term:
         """One thread's index or condition."""

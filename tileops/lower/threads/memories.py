@@ -157,12 +157,11 @@ class Paged:
     ) -> Iterator[tuple[Table, Term, Term]]:
         """Each page that is addressed, with the addresses in it and the threads that have one."""
         pages = self.tensor.shape[1] // self.page
-        low, high = (Const(each) for each in indices.bounds(address))
+        ends: list[Term] = [*map(Const, indices.bounds(address))]
         if pages > 1:
-            low, high = (lanes.extreme(by, address, active) for by in ("min", "max"))
+            ends = [lanes.extreme(by, address, active) for by in ("min", "max")]
         first, last = (
-            indices.quotient(indices.clamp(each, pages * self.page), self.page)
-            for each in (low, high)
+            indices.quotient(indices.clamp(each, pages * self.page), self.page) for each in ends
         )
         count = indices.extreme("max", indices.plus(indices.plus(last, first, -1), 1), ZERO)
         with lanes.steps("page", count) as step:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
+from typing import Any
 
 from tileops import ir
 from tileops.lower.codes import CONSTRUCT, refuse
@@ -63,9 +64,9 @@ class Lockstep(Block):
             case ir.TileOp("copy" | "fill"):
                 self.move(statement)
             case ir.TileOp(op, result=result) if op in COLLECTIVES:
-                value = COLLECTIVES[op](self, statement)
-                if result and value:
-                    self.values[result] = value
+                found = COLLECTIVES[op](self, statement)
+                if result and found:
+                    self.values[result] = found
             case _:
                 what = getattr(statement, "op", type(statement).__name__.lower())
                 refuse(CONSTRUCT, f"`{what}` has no lowering where it stands", self.location)
@@ -190,7 +191,7 @@ class Lockstep(Block):
             case _:
                 return False
         owner, loads = ir.owner(buffer), [n for n in ir.walk(loop) if isinstance(n, ir.Load)]
-        parts = self._ratios(buffer)[1]
+        parts = self.ratios(buffer)[1]
         if owner.scope != "global" or not 1 < width * parts <= _WIDEST_RUN:
             return False
         if any(ir.owner(load.buffer) is owner for load in loads):
@@ -199,11 +200,11 @@ class Lockstep(Block):
         moving = [load for load in ir.walk(at) if isinstance(load, ir.Load)]
         if any(var in ir.walk(load) for load in moving):
             return False
-        names = {load: ir.Var("place", load.dtype) for load in moving}
+        names: dict[Any, ir.Var] = {load: ir.Var("place", load.dtype) for load in moving}
         self.values.update((name, self.term(load)) for load, name in names.items())
         places = []
         for self.values[var] in map(Const, range(width)):
-            places.append([self.index(each) for each in ir.rewrite(at, names.get)])
+            places.append([self.index(each) for each in ir.substitute(at, names)])
         (start, inside), *others = (self.address(buffer, each) for each in places)
         if others != [(indices.plus(start, offset), inside) for offset in range(1, width)]:
             return False
