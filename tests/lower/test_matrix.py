@@ -205,7 +205,7 @@ def test_padding_that_is_left_unset_is_caught(tmp_path, monkeypatch):
         nests, load = layout.staged(*arguments)
         return nests[:1], load
 
-    monkeypatch.setattr("tileops.lower.matrix.products.staged", unpadded)
+    monkeypatch.setattr("tileops.lower.matrix.multiplications.staged", unpadded)
     with pytest.raises(AssertionError, match="not equal"):
         case(gemm, **RAGGED | {"operand": "shifted"}).outcome(tmp_path)
 

@@ -37,15 +37,15 @@ INVARIANT = Response(0)
 def response(root: Term, part: Term) -> Response | None:
     """None if it answers in any other way."""
     found: dict[Term, Response | None] = {part: Response(1)}
-    moved = {part}
+    holders = {part}
     for term in walk(root):
-        if term not in found and moved.isdisjoint(term.args):
+        if term not in found and holders.isdisjoint(term.args):
             found[term] = INVARIANT
         elif term not in found:
-            moved.add(term)
+            holders.add(term)
             answers = [found[arg] for arg in term.args]
             steady = all(each == INVARIANT for each in answers)
-            found[term] = INVARIANT if steady else _answer(term, answers, moved)
+            found[term] = INVARIANT if steady else _answer(term, answers, holders)
     return found[root]
 
 
@@ -65,8 +65,10 @@ def _is_extreme(term: Term) -> bool:
     return isinstance(term, Const) and term.dtype == "float32" and not _MASKING < term.value != 0
 
 
-def _answer(term: Term, answers: list[Response | None], moved: Container[Term]) -> Response | None:
-    """`moved` holds the terms that contain the part."""
+def _answer(
+    term: Term, answers: list[Response | None], holders: Container[Term]
+) -> Response | None:
+    """`holders` are the terms that contain the part."""
     known = [each for each in answers if each is not None]
     if len(known) < len(answers):
         return None
@@ -92,7 +94,7 @@ def _answer(term: Term, answers: list[Response | None], moved: Container[Term]) 
         case Select(), [condition, *arms] if condition == INVARIANT:
             moving = [answer for answer in arms if answer != INVARIANT]
             fixed = constant(0, term.dtype) if moving[0].scales else constant(-math.inf, term.dtype)
-            guards = term.condition in moved and _usual_arm(term)
+            guards = term.condition in holders and _usual_arm(term)
             alike = moving == [moving[0]] * 2 or fixed in term.args or guards
             return moving[0] if alike else None
         case Reduce(by="add"), [_, _, body] if body.scales:
