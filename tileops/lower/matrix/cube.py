@@ -45,7 +45,7 @@ from tileops.lower.tiles.nodes import (
 from tileops.lower.tiles.target import Target
 from tileops.lower.tiles.views import Views
 
-from .layout import box
+from .layout import LEAST_SIDE, box
 
 _LONGEST_SIDE, _LONGEST_DEPTH, _UNIT = 256, 256, 16
 _LARGEST_GRID = 65535
@@ -120,7 +120,8 @@ def _fitting(elements: int, across: int) -> int:
 def _length(extent: int, most: int, unit: int = _UNIT) -> int:
     """A length with no remainder, if one is near."""
     even = (length for length in range(most, most // 2, -unit) if extent % length == 0)
-    return extent if extent <= most else next(even, most)
+    uneven = (length for length in range(most, 0, -unit) if extent % length >= LEAST_SIDE)
+    return extent if extent <= most else next(even, None) or next(uneven)
 
 
 def cube_launch(work: Multiplication, target: Target) -> Launch:
@@ -185,7 +186,7 @@ class _Block:
         lanes = tuple(
             (var, replace(w, slot=slot))
             for slot, (var, w) in enumerate(self.windows.items())
-            if var.extent > 1
+            if var in work.target.free
         )
         store = self.copy(Access(self.placed(work.target, {}), lanes, 2), self.total, inward=False)
         wanted = somewhere(substitute_all(work.wanted, self.batch), self.spans)

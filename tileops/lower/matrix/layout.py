@@ -49,6 +49,8 @@ _DEPTH_UNIT = {"int8": 32, "float16": 16, "bfloat16": 16, "float32": 16}
 _WORTH_SKIPPING = 64
 # An operand is staged rather than read in tiles narrower than this.
 _SHORTEST_SIDE = 16
+# A tile of one row is loaded as a vector, and the cube core cannot reshape it.
+LEAST_SIDE = 2
 
 # Variables that count as one, the slowest first.
 Chain = tuple[Var, ...]
@@ -90,7 +92,7 @@ def sides_of(frame: Frame, target: Load | None = None) -> Sides:
         for at, (chain, most) in enumerate(
             ((sides.rows, best.rows), (sides.columns, best.columns))
         ):
-            load, wide = fit[at], size(chain) >= min(size(most), _SHORTEST_SIDE)
+            load, wide = fit[at], size(chain) >= max(min(size(most), _SHORTEST_SIDE), LEAST_SIDE)
             if load and not (deep and wide and is_box(load, chain, sides.depth, views)):
                 fit[at] = None
         if fit == loads:

@@ -19,6 +19,7 @@ from tileops.lower.terms.nodes import (
     Product,
     Term,
     Var,
+    derived,
     find,
     free_in,
     variable,
@@ -28,7 +29,7 @@ from tileops.lower.terms.program import Program
 from .borders import bordered
 from .cube import Multiplication
 from .frames import Frame
-from .layout import Chain, Sides, counted, size, staged
+from .layout import LEAST_SIDE, Chain, Sides, counted, size, staged
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Plan:
 
 def planned(frame: Frame, sides: Sides, target: Load, location: Location) -> Plan:
     chains = sides.rows, sides.columns, sides.depth
-    extents = size(sides.rows), size(sides.columns), sides.padded_depth
+    extents = *(max(size(chain), LEAST_SIDE) for chain in chains[:2]), sides.padded_depth
     m, n, k = (variable(name, "#side", each) for name, each in zip("mnk", extents, strict=True))
     flattened = {
         var: digit
@@ -65,6 +66,7 @@ def planned(frame: Frame, sides: Sides, target: Load, location: Location) -> Pla
         sides.operands, sides.in_place, chains, (m, n), strict=False
     ):
         if not load:
+            chain = chain or (derived(var, LEAST_SIDE, "twin."),)
             copies, operand = bordered(frame.cleared(operand), location)
             read = _reached(loops[0], nonzero, operand.free) if ends else TRUE
             nests, load = staged(operand, chain, sides, (*batch, *loops), read, location)

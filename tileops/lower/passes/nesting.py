@@ -49,7 +49,7 @@ def unnested(program: Program) -> list[Program]:
             running = isinstance(loop, Binder) and not loop.is_whole
             if (reducing and running) or (recurring and any(map(_walks, find(Binder, term)))):
                 return kept(term)
-        if isinstance(term, Select) and _is_verdict(term.condition):
+        if isinstance(term, Select) and _is_choice(term):
             holds = indices.less(ZERO, cast(kept(cast(term.condition, "int32")), INDEX))
             arms = _only_if(holds, term.chosen), _only_if(negate(holds), term.otherwise)
             return select(holds, *(visit(each, reducing, recurring) for each in arms))
@@ -72,11 +72,12 @@ def _as_in_memory(term: Term) -> list[Var]:
     return [var for var in find(Var, *places, term) if var in term.free]
 
 
-def _is_verdict(condition: Term) -> bool:
-    """Whether it takes a look at a whole tile to decide, as a choice of algorithm does."""
-    deep = (each for each in find(Reduce, condition) if find(Binder, each.body))
-    settled = all(var.extent for var in condition.free)
-    return settled and any(each.free == condition.free for each in deep)
+def _is_choice(term: Select) -> bool:
+    """Whether a look at a whole tile picks an algorithm, which has loops of its own."""
+    looks = find(Reduce, term.condition)
+    deep = (each for each in looks if find(Binder, each.body) and each.free == term.condition.free)
+    settled = all(var.extent for var in term.condition.free)
+    return settled and any(deep) and not {*find(Reduce, term)} <= {*looks}
 
 
 def _only_if(condition: Term, arm: Term) -> Term:
