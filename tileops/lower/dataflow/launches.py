@@ -20,6 +20,7 @@ from tileops.lower.terms.nodes import (
     Term,
     Undefined,
     Var,
+    age,
     find,
     scratch,
     walk,
@@ -178,9 +179,7 @@ def _rescued(state: Execution, written: Collection[Tensor]) -> list[Nest]:
 def _in_order(state: Execution, variables: Iterable[Var]) -> list[Var]:
     """The slowest first: blocks and threads, and then the others as they were made."""
     places = {axis: at for at, axis in enumerate((*state.blocks, *state.threads))}
-    return sorted(
-        variables, key=lambda v: (places.get(v, len(places)), int(v.identity.split(".")[0]))
-    )
+    return sorted(variables, key=lambda v: (places.get(v, len(places)), age(v)))
 
 
 def _depth(value: Term) -> int:

@@ -21,6 +21,7 @@ from tileops.lower.terms.nodes import (
     Scalar,
     Term,
     Var,
+    age,
     find,
     variable,
     walk,
@@ -34,14 +35,27 @@ def with_tables(program: Program) -> tuple[Program, Program]:
     nests: list[Nest] = []
 
     @cache
-    def looked_up(index: Term) -> Term:
-        if _is_plain(index) or find(Product, index) or not all(var.extent for var in index.free):
-            return index
-        index, keys = _keyed(index)
-        axes = [each for each in find(Var, index) if each in index.free]
+    def table(index: Term, axes: tuple[Var, ...]) -> Term:
         nest, element = keeping(index, axes, "table", program.location)
         nests.append(nest)
-        return substitute(element, keys)
+        return element
+
+    def looked_up(index: Term) -> Term:
+        """One table serves an offset whatever its variables' names, its sign and its stride."""
+        if find(Product, index) or not all(var.extent for var in index.free):
+            return index
+        keyed, keys = _keyed(index)
+        old = sorted(keyed.free, key=age)
+        axes = tuple(variable("i", f"#table{n}.", var.extent) for n, var in enumerate(old))
+        factors, _ = indices.linear(substitute(keyed, dict(zip(old, axes, strict=True))))
+        unit = gcd(*factors.values()) * (
+            1 if factors[min(factors, key=lambda a: a.rank)] > 0 else -1
+        )
+        entry = indices.total((atom, factor // unit) for atom, factor in factors.items())
+        if _is_plain(entry):
+            return index
+        places = {axis: keys.get(var, var) for axis, var in zip(axes, old, strict=True)}
+        return indices.times(substitute(table(entry, axes), places), unit)
 
     @cache
     def visit(term: Term) -> Term:
@@ -52,11 +66,7 @@ def with_tables(program: Program) -> tuple[Program, Program]:
         for atom, factor in factors.items():
             groups[atom.free if indices.from_data(atom) else None].append((atom, factor))
         parts = groups.pop(None, [])
-        for group in groups.values():
-            # One table serves an offset whatever its sign and its stride.
-            first = min(group, key=lambda part: part[0].rank)[1]
-            unit = gcd(*(factor for _, factor in group)) * (1 if first > 0 else -1)
-            parts.append((looked_up(indices.total((a, f // unit) for a, f in group)), unit))
+        parts += [(looked_up(indices.total(group)), 1) for group in groups.values()]
         return indices.total(parts, offset)
 
     rest = program.mapped(visit)

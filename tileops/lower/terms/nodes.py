@@ -400,6 +400,11 @@ def derived(var: Var, extent: int, suffix: str = "") -> Var:
     return variable(var.name, var.identity + suffix, extent)
 
 
+def age(var: Var) -> tuple[int, str]:
+    """A key that sorts variables as they were made: blocks, then loops, then lanes."""
+    return var.identity.find("."), var.identity
+
+
 def scratch(name: str, shape: Sequence[int], dtype: str) -> Tensor:
     """A new tensor, for what one launch leaves to another."""
     return Tensor(
