@@ -192,6 +192,32 @@ KERNELS = {
                 a[h, t * 16 + 16 + i, j] = T.clamp(total[i, j], -2, 2)
             T.sync_grid()
     """,
+    "an operand is a running sum in place": """
+        for t in T.serial(1, 16):
+            for j in T.Parallel(16):
+                right[t, j] = right[t - 1, j] + right[t, j]
+        T.gemm(left, right, total, clear_accum=True)
+        T.copy(total, c[h, 0, 0])
+    """,
+    "a sum over a state that the host need not run": """
+        T.clear(other)
+        for t in T.serial(4):
+            for i, j in T.Parallel(16, 16):
+                other[i, j] = other[i, j] * 2 + b[h, t * 16 + i, j]
+            T.gemm(left, right, total, clear_accum=True)
+            for i in T.Parallel(16):
+                for j in T.serial(16):
+                    y[h, t * 16 + i] += other[i, j] * total[i, j]
+    """,
+    "a tile that is skipped would overflow": """
+        T.clear(total)
+        for t in T.serial(4):
+            if t <= h:
+                for i, j in T.Parallel(16, 16):
+                    third[i, j] = b[h, t * 16 + i, j] * T.max(1, (t - h) * 60000)
+                T.gemm(left, third, total)
+        T.copy(total, c[h, 0, 0])
+    """,
     "an unrolled loop starts where data says": """
         for t in T.serial(T.max(n[h, 1], 0), T.max(n[h, 1], 0) + 1):
             y[h, tx] = x[h, t]
@@ -224,6 +250,17 @@ def test_a_tile_that_data_skips_may_hold_anything(runs, tmp_path):
         T.copy(total, c[h, 0, 0])
     """
     assert kernel(body, a=stale, b=stale).outcome(tmp_path) == "right"
+
+
+def test_a_tensor_that_only_some_steps_read_does_not_bound_the_loop(tmp_path):
+    text = """
+        for t in T.serial(n[h, 0] * 5):
+            s = s + 1
+            if t < 4:
+                s = s + n[h, t]
+        y[h, 0] = s
+    """
+    assert kernel(text).outcome(tmp_path) == "right"
 
 
 def test_floats_are_not_summed_in_integers(tmp_path):
@@ -337,3 +374,14 @@ def test_rescaled_sum(name, tmp_path):
     text = RESCALED.format(**SOFTMAX | NEAR_MISSES[name])
     made = kernel(text, tolerance=1e-3, scale=-0.5, x=lambda x: x * 30 + torch.arange(64) / 8)
     assert made.outcome(tmp_path) == "right"
+
+
+def test_a_softmax_goes_on_through_a_loop_that_takes_no_step(tmp_path):
+    loop = """
+for t in T.serial(T.min(n[h, {count}], 3)):
+    v, old = x[h, t + {count} * 8], top + 0
+    top = v
+    s = s * T.exp(old - top) + T.exp(v - top)"""
+    text = 'top = T.alloc_var("float32", init=-T.infinity("float32"))'
+    text += loop.format(count=1) + loop.format(count=2) + "\ny[h, 0] = T.log(s) + top"
+    assert kernel(text, tolerance=1e-3).outcome(tmp_path) == "right"

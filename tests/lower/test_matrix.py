@@ -178,19 +178,18 @@ def test_causal_attention_skips_the_masked_products(tmp_path):
     result = lowered(case(attention, **FLASH | sizes | {"mask": "causal"}), tmp_path)
     operations = 0
     for kernel, emitted in zip(result.kernels, retrace_all(result, tmp_path), strict=True):
-        if kernel.unit == "cube":
-            first = {var.name: 0 for var in ir.unknowns(emitted)}
-            counts = counting.count(emitted, [first] * kernel.launches, Mode.DEVELOPER)
-            operations += counts.operations
+        first = {var.name: 0 for var in ir.unknowns(emitted)}
+        operations += counting.count(emitted, [first] * kernel.launches, Mode.DEVELOPER).operations
     unmasked = 2 * 2 * (2 * 32 * 2048 * 2048 * 128)
     assert 0.5 * unmasked <= operations <= 0.6 * unmasked
     assert result.scratch_bytes < 2**30
 
 
 @pytest.mark.skipif(not hivm.installation(), reason="needs Huawei's compiler")
-def test_the_compiler_accepts_tails_in_every_dimension(tmp_path):
-    emitted = retrace(lowered(case(gemm, **LARGE), tmp_path), tmp_path)
-    assert hivm.check(emitted).compiler == "accepted"
+@pytest.mark.parametrize("sizes", [{}, {"m": 1}, {"n": 1}, {"m": 257, "n": 257}])
+def test_the_compiler_accepts_tails_in_every_dimension(sizes, tmp_path):
+    emitted = retrace_all(lowered(case(gemm, **LARGE | sizes), tmp_path), tmp_path)
+    assert {hivm.check(each).compiler for each in emitted} == {"accepted"}
 
 
 def test_a_lost_remainder_is_caught(tmp_path, monkeypatch):
