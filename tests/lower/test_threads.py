@@ -4,7 +4,15 @@ import textwrap
 
 import pytest
 
-from tests.lower.running import assert_same, run_original, run_text, small_integers, trace
+from tests.lower.running import (
+    assert_same,
+    retrace_all,
+    run_original,
+    run_text,
+    small_integers,
+    trace,
+)
+from tileops import hivm
 from tileops.diagnostics import Refused
 from tileops.lower import lower
 from tileops.lower.targets.npuir import Npuir
@@ -117,6 +125,14 @@ def test_as_written(case, tmp_path):
     kernel = trace(kernel_text(*case), tmp_path)
     arguments = small_integers(kernel)
     assert_same(run_text(written(kernel), arguments, tmp_path), run_original(kernel, arguments))
+
+
+@pytest.mark.parametrize("name", ["while", "ranks across blocks", "more than the chip holds"])
+def test_the_compiler_accepts_it(name, tmp_path):
+    pytest.importorskip("ascendnpuir")
+    lowered = written(trace(kernel_text(BODIES[name]), tmp_path))
+    for verdict in map(hivm.check, retrace_all(lowered, tmp_path)):
+        assert (verdict.compiler, verdict.retried) == ("accepted", False), verdict.diagnostics
 
 
 def test_a_long_kernel_is_cut_into_launches(tmp_path, monkeypatch):
