@@ -77,7 +77,7 @@ def lower(
             # One launch is best, but more can keep an order or keep expressions short.
             if refusal.diagnostic.code not in (DEPENDENCE.code, SIZE.code):
                 raise
-        return by(tile_program, effort, patient=True)
+        return by(tile_program, effort / 2, patient=True)
     except Refused as refusal:
         if refusal.diagnostic.code == DTYPE.code or not has_last_resort:
             raise

@@ -16,6 +16,7 @@ from tileops.lower.tiles.target import Target
 from tileops.lower.vector.vectorise import tasks
 
 from .arguments import Argument
+from .block import PRIVATE
 from .collectives import COLLECTIVES
 from .lanes import Held, Lanes
 from .plain import in_pieces, plain, waits_for_grid
@@ -25,8 +26,8 @@ from .statements import Lockstep
 _KNOWN = {*COLLECTIVES, "copy", "fill", "sync_grid"}
 # The shares of the unified buffer that the kernel's own buffers may take, in the order tried.
 _SHARES = (0.5, 0.25, 0.0625)
-# Up to so many threads, scratch can hold all their registers from one launch to the next.
-_MOST_THREADS_KEPT = 2**18
+# A kernel is cut only if so much scratch holds all its blocks' buffers, and a thread's named values.
+_MOST_BYTES_KEPT, _NAMED_BYTES = 2**29, 64
 _MOST_INSTRUCTIONS = 4000
 
 
@@ -77,7 +78,7 @@ class _Grids(Lockstep):
         alone = any(map(_updates_globally, ir.walk(body)))
         cores = 1 if alone else min(cores, blocks)
         stretches = [tuple(part) for waits, part in groupby(body, _is_grid_barrier) if not waits]
-        cut = blocks * threads <= _MOST_THREADS_KEPT
+        cut = blocks * self.block_bytes(body, threads) <= _MOST_BYTES_KEPT
         cuts = [[*in_pieces(each)] if cut else [each] for each in stretches]
         pieces = [piece for each in cuts for piece in each]
         block = variable("block", "#block", blocks)
@@ -114,6 +115,11 @@ class _Grids(Lockstep):
                 (("the GPU's threads are followed", launch.location), *lanes.slow),
                 overlapped=False,
             )
+
+    def block_bytes(self, body: ir.Body, threads: int) -> int:
+        buffers = (node.buffer for node in ir.walk(body) if isinstance(node, ir.Allocate))
+        sizes = (ir.static_bytes(each) * threads ** (each.scope in PRIVATE) for each in buffers)
+        return sum(sizes) + threads * _NAMED_BYTES
 
     def tiles_of(self, tree: object) -> list[Tile]:
         """The tiles behind the buffers and the names that it mentions."""

@@ -10,6 +10,8 @@ from tileops import ir
 
 # In nodes. The back end's time to plan a launch grows much faster than the launch's length.
 _LONGEST_PIECE = 800
+# What these count for, since each becomes many instructions.
+_EXPANDED = {"fma": 40, "reinterpret": 30}
 
 
 def waits_for_grid(tree: object) -> bool:
@@ -66,7 +68,8 @@ def in_pieces(body: ir.Body) -> Iterator[ir.Body]:
 
 
 def _length(statement: ir.Stmt) -> int:
-    return sum(1 for _ in ir.walk(statement))
+    nodes = ir.walk(statement)
+    return sum(_EXPANDED.get(node.op, 1) if isinstance(node, ir.Call) else 1 for node in nodes)
 
 
 def _runs(statements: Iterable[ir.Stmt]) -> Iterator[ir.Body]:

@@ -55,6 +55,8 @@ _LONGEST_ROW = 32768
 # Below this, an instruction costs more to issue than to run, so more cores would not help.
 _SMALLEST_TILE = 256
 _MOST_RESIDENT_CHUNKS = 16
+# Resident chunks are written out one by one. The back end takes minutes to plan many instructions.
+_MOST_UNROLLED = 500
 _LARGEST_GRID = 65535
 # How many times a broadcast operand should be used for each time that it is read.
 _REUSE = 16
@@ -190,6 +192,8 @@ def _fitted(group: Group, layout: _Layout, target: Target, views: Views) -> Vect
             found = vectorise(_streamed(group, tiling), tiling, cores, views)
         except Unsuitable:
             return None
+        if tiling.resident and len([*flattened(found.body)]) > _MOST_UNROLLED:
+            continue
         assessed = target.assess(found.body)
         if assessed.safe and assessed.vector_bytes <= target.vector_bytes:
             return replace(found, scalar_loops=(*found.scalar_loops, *assessed.scalar_loops))
