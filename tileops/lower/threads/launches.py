@@ -26,7 +26,7 @@ from .statements import Lockstep
 _KNOWN = {*COLLECTIVES, "copy", "fill", "sync_grid"}
 # The shares of the unified buffer that the kernel's own buffers may take, in the order tried.
 _SHARES = (0.5, 0.25, 0.0625)
-# A kernel is cut only if so much scratch holds all its blocks' buffers, and a thread's named values.
+# A kernel is cut only if so much scratch holds its buffers, and so much for each thread's names.
 _MOST_BYTES_KEPT, _NAMED_BYTES = 2**29, 64
 _MOST_INSTRUCTIONS = 4000
 
