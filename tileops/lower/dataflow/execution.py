@@ -89,8 +89,9 @@ class Execution:
     def allocate(self, buffer: ir.Buffer) -> Memory:
         dtype = self.checked(buffer.dtype, f"`{buffer.name}`")
         tensor = Tensor(buffer.name, tuple(map(self.size, buffer.shape)), dtype)
-        if tensor.size >= 2**31:
-            refuse(SIZE, f"`{buffer.name}` has 2**31 elements or more", self.location)
+        if not indices.is_addressable(tensor.shape):
+            message = f"an axis or a stride of `{buffer.name}` has 2**31 elements or more"
+            refuse(SIZE, message, self.location)
         memory = self.memories[buffer] = Memory(tensor, buffer.scope, ZERO)
         memory.owner = self.thread if memory.private else ZERO
         return memory

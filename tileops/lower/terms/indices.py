@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from math import gcd, prod
 
-from tileops.ir import dtypes
+from tileops.ir import dtypes, strides
 
 from .nodes import (
     FALSE,
@@ -283,8 +283,9 @@ def less(left: Term, right: Term | int) -> Term:
     return negative(plus(left, right, -1))
 
 
-def strides(shape: Sequence[int]) -> list[int]:
-    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+def is_addressable(shape: Sequence[int]) -> bool:
+    """Coordinates and strides are int32. The back end makes addresses of them in 64 bits."""
+    return max((*shape, *strides(shape)), default=0) < 2**31
 
 
 def flatten(coordinates: Sequence[Term], shape: Sequence[int]) -> Term:

@@ -56,6 +56,8 @@ class _Grids(Lockstep):
             for source, passed in zip(self.kernel.params, parameters, strict=True)
             if isinstance(source, ir.Buffer) and isinstance(passed, Tensor)
         }
+        for tensor in (each for each in self.tensors.values() if each.size >= 2**31):
+            refuse(SIZE, f"`{tensor.name}` has 2**31 elements or more", self.location)
         launches: list[Launch] = []
         for statement in self.kernel.body:
             self.location = statement.location

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from tileops import ir
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import substitute
-from tileops.lower.terms.nodes import Const, Load, Tensor, Term
+from tileops.lower.terms.nodes import Const, Division, Load, Tensor, Term, find
 
 from .nodes import Access, Shape, declared_shape
 
@@ -59,7 +60,7 @@ def _shapes(tensor: Tensor, accesses: tuple[Access, ...]) -> Iterator[Shape]:
         for var, _ in access.lanes
     }
     steps.update(*(_edges(access) for access in accesses))
-    own = {step for access in accesses for step in indices.strides(access.element.shape)}
+    own = {step for access in accesses for step in ir.strides(access.element.shape)}
     for strides in (steps, steps | own):
         cuts = list(pairwise(sorted({tensor.size, 1, *strides}, reverse=True)))
         if min(strides, default=1) > 0 and not any(outer % inner for outer, inner in cuts):
@@ -69,14 +70,14 @@ def _shapes(tensor: Tensor, accesses: tuple[Access, ...]) -> Iterator[Shape]:
 
 def _edges(access: Access) -> set[int]:
     """The strides that a shape must have for the access to be clipped."""
-    return set(indices.strides(access.element.shape)) if access.clipped else set()
+    return set(ir.strides(access.element.shape)) if access.clipped else set()
 
 
 def coordinates(element: Load, shape: Shape) -> list[Term]:
     """Where a load's element is in another shape of its tensor, if it exists."""
-    own = {element.tensor.size, *indices.strides(element.shape)}
+    own = {element.tensor.size, *ir.strides(element.shape)}
     found = []
-    for size, stride in zip(shape, indices.strides(shape), strict=True):
+    for size, stride in zip(shape, ir.strides(shape), strict=True):
         position = _counted(element, stride)
         if stride * size in own:
             # No remainder: that would hide that a lane which leaves the axis is simply dead.
@@ -86,10 +87,20 @@ def coordinates(element: Load, shape: Shape) -> list[Term]:
     return found
 
 
+def is_reachable(element: Load, shape: Shape) -> bool:
+    """Whether int32 can name the element, in a tensor whose addresses may pass it."""
+    if element.tensor.size < 2**31:
+        return True
+    divisions = find(Division, *coordinates(element, shape))
+    return indices.is_addressable(shape) and all(
+        indices.fits(each.dividend, "int32") for each in divisions
+    )
+
+
 def _counted(element: Load, unit: int) -> Term:
     """The element's address // unit."""
     parts, shape = [], element.shape
-    for coordinate, size, stride in zip(element.at, shape, indices.strides(shape), strict=True):
+    for coordinate, size, stride in zip(element.at, shape, ir.strides(shape), strict=True):
         if unit % (stride * size) == 0:
             break
         if stride % unit == 0:
@@ -106,8 +117,8 @@ def slices(access: Access, shape: Shape) -> Slices | None:
     found: Slices = []
     pending = list(access.lanes)
     every_lane = {var for var, _ in pending}
-    strides = indices.strides(shape)
-    if not _edges(access) <= set(strides):
+    strides = ir.strides(shape)
+    if not _edges(access) <= set(strides) or not is_reachable(access.element, shape):
         return None
     for axis, position in enumerate(coordinates(access.element, shape)):
         if position.free.isdisjoint(every_lane):

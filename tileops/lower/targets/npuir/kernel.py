@@ -46,7 +46,7 @@ class _Printer:
     def __init__(self, launch: Launch) -> None:
         self.launch, self.names = launch, Names()
         self.allocation = allocate(launch.body, launch.overlapped)
-        scalars = Scalars(self.names, self.tile, launch.shape)
+        scalars = Scalars(self.names, self.tile, launch.shape, launch.location)
         self.scalar, self.listed = scalars.scalar, scalars.listed
 
     def kernel(self, arguments: Sequence[Argument]) -> list[str]:

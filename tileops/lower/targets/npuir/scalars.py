@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tileops.ir import Location
+from tileops.lower.codes import SIZE, refuse
 from tileops.lower.terms import indices
 from tileops.lower.terms.nodes import (
     INDEX,
@@ -28,7 +30,7 @@ from tileops.lower.terms.nodes import (
     Var,
 )
 from tileops.lower.tiles.nodes import Element, Shape, Tile
-from tileops.lower.tiles.views import coordinates
+from tileops.lower.tiles.views import coordinates, is_reachable
 
 _RESERVED = ("T", "tilelang", "torch", "main", "float", "range", "_", *keyword.kwlist)
 # How tightly an expression binds. One that binds less than its place needs gets parentheses.
@@ -57,6 +59,7 @@ class Scalars:
     names: Names
     tile: Callable[[Tile], str]
     shape: Callable[[Tensor], Shape]
+    location: Location
 
     def listed(self, terms: Sequence[Term]) -> str:
         return ", ".join(map(self.scalar, terms))
@@ -86,6 +89,8 @@ class Scalars:
                 return f"{self.tile(tile)}[{self.listed(at)}]", _ATOM
             case Load(tensor):
                 shape = self.shape(tensor)
+                if not is_reachable(term, shape):
+                    refuse(SIZE, f"`{tensor.name}` would be indexed past 2**31", self.location)
                 inside = [*map(indices.clamp, coordinates(term, shape), shape)]
                 return f"{self.names(tensor, tensor.name)}[{self.listed(inside)}]", _ATOM
             case Select():
