@@ -20,7 +20,7 @@ from tileops.lower.terms.program import Store
 
 from .arguments import Argument
 from .lanes import Lanes, is_fixed
-from .memories import Memory, Paged, Registers, Table
+from .memories import PAGE_BYTES, Memory, Paged, Registers, Table
 from .races import Races
 
 PRIVATE = ("local", "var")
@@ -86,7 +86,9 @@ class Block(Execution):
                 costs[buffer] = size * dtypes.item_bytes(buffer.dtype)
         room = self.tile_bytes
         for buffer in sorted(costs, key=lambda each: (each not in updated, costs[each])):
-            if costs[buffer] <= room:
+            # The back end may keep several copies of a tile that loops change.
+            large = buffer.scope not in PRIVATE and costs[buffer] > PAGE_BYTES
+            if costs[buffer] <= room and (buffer in updated or not large):
                 room -= costs[buffer]
                 self.residents[buffer] = {cell for cell in cells[buffer] if cell is not None}
 
