@@ -200,14 +200,16 @@ KERNELS = {
         T.copy(total, c[h, 0, 0])
     """,
     "a sum over a state that the host need not run": """
+        sums = T.alloc_fragment((16,), "float32")
         T.clear(other)
         for t in T.serial(4):
             for i, j in T.Parallel(16, 16):
                 other[i, j] = other[i, j] * 2 + b[h, t * 16 + i, j]
             T.gemm(left, right, total, clear_accum=True)
-            for i in T.Parallel(16):
-                for j in T.serial(16):
-                    y[h, t * 16 + i] += other[i, j] * total[i, j]
+            for i, j in T.Parallel(16, 16):
+                total[i, j] = other[i, j] * total[i, j]
+            T.reduce_sum(total, sums, dim=1)
+            T.copy(sums, y[h, t * 16])
     """,
     "a tile that is skipped would overflow": """
         T.clear(total)
