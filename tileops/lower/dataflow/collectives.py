@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from tileops import ir
@@ -11,6 +10,7 @@ from tileops.lower.codes import CONSTRUCT, DTYPE, refuse
 from tileops.lower.terms import algebra, indices
 from tileops.lower.terms.algebra import cast, every, in_range, select, substitute
 from tileops.lower.terms.nodes import (
+    MASKED,
     ONE,
     TRUE,
     ZERO,
@@ -34,7 +34,6 @@ _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 # Each shuffle that is not seen as a step of a reduction doubles the value's expression.
 _MOST_SHUFFLED = 500
 _MULTIPLIED = ("float16", "bfloat16", "float32", "int8")
-_MASKED = Const(-math.inf, "float32")
 
 
 def _regions(operation: ir.TileOp) -> list[ir.Region]:
@@ -151,9 +150,9 @@ def _gemm(state: Execution, operation: ir.TileOp) -> None:
 
 def _gained(old: Term, added: Term) -> Term:
     """Attention starts its accumulator at its mask, where no product will show."""
-    if isinstance(old, Select) and _is_mask(old) and _MASKED in walk(old):
+    if isinstance(old, Select) and _is_mask(old) and MASKED in walk(old):
         return select(old.condition, _gained(old.chosen, added), _gained(old.otherwise, added))
-    return old if old is _MASKED else algebra.combine("add", old, added)
+    return old if old is MASKED else algebra.combine("add", old, added)
 
 
 def _is_mask(term: Term) -> bool:

@@ -42,13 +42,12 @@ from tileops.lower.tiles.nodes import (
     Window,
     core_index,
 )
-from tileops.lower.tiles.target import Target
+from tileops.lower.tiles.target import LARGEST_GRID, Target
 from tileops.lower.tiles.views import Views
 
 from .layout import LEAST_SIDE, box
 
 _LONGEST_SIDE, _LONGEST_DEPTH, _UNIT = 256, 256, 16
-_LARGEST_GRID = 65535
 _ACCUMULATOR_ITEM_BYTES = 4
 
 
@@ -129,7 +128,7 @@ def cube_launch(work: Multiplication, target: Target) -> Launch:
     parts = [*product(_runs(work.rows.extent, rows), _runs(work.columns.extent, columns))]
     batches = [var.extent for var in work.batch]
     counts = [prod(batches) * down.count * across.count for down, across in parts]
-    rounds = -(-sum(counts) // _LARGEST_GRID)
+    rounds = -(-sum(counts) // LARGEST_GRID)
     core, turn = core_index(-(-sum(counts) // rounds)), variable("turn", "#turn", rounds)
     number, views = indices.plus(core, turn, core.extent), Views()
     body: Body = []

@@ -6,7 +6,6 @@ mask. A mask on the scores of attention is moved out to where the weights are ze
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -27,6 +26,7 @@ from tileops.lower.terms.algebra import (
 from tileops.lower.terms.inequalities import as_inequalities, implies, somewhere, tightened
 from tileops.lower.terms.nodes import (
     INDEX,
+    MASKED,
     TRUE,
     ZERO,
     Apply,
@@ -42,8 +42,6 @@ from tileops.lower.terms.nodes import (
     find,
 )
 from tileops.lower.terms.program import Program
-
-_MASKED = Const(-math.inf, "float32")
 
 
 @dataclass(frozen=True)
@@ -100,22 +98,22 @@ def gather_sums(program: Program) -> Program:
 
 def _exposed(term: Term) -> Term | None:
     """A function of masked scores, as a mask on the function."""
-    if isinstance(term, Select) and term.condition.op == "or" and term.chosen is _MASKED:
+    if isinstance(term, Select) and term.condition.op == "or" and term.chosen is MASKED:
         first, *others = term.condition.args
-        return select(negate(first), select(either(*others), _MASKED, term.otherwise), _MASKED)
+        return select(negate(first), select(either(*others), MASKED, term.otherwise), MASKED)
     if not isinstance(term, Apply) or not term.args:
         return None
-    position = int(term.op == "add" and masked(term.args[0], _MASKED)[0] is TRUE)
-    condition, value = masked(term.args[position], _MASKED)
+    position = int(term.op == "add" and masked(term.args[0], MASKED)[0] is TRUE)
+    condition, value = masked(term.args[position], MASKED)
     match term.op, term.args[-1]:
         case "exp" | "exp2", exponent:
             (condition, value), filler = _scaled(exponent), constant(0, term.dtype)
-        case "eq", other if other is _MASKED:
+        case "eq", other if other is MASKED:
             filler = TRUE
         case "add" | "sub", _:
-            filler = _MASKED
+            filler = MASKED
         case "mul", Const(scale) if scale > 0:
-            filler = _MASKED
+            filler = MASKED
         case _:
             return None
     if condition is TRUE:
@@ -128,7 +126,7 @@ def _scaled(exponent: Term) -> tuple[Term, Term]:
     """Its mask, also behind a scale that is passed: were that not positive, no weight is finite."""
     passed = exponent.op == "mul" and not exponent.args[1].free and find(Scalar, exponent.args[1])
     if not passed and exponent.op != "sub":
-        return masked(exponent, _MASKED)
+        return masked(exponent, MASKED)
     condition, value = _scaled(exponent.args[0])
     return condition, rebuilt(exponent, [value, exponent.args[1]])
 
@@ -139,7 +137,7 @@ def _merged(term: Term) -> Term | None:
         return None
     if term.dtype == "bool":
         return _either_way(term.condition, term.chosen, term.otherwise)
-    for filler in (constant(0, term.dtype), _MASKED):
+    for filler in (constant(0, term.dtype), MASKED):
         (first, value), (second, other) = (masked(arm, filler) for arm in term.args[1:])
         if value is other and value is not filler:
             condition = _either_way(term.condition, first, second)
@@ -192,7 +190,7 @@ def _sunk(term: Term) -> Term | None:
 
 def _joined(term: Term) -> Term | None:
     """Masks within masks as one. A tile's mask goes if its elements' mask implies it."""
-    for filler in (_MASKED, constant(0, term.dtype)) if isinstance(term, Select) else ():
+    for filler in (MASKED, constant(0, term.dtype)) if isinstance(term, Select) else ():
         condition, value = masked(term, filler)
         if condition is not TRUE and term.dtype != "bool":
             within = (

@@ -389,6 +389,8 @@ def renew_allowance() -> None:
 
 TRUE, FALSE = Const(True, "bool"), Const(False, "bool")
 ZERO, ONE = Const(0), Const(1)
+# The score that attention gives to what it must not see.
+MASKED = Const(-inf, "float32")
 
 
 def variable(name: str, identity: str, extent: int, dtype: str = INDEX) -> Var:

@@ -7,6 +7,9 @@ from typing import Protocol
 
 from .nodes import Body
 
+# The most blocks that one launch may have.
+LARGEST_GRID = 65535
+
 
 @dataclass(frozen=True)
 class Assessment:

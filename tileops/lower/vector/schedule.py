@@ -40,7 +40,7 @@ from tileops.lower.tiles.nodes import (
     core_index,
     flattened,
 )
-from tileops.lower.tiles.target import Target
+from tileops.lower.tiles.target import LARGEST_GRID, Target
 from tileops.lower.tiles.views import Views
 
 from .builder import Tiling, Unsuitable
@@ -57,7 +57,6 @@ _SMALLEST_TILE = 256
 _MOST_RESIDENT_CHUNKS = 16
 # Resident chunks are written out one by one. The back end takes minutes to plan many instructions.
 _MOST_UNROLLED = 500
-_LARGEST_GRID = 65535
 # How many times a broadcast operand should be used for each time that it is read.
 _REUSE = 16
 _ALIGNMENT = 32
@@ -239,7 +238,7 @@ def _tilings(group: Group, layout: _Layout, cores: int) -> Iterator[Tiling]:
         chunks = [chunk for chunk in chunks if chunk < layout.inner[0]]
         if _passes(group) > 1:
             few = [chunk for chunk in chunks if chunk * _MOST_RESIDENT_CHUNKS >= layout.inner[0]]
-            for persistent in (True, False) if cores < points <= _LARGEST_GRID else (True,):
+            for persistent in (True, False) if cores < points <= LARGEST_GRID else (True,):
                 yield from (Tiling((), (chunk,), True, persistent) for chunk in few)
         yield from (Tiling((), (chunk,)) for chunk in chunks)
 
