@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from tileops import ir
 from tileops.diagnostics import Refused
 from tileops.hivm import codes
@@ -14,7 +16,10 @@ __all__ = ["Verdict", "check", "installation", "render"]
 
 
 def check(
-    kernel: ir.Kernel, target: str | TargetSoc = DEFAULT_TARGET, mode: Mode = Mode.DEVELOPER
+    kernel: ir.Kernel,
+    target: str | TargetSoc = DEFAULT_TARGET,
+    mode: Mode = Mode.DEVELOPER,
+    shelf: Path | None = None,
 ) -> Verdict:
     """Render a traced npuir kernel as HIVM MLIR, and put it to `bishengir-compile`."""
     try:
@@ -22,4 +27,4 @@ def check(
     except Refused as refusal:
         skipped = refusal.diagnostic.code == codes.NOT_RENDERED.code
         return Verdict("not-run" if skipped else "rejected", diagnostics=(refusal.diagnostic,))
-    return judge(module, TargetSoc.parse(target))
+    return judge(module, TargetSoc.parse(target), shelf)

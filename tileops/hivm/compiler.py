@@ -18,7 +18,8 @@ from typing import Any, Literal
 
 from tileops import ir
 from tileops.diagnostics import Code, Diagnostic
-from tileops.hivm import codes
+from tileops.hivm import acceptances, codes
+from tileops.hivm.acceptances import Acceptance
 from tileops.npuir.table import OPERATIONS
 from tileops.npuir.targets import CHIPS, TargetSoc
 
@@ -83,10 +84,23 @@ def installation() -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
-def judge(module: Module, target: TargetSoc) -> Verdict:
+def judge(module: Module, target: TargetSoc, shelf: Path | None = None) -> Verdict:
+    """`shelf` is a folder in which acceptances are kept, so that no text is compiled twice."""
     package = installation()
     if package is None:
         return Verdict("not-run", diagnostics=(codes.NO_COMPILER.at("no compiler is installed."),))
+    file = shelf and acceptances.place(shelf, module.text, _options(module, target))
+    if file and (known := acceptances.recall(file)):
+        return _accepted(module, known)
+    found = _outcome(package, module, target)
+    if isinstance(found, Verdict):
+        return found
+    if file:
+        acceptances.keep(file, found)
+    return _accepted(module, found)
+
+
+def _outcome(package: Path, module: Module, target: TargetSoc) -> Acceptance | Verdict:
     with tempfile.TemporaryDirectory(prefix="tileops-hivm-") as name:
         try:
             folder, run = _outlast_crashes(package, module, target, Path(name))
@@ -101,7 +115,12 @@ def judge(module: Module, target: TargetSoc) -> Verdict:
     for routine in _ROUTINE.findall(text):
         if not _has_routine(package, routine):
             return _rejection(module, f"the compiler's library has no routine `{routine}`.")
-    return _acceptance(module, plan, count_scalar_loops(text), _RETRY.findall(run.stderr))
+    tops = {
+        space: max((max(offsets) + size for offsets, size in buffers), default=0)
+        for space, buffers in plan.items()
+    }
+    doubled = any(len(offsets) > 1 for buffers in plan.values() for offsets, _ in buffers)
+    return Acceptance(tops, doubled, count_scalar_loops(text), _RETRY.findall(run.stderr))
 
 
 def count_scalar_loops(lowered: str) -> int:
@@ -131,15 +150,18 @@ def _outlast_crashes(
     return folder, run
 
 
+def _options(module: Module, target: TargetSoc) -> list[str]:
+    chip = next(chip for chip in CHIPS.values() if target.is_portable_to(chip))
+    buffering = f"--enable-auto-multi-buffer={str(module.multi_buffer).lower()}"
+    return [*_OPTIONS, buffering, *[_EXPERT_OPTION] * module.expert, f"--target={chip.name}"]
+
+
 def _compile(
     package: Path, module: Module, target: TargetSoc, folder: Path, seconds: float
 ) -> subprocess.CompletedProcess[str]:
     (folder / "kernel.mlir").write_text(module.text, encoding="utf-8")
-    chip = next(chip for chip in CHIPS.values() if target.is_portable_to(chip))
-    command = [str(package / "bin" / "bishengir-compile"), "kernel.mlir", *_OPTIONS]
-    command += [f"--enable-auto-multi-buffer={str(module.multi_buffer).lower()}"]
-    command += [_EXPERT_OPTION] * module.expert
-    command += [f"--target={chip.name}", "--save-temps=temps", "-o", "kernel"]
+    command = [str(package / "bin" / "bishengir-compile"), "kernel.mlir"]
+    command += [*_options(module, target), "--save-temps=temps", "-o", "kernel"]
     # With no PATH it cannot go on to CANN's hivmc, so the verdict is the same on every machine.
     bare = {**os.environ, "PATH": "", "BISHENG_INSTALL_PATH": ""}
     return subprocess.run(
@@ -167,23 +189,19 @@ def _retried(module: Module, options: list[str]) -> Diagnostic:
     return module.finding(codes.RETRIED, f"fits on chip only without {' and '.join(options)}.")
 
 
-def _acceptance(module: Module, plan: Plan, scalar_loops: int, retries: list[str]) -> Verdict:
-    findings = [_retried(module, retries)] if retries else []
-    if scalar_loops:
-        message = f"compiles to {scalar_loops} scalar loop{'s' * (scalar_loops > 1)}."
+def _accepted(module: Module, found: Acceptance) -> Verdict:
+    findings = [_retried(module, found.retries)] if found.retries else []
+    if loops := found.scalar_loops:
+        message = f"compiles to {loops} scalar loop{'s' * (loops > 1)}."
         findings.append(module.finding(codes.SCALAR_LOOP, message))
-    tops = {
-        space: max((max(offsets) + size for offsets, size in buffers), default=0)
-        for space, buffers in plan.items()
-    }
     return Verdict(
         "accepted",
-        ub_bytes=tops.get("ub", 0),
-        l1_bytes=tops.get("cbuf"),
-        l0c_bytes=tops.get("cc"),
-        double_buffered=any(len(at) > 1 for buffers in plan.values() for at, _ in buffers),
-        scalar_loops=scalar_loops,
-        retried=bool(retries),
+        ub_bytes=found.tops.get("ub", 0),
+        l1_bytes=found.tops.get("cbuf"),
+        l0c_bytes=found.tops.get("cc"),
+        double_buffered=found.double_buffered,
+        scalar_loops=loops,
+        retried=bool(found.retries),
         diagnostics=tuple(findings),
     )
 

@@ -63,6 +63,11 @@ def shelf(package: str) -> Path:
     return directory() / "lowered" / package
 
 
+def verdict_shelf() -> Path:
+    """The folder for the compiler's verdicts, which all operators share."""
+    return directory() / "verdicts"
+
+
 def fetch(program: Program, target: TargetSoc, sizes: Mapping[str, int]) -> Entry:
     """The lowered form of a GPU kernel: from the cache if it is there and sound, or made anew."""
     key = digest(repr((ir.show(program.kernel), sorted(sizes.items()), target)), 32)

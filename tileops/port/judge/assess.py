@@ -104,7 +104,7 @@ class Assessor:
         forms = tuple((r.form, r.points) for r in ir.walk(kernel) if isinstance(r, ir.Region))
         key = ir.show(kernel), forms, mode
         if key not in self._verdicts:
-            figures = dict(vars(hivm.check(kernel, self.target, mode)))
+            figures = dict(vars(hivm.check(kernel, self.target, mode, cache.verdict_shelf())))
             found = [*lint(kernel, mode, self.target), *figures.pop("diagnostics")]
             self._verdicts[key] = kernel, figures, found
         first, figures, found = self._verdicts[key]
