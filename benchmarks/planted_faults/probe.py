@@ -18,7 +18,8 @@ import torch
 from tileops.catalog.ported import Meta
 from tileops.port.generate.settings import other_settings
 from tileops.port.verify.compare import samples, values
-from tileops.port.verify.compare.calls import Call, operator_class, outline
+from tileops.port.verify.compare.calls import Call, outline
+from tileops.port.verify.operators import operator_class
 from tileops.spec.testing import agrees
 
 CALLS = 24

@@ -38,6 +38,24 @@ def test_a_sound_kernel_is_accepted_and_double_buffered(mode):
 
 
 @needs_compiler
+def test_an_acceptance_is_kept_for_its_text_and_chip_alone(tmp_path, monkeypatch):
+    compiled, real = [], compiler._compile
+    monkeypatch.setattr(compiler, "_compile", lambda *given: compiled.append(1) or real(*given))
+
+    def judged(*kernel, target="910B2C"):
+        return hivm.check(exponential(*kernel), target, shelf=tmp_path), len(compiled)
+
+    verdict, _ = judged(4096)
+    assert judged(4096) == (verdict, 1)
+    [file] = tmp_path.iterdir()
+    file.write_text(file.read_text().replace(str(verdict.ub_bytes), "1"))
+    assert judged(4096) == (verdict, 2)
+    assert judged(4096, target="910B3") == (verdict, 3)
+    assert judged(2048)[0].ub_bytes == verdict.ub_bytes // 2
+    assert [judged(4096, "int32")[1] for _ in range(2)] == [5, 6]
+
+
+@needs_compiler
 @both_modes
 def test_an_illegal_dtype_is_rejected_at_its_line(mode):
     verdict = hivm.check(exponential(4096, "int32"), mode=mode)

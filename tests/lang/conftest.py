@@ -30,7 +30,7 @@ class RawKernel:
         self.mix_mode, self.launch_stream = simulated.mix_mode, 0
 
     def __call__(self, *tensors):
-        self.log.append(("launch", os.environ.get("TILELANG_ASCEND_MODE"), self.launch_stream))
+        self.log.append(("launch", self.launch_stream))
         return self.simulated(*map(raw, tensors, self.simulated.kernel.params))
 
 

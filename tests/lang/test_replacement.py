@@ -110,7 +110,7 @@ def test_on_an_npu_the_fork_gets_the_file_and_contiguous_inputs(npu, replaced):
     strided = torch.stack([X, -X], dim=1)[:, 0]
     with recording() as launches:
         assert torch.equal(replaced()(256)(2, 4)(strided), X * 2 + 8)
-    assert npu == [("compile", "Developer", "npuir", 1), ("launch", "Developer", 7)]
+    assert npu == [("compile", "Developer", "npuir", 1), ("launch", 7)]
     assert [(launch.kernels, launch.device) for launch in launches] == [("integrated", "npu")]
 
 
@@ -118,4 +118,4 @@ def test_on_an_npu_a_kernel_that_the_fork_built_by_itself_is_recorded(npu, repla
     factory = replaced("@tilelang.jit(", '@os.sys.modules["tilelang"].jit(')
     with recording() as launches:
         assert torch.equal(factory(256)(1, 1)(X), X * 2 + 1)
-    assert npu[-1] == ("launch", "Developer", 7) and [each.unit for each in launches] == ["vector"]
+    assert npu[-1] == ("launch", 7) and [each.unit for each in launches] == ["vector"]

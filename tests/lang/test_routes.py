@@ -1,6 +1,9 @@
+import gc
+import linecache
 import os
 import sys
 import types
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -9,6 +12,7 @@ import torch
 from tests.lang.gpu_kernels import halve_and_mark, product, scale
 from tileops import ir, lower
 from tileops.diagnostics import BadInput, Diagnostic, Refused
+from tileops.frontend import recent
 from tileops.lang import cache
 from tileops.lang.choice import using
 from tileops.lang.record import recording
@@ -108,6 +112,50 @@ def test_a_corrupt_entry_is_rebuilt(damage):
     assert list(cache.entries(PACKAGE)) == [(path, "current")]
 
 
+def test_a_full_cache_loses_what_was_used_longest_ago(lowerings, monkeypatch):
+    fresh(1.5)(X)
+    [(path, _)] = cache.entries(PACKAGE)
+    yours = path.with_name("notes.py")
+    yours.write_text("x = 1\n" * 10_000)
+    monkeypatch.setenv("TILEOPS_CACHE_MB", str(3.5 * path.stat().st_size / 1e6))
+    for factor in (2.5, 3.5, 1.5, 4.5, 5.5):
+        for path, _ in cache.entries(PACKAGE):
+            os.utime(path, (0, path.stat().st_mtime - 1))
+        assert torch.equal(fresh(factor)(X), X * factor)
+    assert len(lowerings) == 5 and len([*cache.entries(PACKAGE)]) == 3 and yours.exists()
+    fresh(1.5)(X)
+    assert len(lowerings) == 5
+    fresh(2.5)(X)
+    assert len(lowerings) == 6
+
+
+@pytest.mark.parametrize("size", ["much", "-1", "nan"])
+def test_a_limit_that_is_no_size_is_an_error(size, monkeypatch):
+    monkeypatch.setenv("TILEOPS_CACHE_MB", size)
+    with pytest.raises(BadInput, match="TILEOPS_CACHE_MB"):
+        fresh()(X)
+
+
+def test_a_process_keeps_only_so_many_kernels(monkeypatch):
+    monkeypatch.setattr(recent, "MOST_ENTRIES", 4)
+    function = scale(1000, 2.0)
+    first = weakref.ref(function(64, 4))
+    for threads in (32, 64, 96, 128):
+        assert torch.equal(function(threads, 8)(X), X * 2)
+    gc.collect()
+    cached = str(cache.directory())
+    assert first() is None and not any(path.startswith(cached) for path in linecache.cache)
+
+
+def test_a_warm_kernel_still_checks_each_new_input():
+    kernel = fresh()
+    assert torch.equal(kernel(X), X * 2)
+    for wrong in (X[:10], X.half(), 3):
+        with pytest.raises(ValueError, match="must"):
+            kernel(wrong)
+    assert torch.equal(kernel(torch.stack([X, -X], 1)[:, 1].requires_grad_()), X * -2)
+
+
 def test_a_cached_warning_follows_its_statement_to_another_line(monkeypatch):
     program, real = fresh().program, lower.lower
     *_, store = ir.locations(program.kernel)
@@ -154,7 +202,7 @@ def test_on_an_npu_the_fork_compiles_once_in_developer_mode(npu, monkeypatch, am
     with recording() as launches:
         assert torch.equal(kernel(x), x * 2) and torch.equal(kernel(-x), x * -2)
     # The stand-in's chip is a 910B3, which has 40 vector cores.
-    assert npu == [("compile", "Developer", "npuir", 40), *[("launch", "Developer", 7)] * 2]
+    assert npu == [("compile", "Developer", "npuir", 40), *[("launch", 7)] * 2]
     assert os.environ.get("TILELANG_ASCEND_MODE") == ambient
     assert {(each.kernels, each.device, each.bytes_moved) for each in launches} == {
         ("lowered", "npu", None)

@@ -125,7 +125,7 @@ def test_on_an_npu_each_kernel_gets_the_stream(npu, sequence):
     with recording() as launches:
         assert torch.equal(kernel(A, B), EXPECTED) and torch.equal(kernel(A, B), EXPECTED)
     assert [step[0] for step in npu[:2]] == ["compile"] * 2
-    assert npu[2:] == [("launch", "Developer", 7)] * 16
+    assert npu[2:] == [("launch", 7)] * 16
     assert [(each.device, each.unit) for each in launches[:2]] == [
         ("npu", "cube"),
         ("npu", "vector"),

@@ -186,7 +186,9 @@ def test_causal_attention_skips_the_masked_products(tmp_path):
 
 
 @pytest.mark.skipif(not hivm.installation(), reason="needs Huawei's compiler")
-@pytest.mark.parametrize("sizes", [{}, {"m": 1}, {"n": 1}, {"m": 257, "n": 257}])
+@pytest.mark.parametrize(
+    "sizes", [{}, {"m": 1}, {"n": 1}, {"m": 257, "n": 257}, {"m": 1, "epilogue": "bias"}]
+)
 def test_the_compiler_accepts_tails_in_every_dimension(sizes, tmp_path):
     emitted = retrace_all(lowered(case(gemm, **LARGE | sizes), tmp_path), tmp_path)
     assert {hivm.check(each).compiler for each in emitted} == {"accepted"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -14,6 +14,9 @@ from tileops import ir
 from tileops.diagnostics import DiagnosticError
 
 from .codes import BAD_ARGUMENT
+
+# The dynamic sizes of one call, by name.
+Sizes = tuple[tuple[str, int], ...]
 
 
 class BadArgument(DiagnosticError, ValueError):
@@ -31,10 +34,9 @@ def bind_sizes(kernel: ir.Kernel, given: Mapping[ir.Buffer | ir.Var, Any]) -> di
     shapes: dict[ir.Buffer, tuple[int, ...]] = {}
     for param, value in given.items():
         if isinstance(param, ir.Var):
-            number = value.item() if isinstance(value, torch.Tensor) else value
-            if not isinstance(number, numbers.Real):
+            if (number := _number(value)) is None:
                 reject(kernel, f"`{param.name}` must be a number, not {type(value).__name__}")
-            scalars[param] = ir.const(number, param.dtype).value  # type: ignore[arg-type]
+            scalars[param] = ir.const(number, param.dtype).value
             continue
         if not isinstance(value, torch.Tensor):
             reject(kernel, f"`{param.name}` must be a tensor, not {type(value).__name__}")
@@ -49,15 +51,39 @@ def bind_sizes(kernel: ir.Kernel, given: Mapping[ir.Buffer | ir.Var, Any]) -> di
     return sizes
 
 
-def dynamic_sizes(kernel: ir.Kernel, arguments: Sequence[Any]) -> dict[str, int]:
-    """By name, from arguments that have been checked.
+def dynamic_sizes(kernel: ir.Kernel, values: Mapping[ir.Var, Any]) -> Sizes:
+    """Those of `bind_sizes`' values that a lowered kernel is made for.
 
     A number that sizes the grid is one too, as is one that only says how often a loop repeats.
     """
-    passed = [*zip(kernel.params, arguments, strict=True)]
-    sizes = ir.solve_sizes((p.shape, a.shape) for p, a in passed if isinstance(p, ir.Buffer))
-    numbers = {p.name: int(a) for p, a in passed if isinstance(p, ir.Var) and p in _counts(kernel)}
-    return {var.name: size for var, size in sizes.items() if var not in kernel.params} | numbers
+    sizes = (var for var in values if var not in kernel.params or var in _counts(kernel))
+    return tuple((var.name, int(values[var])) for var in sizes)
+
+
+def form_of(
+    kernel: ir.Kernel, params: Sequence[ir.Buffer | ir.Var]
+) -> Callable[[Sequence[Any]], Hashable]:
+    """A function of a call's inputs, which gives all that their checks and sizes depend on."""
+    shapes = [param.shape for param in kernel.params if isinstance(param, ir.Buffer)]
+    sizing = {*ir.walk(shapes), *_counts(kernel)}
+    counts = [at for at, param in enumerate(params) if param in sizing]
+
+    def form(inputs: Sequence[Any]) -> Hashable:
+        parts: list[object] = [
+            (each.shape, each.dtype) if isinstance(each, torch.Tensor) else type(each)
+            for each in inputs
+        ]
+        for at in counts if len(inputs) == len(params) else ():
+            parts.append(_number(inputs[at]))
+        return tuple(parts)
+
+    return form
+
+
+def _number(value: Any) -> Any:
+    """None if it is no number."""
+    number = value.item() if isinstance(value, torch.Tensor) else value
+    return number if isinstance(number, numbers.Real) else None
 
 
 @functools.lru_cache(maxsize=256)

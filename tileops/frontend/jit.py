@@ -14,9 +14,13 @@ import torch
 from tileops import ir
 from tileops.diagnostics import Refused
 
-from .arguments import bind_sizes, poisoned, reject
+from .arguments import Sizes, bind_sizes, dynamic_sizes, form_of, poisoned, reject
 from .codes import INVALID_KERNEL
 from .language import PrimFunc
+from .recent import Recent
+
+# Arguments that can stand for themselves in a key.
+_PLAIN = (int, str)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +62,31 @@ class Program:
         return module.rpartition(".")[0] or "other"
 
 
+@dataclass(frozen=True)
+class _Checked:
+    """What holds for all calls whose inputs have one form."""
+
+    sizes: Sizes
+    # The position, shape and dtype of each output, from the left.
+    outputs: tuple[tuple[int, tuple[int, ...], torch.dtype], ...]
+    # None if no input is a tensor.
+    first_tensor: int | None
+
+
 class Compiled(abc.ABC):
     """A kernel that takes its inputs and returns the outputs that `out_idx` names."""
+
+    # Whether an output starts as what no kernel would compute, so that a missing store shows.
+    poisons = True
 
     def __init__(self, program: Program) -> None:
         self.program = program
         self.prim_func = PrimFunc(program.kernel)
+        self._form = form_of(program.kernel, program.inputs)
+        self._checked: Recent[Hashable, _Checked] = Recent()
 
     @abc.abstractmethod
-    def launch(self, arguments: Sequence[Any]) -> None:
+    def launch(self, arguments: Sequence[Any], sizes: Sizes) -> None:
         """Run on one tensor or number for each parameter, outputs included."""
 
     def default_device(self) -> torch.device:
@@ -74,32 +94,35 @@ class Compiled(abc.ABC):
         return torch.device("cpu")
 
     def __call__(self, *inputs: Any) -> Any:
-        kernel, outputs, taken = self.program.kernel, self.program.outputs, self.program.inputs
+        form = self._form(inputs)
+        checked = self._checked.get(form) or self._checked.keep(form, self._check(inputs))
+        first = checked.first_tensor
+        device = self.default_device() if first is None else inputs[first].device
+        arguments = list(inputs)
+        for at, shape, dtype in checked.outputs:
+            output = torch.empty(shape, dtype=dtype, device=device)
+            arguments.insert(at, poisoned(output) if self.poisons else output)
+        self.launch(arguments, checked.sizes)
+        outputs = self.program.outputs
+        return arguments[outputs[0]] if len(outputs) == 1 else [arguments[at] for at in outputs]
+
+    def _check(self, inputs: Sequence[Any]) -> _Checked:
+        kernel, taken = self.program.kernel, self.program.inputs
         if len(inputs) != len(taken):
             reject(kernel, f"takes {len(taken)} arguments, not {len(inputs)}")
-        given = dict(zip(taken, inputs, strict=True))
-        sizes = bind_sizes(kernel, given)
-        devices = (each.device for each in inputs if isinstance(each, torch.Tensor))
-        device = next(devices, None) or self.default_device()
-        arguments = [
-            given[param] if param in given else _output(kernel, param, sizes, device)
-            for param in kernel.params
-        ]
-        self.launch(arguments)
-        results = [arguments[at] for at in outputs]
-        return results[0] if len(results) == 1 else results
+        values = bind_sizes(kernel, dict(zip(taken, inputs, strict=True)))
+        outputs = []
+        for at in sorted({*self.program.outputs}):
+            param = kernel.params[at]
+            shape = ir.sized(param.shape, values) if isinstance(param, ir.Buffer) else None
+            if shape is None:
+                reject(kernel, f"the inputs do not decide a shape for the output `{param.name}`")
+            outputs.append((at, shape, getattr(torch, param.dtype)))
+        tensors = (at for at, each in enumerate(inputs) if isinstance(each, torch.Tensor))
+        return _Checked(dynamic_sizes(kernel, values), tuple(outputs), next(tensors, None))
 
 
 Launcher = Callable[[Program], Compiled]
-
-
-def _output(
-    kernel: ir.Kernel, param: Any, sizes: Mapping[ir.Var, Any], device: torch.device
-) -> torch.Tensor:
-    shape = ir.sized(param.shape, sizes) if isinstance(param, ir.Buffer) else None
-    if shape is None:
-        reject(kernel, f"the inputs do not decide a shape for the output `{param.name}`")
-    return poisoned(torch.empty(shape, dtype=getattr(torch, param.dtype), device=device))
 
 
 class _Unusable:
@@ -120,7 +143,7 @@ class JitFunction:
         self.func = factory
         self.signature = inspect.signature(factory)
         self.build = build
-        self._kernels: dict[Hashable, Callable[..., Any]] = {}
+        self._kernels: Recent[Hashable, Compiled] = Recent()
 
     def get_tir(self, *arguments: Any, **keywords: Any) -> PrimFunc:
         traced = self.func(*arguments, **keywords)
@@ -131,22 +154,26 @@ class JitFunction:
         return traced
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Callable[..., Any]:
+        # Binding takes longer than the rest of a warm call, so each spelling is looked up first.
+        spelling = argument_key(arguments), argument_key(keywords) if keywords else None
+        if kernel := self._kernels.get(spelling):
+            return kernel
         call = self.signature.bind(*arguments, **keywords)
         call.apply_defaults()
-        key = argument_key(call.arguments)
-        if key not in self._kernels:
+        key = argument_key(call.arguments), "bound"
+        if not (kernel := self._kernels.get(key)):
             try:
                 traced = self.get_tir(*arguments, **keywords)
             except Refused as refusal:
                 return _Unusable(refusal)
-            self._kernels[key] = self.build(traced)
-        return self._kernels[key]
+            kernel = self._kernels.keep(key, self.build(traced))
+        return self._kernels.keep(spelling, kernel)
 
 
 def argument_key(value: Any) -> Hashable:
+    if isinstance(value, (tuple, list)):
+        return tuple([each if type(each) in _PLAIN else argument_key(each) for each in value])
     if isinstance(value, Mapping):
-        return tuple((name, argument_key(item)) for name, item in value.items())
-    if isinstance(value, list | tuple):
-        return tuple(map(argument_key, value))
+        return tuple(value), argument_key(tuple(value.values()))
     # Python holds 1, 1.0 and True equal, and 0.0 and -0.0, but they trace differently.
-    return ("number", repr(value)) if isinstance(value, int | float) else value
+    return ("number", repr(value)) if isinstance(value, (int, float)) else value

@@ -6,6 +6,7 @@ checksum. Its name is a digest of the traced kernel, its sizes, the chip and the
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -19,6 +20,7 @@ import platformdirs
 
 from tileops import ir
 from tileops.diagnostics import BadInput, Diagnostic
+from tileops.lang.budget import Budget
 from tileops.lang.codes import CACHE_UNWRITABLE
 from tileops.npuir.targets import TargetSoc
 from tileops.ownership import digest, link_to, read, sealed, unsealed, write
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 _TRAILER = "\n# tileops-port cache entry: "
-_NAME = re.compile(r"\w+-[0-9a-f]{32}\.py")
+_NAME = re.compile(r"\w+-[0-9a-f]{32}\.py|[0-9a-f]{32}\.verdict")
 # Every package whose code can change what is emitted for a traced kernel.
 _TOOLCHAIN = ("ir", "lower", "npuir")
 
@@ -73,6 +75,8 @@ def fetch(program: Program, target: TargetSoc, sizes: Mapping[str, int]) -> Entr
     key = digest(repr((ir.show(program.kernel), sorted(sizes.items()), target)), 32)
     path = shelf(program.package) / f"{_toolchain()}-{key}.py"
     if entry := _read(path):
+        with contextlib.suppress(OSError):  # A cache that can only be read is still of use.
+            os.utime(path)
         return entry
     from tileops.lower import lower
 
@@ -87,14 +91,12 @@ def fetch(program: Program, target: TargetSoc, sizes: Mapping[str, int]) -> Entr
     except OSError as error:
         message = f"cannot write a lowered kernel: {error.strerror}."
         raise BadInput(CACHE_UNWRITABLE.at(message, path.parent)) from error
+    _BUDGET.spend(len(text), kept=path)
     return _entry(path, text)
 
 
 def entries(package: str) -> Iterator[tuple[Path, State]]:
-    for path in sorted(shelf(package).glob("*.py")):
-        # What someone else has put here is no entry, and so is never deleted.
-        if not _NAME.fullmatch(path.name) or link_to(directory(), _inside(path)):
-            continue
+    for path in _ours(shelf(package), "*.py"):
         if not path.name.startswith(_toolchain()):
             yield path, "outdated"
         else:
@@ -106,6 +108,27 @@ def discard(package: str, everything: bool) -> None:
     for path, state in list(entries(package)):
         if everything or state != "current":
             path.unlink(missing_ok=True)
+
+
+def discard_verdicts() -> None:
+    for path in _ours(verdict_shelf(), "*"):
+        path.unlink(missing_ok=True)
+
+
+def _ours(folder: Path, pattern: str) -> list[Path]:
+    """What someone else has put here is no entry, and so is never deleted."""
+    if link_to(directory(), _inside(folder)):
+        return []
+    named = (path for path in folder.glob(pattern) if _NAME.fullmatch(path.name))
+    return sorted(path for path in named if not path.is_symlink())
+
+
+def _every_file() -> Iterator[Path]:
+    for folder in (verdict_shelf(), *shelf("").glob("*")):
+        yield from _ours(folder, "*")
+
+
+_BUDGET = Budget(_every_file)
 
 
 def _inside(path: Path) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from tileops.device import get_device_backend
+from tileops.device import DeviceBackend, get_device_backend
 from tileops.diagnostics import BadInput
 from tileops.lang.codes import BAD_CHOICE
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
@@ -42,9 +43,13 @@ def prefers_integrated() -> bool:
 
 def selected_target() -> TargetSoc:
     """`TILEOPS_TARGET`, or else the NPU's own chip, or else the default."""
-    backend = get_device_backend()
-    name = os.environ.get("TILEOPS_TARGET") or (backend.kind == "npu" and backend.get_device_name())
-    return TargetSoc.parse(name or DEFAULT_TARGET)
+    return _target(get_device_backend(), os.environ.get("TILEOPS_TARGET"))
+
+
+@functools.lru_cache
+def _target(backend: DeviceBackend, name: str | None) -> TargetSoc:
+    own = backend.get_device_name() if backend.kind == "npu" else DEFAULT_TARGET
+    return TargetSoc.parse(name or own)
 
 
 @contextmanager

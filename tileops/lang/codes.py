@@ -9,6 +9,12 @@ BAD_CHOICE = Code(
     "lowered and integrated ones on an NPU or in the simulator. Neither stands in for the other.",
     "Unset TILEOPS_KERNELS, or set TILEOPS_DEVICE=sim.",
 )
+BAD_LIMIT = Code(
+    "I12",
+    "bad-cache-limit",
+    "TILEOPS_CACHE_MB is the size, in megabytes, past which the cache loses its oldest files.",
+    "Set it to a number that is not negative, or unset it.",
+)
 NO_TILELANG = Code(
     "I2",
     "tilelang-missing",

@@ -25,6 +25,7 @@ import torch
 from tileops.device import get_device_backend
 from tileops.device.launches import Kernels, Launch, note
 from tileops.diagnostics import BadInput
+from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Compiled, Program
 from tileops.lang.choice import selected_target
 from tileops.lang.codes import NO_TILELANG
@@ -50,7 +51,7 @@ class KernelFile:
 
     @contextmanager
     def in_its_mode(self) -> Iterator[None]:
-        """The fork reads its mode from the environment while it traces, compiles and launches."""
+        """The fork reads its mode from the environment while it traces and compiles."""
         with _mode_lock:
             before = os.environ.get(MODE_VARIABLE)
             os.environ[MODE_VARIABLE] = self.mode.value
@@ -70,10 +71,19 @@ class KernelFile:
         # Both front ends parse a kernel from its source, which `inspect` finds by these two tables.
         # With no timestamp the lines outlive the file, which `cache clear` may delete at any time.
         linecache.cache[str(path)] = (len(source), None, source.splitlines(True), str(path))
-        module.__name__ = f"tileops_kernel_{uuid.uuid4().hex}"
+        module.__name__ = self._module_name
         sys.modules[module.__name__] = module
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
         return getattr(module, name)
+
+    def unload(self) -> None:
+        """Take the file out of those tables, once it has no kernel left to trace."""
+        linecache.cache.pop(str(self.path), None)
+        del sys.modules[self._module_name]
+
+    @functools.cached_property
+    def _module_name(self) -> str:
+        return f"tileops_kernel_{uuid.uuid4().hex}"
 
     def expect_writes(self, function: Any, outputs: tuple[int, ...]) -> None:
         """Have the simulator require that a kernel writes all of these arguments.
@@ -83,20 +93,22 @@ class KernelFile:
         if isinstance(function, _Simulated):
             function.outputs = outputs
 
-    def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        """Call one of the file's kernels, or a function of the file that launches some."""
-        with self.in_its_mode():
-            if not get_device_backend().is_simulator:
-                # The fork's autotuner, for one, compiles kernels behind the file's back.
-                is_bare = "launch_stream" in getattr(function, "__dict__", ())
-                return (_OnDevice(function, self) if is_bare else function)(*arguments)
-            if isinstance(function, _Simulated):
-                return function(*arguments)
-            with Scratch() as scratch:
-                results = function(*arguments)
-        if rehearsal := current_rehearsal():
-            rehearsal.scratch_bytes = max(rehearsal.scratch_bytes, scratch.peak_bytes(results))
-        return results
+    def launching(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """How to call one of the file's kernels, or a function of the file that launches some."""
+        if get_device_backend().is_simulator:
+            is_kernel = isinstance(function, _Simulated)
+            return function if is_kernel else functools.partial(_watched, function)
+        # The fork's autotuner, for one, compiles kernels behind the file's back.
+        is_bare = "launch_stream" in getattr(function, "__dict__", ())
+        return _OnDevice(function, self) if is_bare else function
+
+
+def _watched(host_function: Callable[..., Any], *arguments: Any) -> Any:
+    with Scratch() as scratch:
+        results = host_function(*arguments)
+    if rehearsal := current_rehearsal():
+        rehearsal.scratch_bytes = max(rehearsal.scratch_bytes, scratch.peak_bytes(results))
+    return results
 
 
 class _Simulated(Compiled):
@@ -108,10 +120,10 @@ class _Simulated(Compiled):
     def unit(self) -> Unit:
         return labelled_unit(self.program.kernel, self.file.mode)
 
-    def launch(self, arguments: Sequence[Any]) -> None:
+    def launch(self, arguments: Sequence[Any], sizes: Sizes) -> None:
         file, kernel = self.file, self.program.kernel
         if rehearsal := current_rehearsal():
-            rehearsal.note(file.function, self.program, arguments)
+            rehearsal.note(file.function, self.program, file.mode, arguments, sizes)
             return
         # A lowered kernel is passed its outputs; an integrated one has the fork allocate them.
         setting, out_idx = (file.mode, selected_target()), file.kernels != "lowered"
@@ -135,20 +147,27 @@ class _OnDevice:
     """One of the fork's kernels, which would keep to the device and stream of its birth."""
 
     def __init__(self, compiled: Any, file: KernelFile) -> None:
-        self._compiled, self._file = compiled, file
+        self._compiled, self._backend = compiled, get_device_backend()
+        unit = Unit(compiled.mix_mode.upper())
+        self._launch = Launch(file.function, file.kernels, "npu", unit=unit.word)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._compiled, name)
 
     def __call__(self, *arguments: Any) -> Any:
-        backend, compiled = get_device_backend(), self._compiled
-        device = next((a.device for a in arguments if isinstance(a, torch.Tensor)), None)
-        with backend.device(device):
-            compiled.utils_device = backend.current_device()
-            compiled.launch_stream = backend.current_stream().npu_stream  # type: ignore[attr-defined]
-            results = compiled(*arguments)
-        unit = Unit(compiled.mix_mode.upper())
-        note(Launch(self._file.function, self._file.kernels, "npu", unit=unit.word))
+        backend, compiled = self._backend, self._compiled
+        current = backend.current_device()
+        for each in arguments:
+            if isinstance(each, torch.Tensor):
+                # A tensor of the host has no index, and is the fork's to refuse.
+                if each.device.index not in (current, None):
+                    with backend.device(each.device):
+                        return self(*arguments)
+                break
+        compiled.utils_device = current
+        compiled.launch_stream = backend.current_stream().npu_stream  # type: ignore[attr-defined]
+        results = compiled(*arguments)
+        note(self._launch)
         return results
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tileops import ir
 from tileops.device.launches import Launch, listening
-from tileops.frontend.arguments import dynamic_sizes
+from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Program
 from tileops.npuir.mode import Mode
 
@@ -29,7 +29,7 @@ class Call:
     function: str
     program: Program
     mode: Mode
-    sizes: tuple[tuple[str, int], ...]
+    sizes: Sizes
     # For each parameter, the number that was passed, or None for a tensor.
     numbers: tuple[Any, ...]
 
@@ -46,11 +46,12 @@ class Rehearsal:
     # The most that one call of a kernel file's function has held between its launches.
     scratch_bytes: int = 0
 
-    def note(self, function: str, program: Program, arguments: Sequence[Any]) -> None:
+    def note(
+        self, function: str, program: Program, mode: Mode, arguments: Sequence[Any], sizes: Sizes
+    ) -> None:
         passed = zip(program.kernel.params, arguments, strict=True)
         numbers = tuple(value if isinstance(p, ir.Var) else None for p, value in passed)
-        sizes = tuple(dynamic_sizes(program.kernel, arguments).items())
-        self.calls.append(Call(function, program, Mode.current(), sizes, numbers))
+        self.calls.append(Call(function, program, mode, sizes, numbers))
 
 
 _rehearsals: list[Rehearsal] = []

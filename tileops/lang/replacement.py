@@ -24,12 +24,13 @@ from tileops.device import get_device_backend
 from tileops.diagnostics import Refused
 from tileops.frontend import jit
 from tileops.frontend.arguments import bind_sizes
+from tileops.frontend.recent import Recent
 from tileops.lang import signatures
 from tileops.lang.choice import prefers_integrated
 from tileops.lang.codes import SIGNATURE_DIFFERS
 from tileops.lang.files import KernelFile
 from tileops.lang.record import current_rehearsal
-from tileops.lang.tensors import View, packed, viewed, written_positions
+from tileops.lang.tensors import Packing, View, viewed, written_positions
 from tileops.npuir.mode import Mode
 
 
@@ -77,7 +78,7 @@ class _Pair:
     source: _Source
     original: Any
     make_integrated: Callable[[], _Integrated]
-    results: dict[Hashable, Any] = field(default_factory=dict)
+    results: Recent[Hashable, Any] = field(default_factory=Recent)
 
     def __getattr__(self, name: str) -> Any:
         # Python also comes here when a property fails, and that failure is the one to show.
@@ -94,12 +95,11 @@ class _Pair:
         if any(isinstance(argument, torch.Tensor) for argument in arguments):
             return self.launch(arguments) if prefers_integrated() else self.original(*arguments)
         key = jit.argument_key((arguments, keywords))
-        if key not in self.results:
-            result = self.original(*arguments, **keywords)
-            self.results[key] = self.paired(
-                result, lambda: self.follow(result, arguments, keywords)
-            )
-        return self.results[key]
+        if key in self.results:
+            return self.results[key]
+        result = self.original(*arguments, **keywords)
+        pair = self.paired(result, lambda: self.follow(result, arguments, keywords))
+        return self.results.keep(key, pair)
 
     def paired(self, result: Any, make: Callable[[], _Integrated]) -> Any:
         if not isinstance(result, tuple):
@@ -151,8 +151,12 @@ class _Pair:
         if isinstance(kernel, jit.Compiled) and len(kernel.program.inputs) == len(inputs):
             views = [_view(param, {}) for param in kernel.program.inputs]
         written = _written(original, inputs)
-        with packed(inputs, views, written) as dense, self.sparing(dense, written):
-            results = self.source.call(kernel, dense)
+        packing = Packing(views, written)
+        dense = packing.packed(inputs)
+        # A function of the file may compile a kernel at any call.
+        with self.sparing(dense, written), self.source.in_its_mode():
+            results = self.source.launching(kernel)(*dense)
+        packing.write_back(dense, inputs)
         if not isinstance(original, jit.Compiled):
             return results
         program = original.program

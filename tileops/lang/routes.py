@@ -19,15 +19,15 @@ from tileops import sim
 from tileops.device import get_device_backend
 from tileops.device.launches import Launch, note
 from tileops.frontend import facades
-from tileops.frontend.arguments import dynamic_sizes
+from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Compiled, Program
+from tileops.frontend.recent import Recent
 from tileops.lang import cache
 from tileops.lang.choice import selected_kernels, selected_target
 from tileops.lang.files import KernelFile
 from tileops.lang.record import current_rehearsal
-from tileops.lang.tensors import packed, written_positions
+from tileops.lang.tensors import Packing, written_positions
 from tileops.npuir.mode import Mode
-from tileops.npuir.targets import TargetSoc
 
 
 class Routed(Compiled):
@@ -35,39 +35,45 @@ class Routed(Compiled):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self._lowered: dict[tuple[TargetSoc, tuple[int, ...]], Lowered] = {}
+        self.poisons = get_device_backend().is_simulator
+        self._lowered: Recent[tuple[str, Sizes], Lowered] = Recent()
 
     def default_device(self) -> torch.device:
         return torch.device(get_device_backend().name)
 
-    def launch(self, arguments: Sequence[Any]) -> None:
+    def launch(self, arguments: Sequence[Any], sizes: Sizes) -> None:
         program = self.program
         if rehearsal := current_rehearsal():
-            rehearsal.note(program.function, program, arguments)
+            rehearsal.note(program.function, program, Mode.DEVELOPER, arguments, sizes)
         elif selected_kernels() == "original":
             counts = sim.run(program.kernel, arguments)
             note(Launch(program.function, "original", "sim", counts.bytes_moved, counts.operations))
         else:
-            target, sizes = selected_target(), dynamic_sizes(program.kernel, arguments)
-            key = target, tuple(sizes.values())
-            if key not in self._lowered:
-                self._lowered[key] = Lowered(program, cache.fetch(program, target, sizes))
-            self._lowered[key].launch(arguments)
+            target = selected_target()
+            key = target.name, sizes
+            lowered = self._lowered.get(key) or self._lowered.keep(
+                key, Lowered(program, cache.fetch(program, target, dict(sizes)))
+            )
+            lowered.launch(arguments)
 
 
 class Lowered:
     """A cache entry, loaded: one npuir kernel, or a function that launches several."""
 
     def __init__(self, program: Program, entry: cache.Entry) -> None:
-        self.views, self.written = entry.views, written_positions(program.kernel)
-        self.file = KernelFile(entry.path, program.function, "lowered", Mode.DEVELOPER)
-        with self.file.in_its_mode():
-            self.function = self.file.load(entry.source, entry.factory)()
-        self.file.expect_writes(self.function, program.outputs)
+        self.packing = Packing(entry.views, written_positions(program.kernel))
+        file = KernelFile(entry.path, program.function, "lowered", Mode.DEVELOPER)
+        # Every kernel is traced and compiled here, so a launch needs neither mode nor source.
+        with file.in_its_mode():
+            function = file.load(entry.source, entry.factory)()
+        file.unload()
+        file.expect_writes(function, program.outputs)
+        self.function = file.launching(function)
 
     def launch(self, arguments: Sequence[Any]) -> None:
-        with packed(arguments, self.views, self.written) as views:
-            self.file.call(self.function, views)
+        packed = self.packing.packed(arguments)
+        self.function(*packed)
+        self.packing.write_back(packed, arguments)
 
 
 tilelang = facades.package(Routed)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -28,16 +27,32 @@ def written_positions(kernel: ir.Kernel) -> frozenset[int]:
     return frozenset(at for at, param in enumerate(kernel.params) if param in written)
 
 
-@contextmanager
-def packed(
-    arguments: Sequence[Any], views: Sequence[View], written: Collection[int]
-) -> Iterator[list[Any]]:
-    """Arguments fit for a launcher that passes raw pointers, with writes brought back after."""
-    dense = [a.detach().contiguous() if isinstance(a, torch.Tensor) else a for a in arguments]
-    yield [viewed(argument, view) for argument, view in zip(dense, views, strict=True)]
-    for at in written:
-        if isinstance(arguments[at], torch.Tensor) and not arguments[at].is_contiguous():
-            arguments[at].detach().copy_(dense[at])
+class Packing:
+    """Makes arguments fit for a launcher that passes raw pointers."""
+
+    def __init__(self, views: Sequence[View], written: Collection[int]) -> None:
+        self.views = [view and (view[0], getattr(torch, view[1])) for view in views]
+        self.written = written
+
+    def packed(self, arguments: Sequence[Any]) -> list[Any]:
+        packed = []
+        # Each call into torch costs about a microsecond, so none is made that would change nothing.
+        for each, view in zip(arguments, self.views, strict=True):
+            if isinstance(each, torch.Tensor):
+                if each.requires_grad or not each.is_contiguous():
+                    each = each.detach().contiguous()
+                if view and each.dtype != view[1]:
+                    each = each.view(view[1])
+                if view and each.shape != view[0]:
+                    each = each.view(view[0])
+            packed.append(each)
+        return packed
+
+    def write_back(self, packed: Sequence[Any], arguments: Sequence[Any]) -> None:
+        for at in self.written:
+            own = arguments[at]
+            if packed[at] is not own and not own.is_contiguous():
+                own.detach().copy_(packed[at].view(own.dtype).view(own.shape))
 
 
 def viewed(argument: Any, view: View) -> Any:

@@ -18,6 +18,7 @@ import torch
 from tileops import frontend, ir
 from tileops.diagnostics import DiagnosticError
 from tileops.frontend import PrimFunc, common, facades, jit
+from tileops.frontend.arguments import Sizes
 from tileops.frontend.builder import is_tracing
 from tileops.frontend.codes import INVALID_KERNEL
 from tileops.frontend.facades import Facade
@@ -59,7 +60,7 @@ class SimulatedKernel(jit.Compiled):
         self.kernel, self.outputs = program.kernel, program.outputs
         self.mode, self.target, self.fork = mode, fork.target, fork
 
-    def launch(self, arguments: Sequence[Any]) -> None:
+    def launch(self, arguments: Sequence[Any], sizes: Sizes) -> None:
         # Under `sim`, tensors pose as being on an NPU. The simulator needs them as they are.
         with torch._C.DisableTorchFunction():
             self.counts = machine.run(self.kernel, arguments, self.outputs, self.mode, self.target)

@@ -42,7 +42,7 @@ from tileops.lower.tiles.nodes import (
     Window,
     core_index,
 )
-from tileops.lower.tiles.target import LARGEST_GRID, Target
+from tileops.lower.tiles.target import Target
 from tileops.lower.tiles.views import Views
 
 from .layout import LEAST_SIDE, box
@@ -128,28 +128,26 @@ def cube_launch(work: Multiplication, target: Target) -> Launch:
     parts = [*product(_runs(work.rows.extent, rows), _runs(work.columns.extent, columns))]
     batches = [var.extent for var in work.batch]
     counts = [prod(batches) * down.count * across.count for down, across in parts]
-    rounds = -(-sum(counts) // LARGEST_GRID)
+    rounds = -(-sum(counts) // target.largest_grid)
     core, turn = core_index(-(-sum(counts) // rounds)), variable("turn", "#turn", rounds)
     number, views = indices.plus(core, turn, core.extent), Views()
     body: Body = []
     for position, ((down, across), count) in enumerate(zip(parts, counts, strict=True)):
         offset = indices.plus(number, -sum(counts[:position]))
-        names, shape = (
-            [*["batch"] * len(batches), "row", "column"],
-            [*batches, down.count, across.count],
-        )
-        digits = [variable(name, f"#{position}.{n}", shape[n]) for n, name in enumerate(names)]
-        lets = [
-            Let(*each)
-            for each in zip(digits, indices.unflatten(offset, shape), strict=True)
-            if each[0].extent > 1
-        ]
+        axes = [*(("batch", n) for n in batches), ("row", down.count), ("column", across.count)]
+        digits = [variable(name, f"#{position}.{at}", n) for at, (name, n) in enumerate(axes)]
+        values = indices.unflatten(offset, [digit.extent for digit in digits])
+        lets = [Let(*each) for each in zip(digits, values, strict=True) if each[0].extent > 1]
         *batch, row, column = (indices.plus(each, 0) for each in digits)
         windows = {work.rows: down.window(row), work.columns: across.window(column)}
         block = _Block(work, views, dict(zip(work.batch, batch, strict=True)), windows)
         body += _where(in_range(offset, count), [*lets, *block.computed(depth)])
     body = [Loop(turn, Const(rounds), body)] if rounds > 1 else body
-    return Launch(work.target.tensor.name, "cube", core, body, views.shapes, work.location)
+    result = work.target.tensor
+    if len(views.shape(result)) == 1:
+        # The accumulator can be stored only to a matrix, even if that has one row.
+        views.shapes[result] = (1, result.size)
+    return Launch(result.name, "cube", core, body, views.shapes, work.location)
 
 
 def _where(condition: Term, body: Body) -> Body:
@@ -205,10 +203,8 @@ class _Block:
         count = indices.extreme("max", indices.plus(end, begin, -1), ONE)
         step, number = (variable(name, f"#{len(outer)}", main.count) for name in ("step", "depth"))
         lets: Body = [] if begin is ZERO else [Let(number, indices.plus(begin, step))]
-        place, clears = (
-            indices.plus(number if lets else step, 0),
-            every(first, indices.less(step, 1)),
-        )
+        place = indices.plus(number if lets else step, 0)
+        clears = every(first, indices.less(step, 1))
         if inner:
             work = self.summed(length, {**outer, var: place}, clears)
         else:
@@ -243,9 +239,6 @@ class _Block:
 
     def copy(self, access: Access, tile: Tile, inward: bool) -> Copy:
         if not self.views.admit(access):
-            refuse(
-                CONSTRUCT,
-                f"no copy can move a tile of `{access.element.tensor.name}`",
-                self.work.location,
-            )
+            name = access.element.tensor.name
+            refuse(CONSTRUCT, f"no copy can move a tile of `{name}`", self.work.location)
         return Copy(access, tile, inward)

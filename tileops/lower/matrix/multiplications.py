@@ -94,9 +94,8 @@ def planned(frame: Frame, sides: Sides, target: Load, location: Location) -> Pla
 def _reached(loop: Var, nonzero: Sequence[Term], fixed: Container[Var]) -> Term:
     """Whether some block's loop gets this far. Its first step always runs."""
     others = (var for var in free_in(*nonzero) if var not in fixed and var is not loop)
-    stop = solved(loop, somewhere(nonzero, {var: (ZERO, Const(var.extent - 1)) for var in others}))[
-        1
-    ]
+    spans = {var: (ZERO, Const(var.extent - 1)) for var in others}
+    _, stop = solved(loop, somewhere(nonzero, spans))
     return indices.less(loop, indices.extreme("max", stop, ONE)) if loop in fixed else TRUE
 
 

@@ -7,9 +7,6 @@ from typing import Protocol
 
 from .nodes import Body
 
-# The most blocks that one launch may have.
-LARGEST_GRID = 65535
-
 
 @dataclass(frozen=True)
 class Assessment:
@@ -23,6 +20,8 @@ class Assessment:
 class Target(Protocol):
     vector_cores: int
     cube_cores: int
+    # The most blocks that one launch may have.
+    largest_grid: int
     # What the tiles of each space may take on one core.
     vector_bytes: int
     operand_bytes: int

@@ -40,7 +40,7 @@ from tileops.lower.tiles.nodes import (
     core_index,
     flattened,
 )
-from tileops.lower.tiles.target import LARGEST_GRID, Target
+from tileops.lower.tiles.target import Target
 from tileops.lower.tiles.views import Views
 
 from .builder import Tiling, Unsuitable
@@ -186,7 +186,7 @@ def _layouts(group: Group) -> Iterator[_Layout]:
 
 def _fitted(group: Group, layout: _Layout, target: Target, views: Views) -> Vectorised | None:
     cores = _worthwhile_cores(group, target.vector_cores)
-    for tiling in dict.fromkeys(_tilings(group, layout, cores)):
+    for tiling in dict.fromkeys(_tilings(group, layout, cores, target.largest_grid)):
         try:
             found = vectorise(_streamed(group, tiling), tiling, cores, views)
         except Unsuitable:
@@ -223,7 +223,7 @@ def _halving(largest: int, smallest: int = 1) -> list[int]:
     ]
 
 
-def _tilings(group: Group, layout: _Layout, cores: int) -> Iterator[Tiling]:
+def _tilings(group: Group, layout: _Layout, cores: int, largest_grid: int) -> Iterator[Tiling]:
     """From the largest tile to the smallest."""
     row = prod(layout.inner[:-1]) * -(-layout.inner[-1] // 8) * 8 if layout.inner else 1
     points = prod(axis.extent for axis in group.axes)
@@ -238,7 +238,7 @@ def _tilings(group: Group, layout: _Layout, cores: int) -> Iterator[Tiling]:
         chunks = [chunk for chunk in chunks if chunk < layout.inner[0]]
         if _passes(group) > 1:
             few = [chunk for chunk in chunks if chunk * _MOST_RESIDENT_CHUNKS >= layout.inner[0]]
-            for persistent in (True, False) if cores < points <= LARGEST_GRID else (True,):
+            for persistent in (True, False) if cores < points <= largest_grid else (True,):
                 yield from (Tiling((), (chunk,), True, persistent) for chunk in few)
         yield from (Tiling((), (chunk,)) for chunk in chunks)
 

@@ -55,6 +55,8 @@ def command(
     if action == "warm":
         for meta, finished in captured(root, metas, chip, jobs, judged=False):
             outcomes[meta.op_name] = outcome_of(meta, finished)
+    if action == "clear" and every:
+        cache.discard_verdicts()
     for name, outcome in outcomes.items():
         for package in packages[name] if action != "status" else ():
             cache.discard(package, everything=action == "clear")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from typing import Any
 
 import torch
@@ -41,8 +42,9 @@ class HollowTensors(TorchDispatchMode):
         def hollow(shape_only: torch.Tensor) -> torch.Tensor:
             if id(shape_only) in originals:
                 return originals[id(shape_only)]
-            tensor = torch.empty_like(shape_only, device="cpu")
-            return tensor if tensor.numel() > LARGE_ELEMENTS else tensor.zero_()
+            if shape_only.numel() > LARGE_ELEMENTS:
+                return _untouched(shape_only)
+            return torch.zeros_like(shape_only, device="cpu")
 
         outlines, options = tree_map_only(torch.Tensor, outline, (args, kwargs))
         if "device" in options:
@@ -56,3 +58,11 @@ class HollowTensors(TorchDispatchMode):
         if all(tensor.numel() <= LARGE_ELEMENTS for tensor in tensors):
             return func(*args, **kwargs)
         return tree_map_only(torch.Tensor, hollow, results)
+
+
+def _untouched(like: torch.Tensor) -> torch.Tensor:
+    """In a sparse file, since a workload may be larger than the machine's memory."""
+    size = like.untyped_storage().nbytes()
+    with tempfile.NamedTemporaryFile(prefix="tileops-hollow-") as file:
+        storage = torch.UntypedStorage.from_file(file.name, shared=True, nbytes=size)
+    return torch.empty(0, dtype=like.dtype).set_(storage, 0, like.shape, like.stride())

@@ -17,6 +17,7 @@ _USABLE_SHARE = 0.8125
 class Npuir:
     def __init__(self, chip: TargetSoc) -> None:
         self.vector_cores, self.cube_cores = chip.vector_cores, chip.cube_cores
+        self.largest_grid = chip.max_blocks
         self.vector_bytes = int(chip.ub_bytes * _USABLE_SHARE)
         # The back end gives each operand of a product two buffers.
         self.operand_bytes = chip.l1_bytes // 2

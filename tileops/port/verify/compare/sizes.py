@@ -54,12 +54,8 @@ class Sizes:
         exact: bool,
         innermost: Innermost,
     ) -> None:
-        self.row, self.shapes, self.exact, self.may_be_long = (
-            row,
-            shapes,
-            exact,
-            innermost == "long",
-        )
+        self.row, self.shapes, self.exact = row, shapes, exact
+        self.may_be_long = innermost == "long"
         self._sizes = sizes_in(row)
         self._fixed: list[Axis] = []
         grouped: dict[object, list[Place]] = {}
