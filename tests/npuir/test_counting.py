@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from tileops.npuir import counting, machine
+from tileops.npuir import counting, machine, runs
 from tileops.npuir.dialect import T
 from tileops.npuir.mode import Mode
 from tileops.sim import Counts
@@ -19,7 +19,7 @@ def require_agreement(kernel, tensors, name, launches):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_vector_kernel_with_tails_and_branches(seed, monkeypatch):
-    monkeypatch.setattr(counting, "_BATCH", 7)
+    monkeypatch.setattr(runs, "_BATCH", 7)
     draw = random.Random(seed).randint
     n, tile, cores = draw(1, 900), 8 * draw(1, 9), draw(1, 5)
 

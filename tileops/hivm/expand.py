@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tileops import ir
-from tileops.hivm.parallel import lower_parallels
+from tileops.npuir.vectoriser import lower_parallels
 from tileops.npuir.mode import Mode
 from tileops.npuir.schema import Support
 from tileops.npuir.shapes import effective_operands

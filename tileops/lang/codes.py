@@ -10,7 +10,7 @@ BAD_CHOICE = Code(
     "Unset TILEOPS_KERNELS, or set TILEOPS_DEVICE=sim.",
 )
 BAD_LIMIT = Code(
-    "I12",
+    "I13",
     "bad-cache-limit",
     "TILEOPS_CACHE_MB is the size, in megabytes, past which the cache loses its oldest files.",
     "Set it to a number that is not negative, or unset it.",

@@ -75,6 +75,12 @@ def effective_operands(op: ir.TileOp, mode: Mode) -> tuple[ir.Region | ir.Expr, 
     )
 
 
+def gemm_depth(op: ir.TileOp) -> ir.Expr:
+    left = op.operands[0]
+    assert isinstance(left, ir.Region)
+    return (ir.const(1), *left.extents)[-2 if op.attributes["a_transpose"] else -1]
+
+
 def overrun_message(name: str, shape: Sequence[Any], axis: int, start: int, extent: int) -> str:
     span = f"{start}:{start + extent}" if extent != 1 else start
     return f"{span} is outside axis {axis} of {name}, whose shape is {list(shape)}."

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tileops.cost.model import Speeds
 from tileops.diagnostics import BadInput, Code
 
 KIB = 1024
@@ -22,6 +23,12 @@ _CUBE_CORES = {
     "Ascend910_93": {"62": 20, "72": 20, "81": 24, "82": 24, "91": 24, "92": 24},
 }
 VECTOR_CORES_PER_CUBE = 2
+
+_SPEEDS = Speeds()
+# These have been timed reading half as fast as the others.
+_SLOWER = dict.fromkeys(
+    ("Ascend910B4", "Ascend910B4-1"), replace(_SPEEDS, memory_bytes=_SPEEDS.memory_bytes / 2)
+)
 
 
 class Portability(enum.Enum):
@@ -47,6 +54,7 @@ class TargetSoc:
     l0c_bytes: int = 128 * KIB
     row_alignment_bytes: int = 32
     max_blocks: int = 65535
+    speeds: Speeds = _SPEEDS
 
     @property
     def vector_cores(self) -> int:
@@ -82,9 +90,9 @@ def _spelling(name: str) -> str:
 
 
 CHIPS = {
-    family + model: TargetSoc(family + model, Portability.CHIP, family, cores)
+    name: TargetSoc(name, Portability.CHIP, family, cores, speeds=_SLOWER.get(name, _SPEEDS))
     for family, models in _CUBE_CORES.items()
-    for model, cores in models.items()
+    for name, cores in ((family + model, cores) for model, cores in models.items())
 }
 _FAMILIES = {
     family: TargetSoc(family, Portability.FAMILY, family, min(models.values()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
-from .nodes import Body
+from .nodes import Body, Launch
 
 
 @dataclass(frozen=True)
@@ -28,3 +28,6 @@ class Target(Protocol):
     accumulator_bytes: int
 
     def assess(self, body: Body, overlapped: bool = True) -> Assessment: ...
+
+    def microseconds(self, launch: Launch) -> float:
+        """The cost model's estimate."""

@@ -54,7 +54,7 @@ def command(
     before = {name: _inventory(packages[name]) for name in outcomes}
     if action == "warm":
         for meta, finished in captured(root, metas, chip, jobs, judged=False):
-            outcomes[meta.op_name] = outcome_of(meta, finished)
+            outcomes[meta.op_name] = outcome_of(meta, finished, chip)
     if action == "clear" and every:
         cache.discard_verdicts()
     for name, outcome in outcomes.items():

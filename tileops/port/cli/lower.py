@@ -16,6 +16,13 @@ from tileops.port.cli.output import finish
 from tileops.port.judge import DEFAULT_OUT, lower_operators
 from tileops.port.outcome import Outcome
 
+_LIMITS = {
+    "launch": "launching",
+    "memory": "memory",
+    "copies": "each core's copies",
+    **{unit: f"the {unit} unit" for unit in ("vector", "scalar", "cube")},
+}
+
 target_option = click.option(
     "--target", metavar="SOC", default=DEFAULT_TARGET.name, show_default=True, help="The chip."
 )
@@ -68,6 +75,9 @@ def _workload_lines(outcome: Outcome) -> Iterator[str]:
             facts += [f"{counted / roofline:.2f}x the roofline's"] if roofline else []
             facts += [f"{n:,} bytes of scratch"] if (n := workload["scratch_bytes"]) else []
             yield f"  {workload['label']} {workload['dtype']}: {', '.join(facts)}"
+            bound = f"; bound {least:,.1f} us" if (least := workload["bound_us"]) else ""
+            limit = f"limited by {_LIMITS[workload['limited_by']]}"
+            yield f"    estimate {workload['estimated_us']:,.1f} us, {limit}{bound}"
         kernels = [
             kernel
             for kernel in outcome.details["kernels"]

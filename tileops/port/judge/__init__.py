@@ -15,6 +15,7 @@ from tileops.lang import cache
 from tileops.lang.codes import CACHE_UNWRITABLE, EDITED, NO_WORKLOAD
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.ownership import contained, is_foreign, link_to, publish, read, sealed, unsealed
+from tileops.port.judge.totals import totals
 from tileops.port.outcome import Outcome, Status
 from tileops.port.progress import progress
 from tileops.port.verify.codes import NO_BASELINE
@@ -27,8 +28,7 @@ DEFAULT_OUT = "build/lowered"
 CASE_TIME_LIMIT_SECONDS = 300
 
 _PRELOAD = ["torch", "torch._dynamo", f"{__name__}.capture"]
-_COUNTS = ("counted_bytes", "counted_operations")
-_LAUNCH = ("line", "unit", "cores", "launches")
+_LAUNCH = ("line", "unit", "cores", "launches", "estimated_us", "limited_by")
 _FIGURES = ("ub_bytes", "l1_bytes", "l0c_bytes", "double_buffered", "scalar_loops")
 _VERDICT = {"compiler": "not-run", **dict.fromkeys((*_LAUNCH, *_FIGURES))}
 # It names the file, so that a copy under another name is the user's.
@@ -53,7 +53,7 @@ def lower_operators(
     outcomes = {}
     for meta, finished in captured(root, metas, target, jobs, judged=True):
         folder = _Folder(top, f"{below}/{meta.op_slug}", results.root)
-        outcome = outcome_of(meta, finished, folder)
+        outcome = outcome_of(meta, finished, target, folder)
         kernels = outcome.details["kernels"]
         passed: bool | None = outcome.status == "ok"
         if passed and any(kernel["compiler"] == "not-run" for kernel in kernels):
@@ -66,6 +66,7 @@ def lower_operators(
             imported=finished.imported,
             target=target.name,
             kernels=list(_recorded(kernels)),
+            workloads=outcome.details["workloads"],
         )
         for kernel in kernels:
             del kernel["source"]
@@ -157,13 +158,17 @@ class _Folder:
         return next(f for name in (stem, *numbered) if (f := self.path / f"{name}.py") not in taken)
 
 
-def outcome_of(meta: Meta, finished: Finished, folder: _Folder | None = None) -> Outcome:
+def outcome_of(
+    meta: Meta, finished: Finished, target: TargetSoc, folder: _Folder | None = None
+) -> Outcome:
     kernels, workloads = [], []
     found = [each for each in finished.diagnostics() if each.code != NO_BASELINE.code]
     for workload in finished.of_kind("workload"):
         naming = {"label": workload["label"], "dtype": workload["dtype"]}
+        workloads.append(naming | totals(workload, target))
         reported = workload["diagnostics"]
         for kernel in workload["kernels"]:
+            kernel.pop("traffic", None)
             own = kernel.pop("diagnostics")
             if "file" in kernel:
                 kernels.append(kernel := {**naming, **_VERDICT, **kernel})
@@ -174,9 +179,6 @@ def outcome_of(meta: Meta, finished: Finished, folder: _Folder | None = None) ->
                 ]
             reported += own
         found += [Diagnostic(**fields) for fields in reported]
-        totals = {name: _total(workload["kernels"], name) for name in _COUNTS}
-        facts = {name: workload[name] for name in ("roofline_bytes", "scratch_bytes")}
-        workloads.append(naming | totals | facts)
     if not kernels and not any(each.severity == "error" for each in found):
         found.append(NO_WORKLOAD.at("no case launched a kernel.", meta.bench_path))
     if folder:
@@ -188,11 +190,6 @@ def outcome_of(meta: Meta, finished: Finished, folder: _Folder | None = None) ->
     return Outcome(
         meta.op_name, _status(found, kernels), summary, list(dict.fromkeys(found)), details
     )
-
-
-def _total(kernels: Sequence[dict[str, Any]], name: str) -> int | None:
-    counts: list[Any] = [kernel.get(name) for kernel in kernels]
-    return sum(counts) if counts and None not in counts else None
 
 
 def _status(found: Sequence[Diagnostic], kernels: Sequence[dict[str, Any]]) -> Status:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from tileops import hivm, ir
+from tileops.cost.model import estimate
 from tileops.diagnostics import Diagnostic
 from tileops.lang import cache
 from tileops.lang.choice import selected_target
@@ -21,7 +22,9 @@ from tileops.lang.routes import Lowered
 from tileops.npuir.counting import count
 from tileops.npuir.grids import busy_cores
 from tileops.npuir.lint import lint
+from tileops.npuir.metering import measure
 from tileops.npuir.mode import Mode
+from tileops.npuir.targets import TargetSoc
 from tileops.npuir.units import labelled_unit
 from tileops.port.verify.causes import explain, relative
 
@@ -70,7 +73,8 @@ class Assessor:
                 return Assessment([origin | _reported([])])
             # The text is what runs, so the text is what is judged.
             rehearsal = rehearse(call, entry)
-            kernels = [origin | self._judge(calls) for calls in _by_kernel(rehearsal.calls)]
+            cached = _in_l2(call, rehearsal, self.target)
+            kernels = [origin | self._judge(calls, cached) for calls in _by_kernel(rehearsal.calls)]
             if slow := next((facts for facts in kernels if facts["scalar_loops"] != 0), None):
                 # Only the lowering knows which line of the GPU kernel a scalar loop is for.
                 loops = entry.scalar_loops(call.program.kernel)
@@ -79,7 +83,7 @@ class Assessor:
         except Exception as error:
             return Assessment([origin | _reported([explain(error, INTERNAL)])])
 
-    def _judge(self, calls: Sequence[Call]) -> Facts:
+    def _judge(self, calls: Sequence[Call], cached: Container[str] = ()) -> Facts:
         """Of one npuir kernel, over all of its launches."""
         if not self.judged:
             return _reported([])
@@ -87,6 +91,8 @@ class Assessor:
         figures, found = self._verdict(kernel, mode)
         launches, unit = [call.values for call in calls], labelled_unit(kernel, mode)
         counts = count(kernel, launches, mode)
+        work = measure(kernel, launches, mode, self.target, cached)
+        time = estimate(work, self.target.speeds)
         return {
             "line": kernel.location.line,
             "unit": unit.word,
@@ -95,6 +101,9 @@ class Assessor:
             **figures,
             "counted_bytes": counts.bytes_moved,
             "counted_operations": counts.operations,
+            "estimated_us": round(time.microseconds * len(calls), 2),
+            "limited_by": time.limit,
+            "traffic": (work.read_bytes * len(calls), work.written_bytes * len(calls)),
             **_reported(found),
         }
 
@@ -122,6 +131,14 @@ def rehearse(call: Call, entry: cache.Entry) -> Rehearsal:
     with rehearsing() as rehearsal:
         Lowered(call.program, entry).launch(arguments)
     return rehearsal
+
+
+def _in_l2(call: Call, rehearsal: Rehearsal, target: TargetSoc) -> set[str]:
+    """The names of a sequence's scratch tensors, if they are small enough to stay there."""
+    if rehearsal.scratch_bytes > target.speeds.cached_bytes:
+        return set()
+    names = {param.name for each in rehearsal.calls for param in each.program.kernel.params}
+    return names - {param.name for param in call.program.kernel.params}
 
 
 def _by_kernel(calls: Iterable[Call]) -> Iterable[list[Call]]:

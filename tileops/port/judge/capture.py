@@ -116,17 +116,20 @@ class Capture:
         calls = attempt.rehearsal.calls
         taken = (param.dtype for call in calls for param in call.program.kernel.params)
         dtype = "-".join(case.dtypes.values()) if case else next(taken, "")
+        roofline = None if attempt.error else _roofline(attempt.operator)
         return {
             "label": case.label if case else name.removesuffix(f"-{dtype}"),
             "dtype": dtype,
-            "roofline_bytes": None if attempt.error else _roofline_bytes(attempt.operator),
+            "roofline_operations": roofline and roofline[0],
+            "roofline_bytes": roofline and roofline[1],
             **vars(self.assess(attempt.rehearsal)),
             "diagnostics": [asdict(attempt.error)] if attempt.error else [],
         }
 
 
-def _roofline_bytes(operator: Any) -> int | None:
+def _roofline(operator: Any) -> list[int] | None:
+    """Its operations and its bytes."""
     try:
-        return int(operator.eval_roofline()[1]) if hasattr(operator, "eval_roofline") else None
+        return [*map(int, operator.eval_roofline())] if hasattr(operator, "eval_roofline") else None
     except NotImplementedError:
         return None

@@ -38,7 +38,7 @@ def render(root: Path, operators: Sequence[Standing]) -> dict[str, str]:
     }
 
 
-def _figure(value: int | bool | None) -> str:
+def _figure(value: float | None) -> str:
     """A verdict's field, which is unknown if the compiler did not run."""
     if isinstance(value, bool):
         return "yes" if value else "no"

@@ -49,6 +49,8 @@ class Lowering:
     kernels: list[Kernel]
     # As `lower` recorded them: one for each kernel and workload.
     verdicts: list[dict[str, Any]]
+    # The workloads that have an estimate.
+    estimates: list[dict[str, Any]]
 
     @property
     def ub_bytes(self) -> int:
@@ -103,7 +105,8 @@ def _lowering(root: Path, meta: Meta, standing: Standing) -> Lowering:
             workload = f"{verdict['label']}, {verdict['dtype']}"
             kernels[function] = Kernel(function, original, verdict["source"], workload)
     target = TargetSoc.parse(result.details.get("target", DEFAULT_TARGET))
-    return Lowering(target, result.stale, list(kernels.values()), verdicts)
+    estimates = [each for each in result.details.get("workloads", []) if each["estimated_us"]]
+    return Lowering(target, result.stale, list(kernels.values()), verdicts, estimates)
 
 
 def _functions(file: Path) -> Iterator[tuple[str, str]]:

@@ -89,11 +89,17 @@ def runs_by_element(instruction: Instruction) -> str | None:
     if not isinstance(instruction, Map | Reduction | Scan):
         return None
     call, dtype = call_for(instruction), tiles(instruction)[0].dtype
-    mode = str(call.keywords.get("cmp_mod") or call.keywords.get("reduce_mode", ""))
-    by_scalar = call.name in ("vshl", "vshr") and not isinstance(call.inputs[1], Whole)
-    variant = "last" if call.name == "cumsum" else "scalar" if by_scalar else mode
-    slow = OPERATIONS[call.name].support(dtype, variant) is Support.SCALAR_LOOP
+    slow = OPERATIONS[call.name].support(dtype, variant_of(call)) is Support.SCALAR_LOOP
     return f"`T.{call.name}` on {dtype} is compiled to run" if slow else None
+
+
+def variant_of(call: Call) -> str:
+    """Which of the table's variants of its operation a call is."""
+    if call.name == "cumsum":
+        return "last"
+    if call.name in ("vshl", "vshr"):
+        return "" if isinstance(call.inputs[1], Whole) else "scalar"
+    return str(call.keywords.get("cmp_mod") or call.keywords.get("reduce_mode", ""))
 
 
 def legalised(body: Body, hoisting: bool = True) -> Body:

@@ -9,8 +9,6 @@ from typing import Any
 from tileops import ir
 from tileops.npuir.loops import Nest, uses
 
-# The fields of a statement that hold other statements.
-
 _OPERATIONS = {
     **{name: f"v{name}" for name in ("add", "sub", "mul", "div", "min", "max")},
     **{name: f"v{name}" for name in ("exp", "sqrt", "rsqrt", "abs", "sigmoid")},

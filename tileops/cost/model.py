@@ -1,0 +1,75 @@
+"""From a launch's work to its time. Nothing here has been checked against a kernel of ours."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tileops.cost.work import CUBE_SIDE, CUBE_SPEEDS, Core, Work
+
+Limit = Literal["launch", "memory", "copies", "vector", "scalar", "cube"]
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """Of an Ascend 910B. Times are in microseconds, and rates are for one of them."""
+
+    # From the chip's data sheet.
+    cycles: float = 1800
+    l2_bytes: float = 192 << 20
+    # From one timing: `T.arange` takes 1.05 ns for an element.
+    scalar_cycles: float = 1.9
+    # Fitted to other people's timings by benchmarks/cost_model.py.
+    launch: float = 2.2
+    block: float = 0.85
+    memory_bytes: float = 1.32e6
+    core_bytes: float = 88e3
+    wait: float = 0.3
+    issue_cycles: float = 26
+
+    @property
+    def cached_bytes(self) -> float:
+        """What is written stays in L2, which it shares with what is read."""
+        return self.l2_bytes / 2
+
+
+@dataclass(frozen=True, order=True)
+class Estimate:
+    microseconds: float
+    limit: Limit
+
+
+def estimate(work: Work, speeds: Speeds) -> Estimate:
+    memory = Estimate(_memory_time(work.read_bytes, work.written_bytes, speeds), "memory")
+    vector = _core_time(work.vector, work.blocks, "vector", speeds.core_bytes, speeds)
+    # A cube core has the paths of its two vector cores.
+    cube = _core_time(work.cube, work.blocks, "cube", 2 * speeds.core_bytes, speeds)
+    longest = max(memory, vector, cube)
+    limit = longest.limit if longest.microseconds > speeds.launch else "launch"
+    return Estimate(speeds.launch + longest.microseconds, limit)
+
+
+def bound(
+    read: float, written: float, operations: float, dtype: str, cube_cores: int, speeds: Speeds
+) -> float:
+    """The least time that memory and the cube unit allow, and one launch."""
+    peak = 2 * CUBE_SIDE**3 * CUBE_SPEEDS.get(dtype, 1) * speeds.cycles * cube_cores
+    return speeds.launch + max(_memory_time(read, written, speeds), operations / peak)
+
+
+def _memory_time(read: float, written: float, speeds: Speeds) -> float:
+    return (read + max(0, written - speeds.cached_bytes)) / speeds.memory_bytes
+
+
+def _core_time(core: Core, blocks: float, unit: Limit, rate: float, speeds: Speeds) -> Estimate:
+    """Loads, arithmetic and stores are the stages of a pipeline, which each block fills anew."""
+    tiles = (core.cycles + core.instructions * speeds.issue_cycles) / speeds.cycles
+    elements = core.scalars * speeds.scalar_cycles / speeds.cycles
+    stages = [
+        Estimate(core.load_waits * speeds.wait + core.loaded_bytes / rate, "copies"),
+        Estimate(tiles + elements + core.stalls * speeds.wait, unit if tiles >= elements else "scalar"),
+        Estimate(core.store_waits * speeds.wait + core.stored_bytes / rate, "copies"),
+    ]
+    *others, slowest = sorted(stages)
+    filling = sum(stage.microseconds for stage in others) / core.steps
+    return Estimate(slowest.microseconds + filling + (blocks - 1) * speeds.block, slowest.limit)
