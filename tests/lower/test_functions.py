@@ -88,6 +88,34 @@ def test_function_is_accurate_over_the_whole_range(name, ulps, absolute, tmp_pat
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("expression", "reference", "absolute"),
+    [
+        ("T.tanh({x})", torch.tanh, 0),
+        ("T.erf({x})", torch.erf, 0),
+        ("1 - T.erf({x})", torch.erfc, 1e-6),
+        ("{x} * T.sigmoid({x})", torch.nn.functional.silu, 1e-30),
+        ("{x} * T.tanh(T.log(1 + T.exp({x})))", torch.nn.functional.mish, 2e-6),
+        # The logarithm of a negative number is NaN, which its square would hide.
+        ("T.tanh(T.log(1 + {x}))", lambda x: x.log1p().tanh(), 1e-7),
+    ],
+)
+def test_a_function_of_every_half_is_within_a_step(
+    expression, reference, absolute, dtype, tmp_path
+):
+    every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
+    expression, name = expression.format(x='T.cast(a, "float32")'), str(dtype).partition(".")[2]
+    actual, expected = lowered(expression, every, folder=tmp_path, result=name), every.double()
+    expected, limits = reference(expected), torch.finfo(dtype)
+    atol = max(absolute, limits.smallest_normal * limits.eps)
+    torch.testing.assert_close(
+        actual.double(), expected, rtol=limits.eps, atol=atol, equal_nan=True
+    )
+    if not absolute:
+        assert_same_signs_of_zero(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_sine_of_every_half(dtype, tmp_path):
     every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
     actual = lowered('T.sin(T.cast(a, "float32"))', every, folder=tmp_path)

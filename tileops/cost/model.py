@@ -65,9 +65,10 @@ def _core_time(core: Core, blocks: float, unit: Limit, rate: float, speeds: Spee
     """Loads, arithmetic and stores are the stages of a pipeline, which each block fills anew."""
     tiles = (core.cycles + core.instructions * speeds.issue_cycles) / speeds.cycles
     elements = core.scalars * speeds.scalar_cycles / speeds.cycles
+    arithmetic = tiles + elements + core.stalls * speeds.wait
     stages = [
         Estimate(core.load_waits * speeds.wait + core.loaded_bytes / rate, "copies"),
-        Estimate(tiles + elements + core.stalls * speeds.wait, unit if tiles >= elements else "scalar"),
+        Estimate(arithmetic, unit if tiles >= elements else "scalar"),
         Estimate(core.store_waits * speeds.wait + core.stored_bytes / rate, "copies"),
     ]
     *others, slowest = sorted(stages)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tileops import ir
-from tileops.npuir.vectoriser import lower_parallels
 from tileops.npuir.mode import Mode
 from tileops.npuir.schema import Support
 from tileops.npuir.shapes import effective_operands
 from tileops.npuir.table import OPERATIONS
+from tileops.npuir.vectoriser import lower_parallels
 
 # The scope of a temporary that the code generator makes, which stays where it is made.
 SCRATCH = "scratch"

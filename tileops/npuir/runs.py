@@ -143,7 +143,7 @@ class Runs:
     def only_for(self, statement: ir.Stmt) -> Runs:
         """Without the values that the statement has no use for."""
         needed = {_CORE, *(self.launch.thread_vars if self.launch else ()), *_variables(statement)}
-        return replace(self, values={var: each for var, each in self.values.items() if var in needed})
+        return replace(self, values={var: self.values[var] for var in self.values.keys() & needed})
 
     def body(self, body: ir.Body) -> Iterator[tuple[ir.Stmt, Runs]]:
         for statement in body if self.weights.size else ():

@@ -9,6 +9,7 @@ from tileops.lower.terms.program import Program
 from .bits import expand_bits
 from .dtypes import legalise_dtypes
 from .functions import expand_functions
+from .halves import shorten_for_halves
 from .integers import express_integers
 from .zeros import order_zeros
 
@@ -17,5 +18,6 @@ ELEMENTWISE: tuple[Callable[[Program], Program], ...] = (
     express_integers,
     legalise_dtypes,
     order_zeros,
+    shorten_for_halves,
     expand_functions,
 )

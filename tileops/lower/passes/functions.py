@@ -23,7 +23,7 @@ from tileops.lower.terms.algebra import (
     rewriter,
     select,
 )
-from tileops.lower.terms.nodes import Cast, Const, Select, Term, variable
+from tileops.lower.terms.nodes import Apply, Cast, Const, Select, Term, variable
 from tileops.lower.terms.program import Program
 
 # 1 / (2 pi) to 192 binary places.
@@ -103,7 +103,7 @@ class Number:
         return Number(select(condition, self.of(other), self.term))
 
 
-def _polynomial(x: Number, coefficients: Sequence[float]) -> Number:
+def polynomial(x: Number, coefficients: Sequence[float]) -> Number:
     """Lowest power first."""
     value = x * coefficients[-1] + coefficients[-2]
     for coefficient in reversed(coefficients[:-2]):
@@ -150,19 +150,19 @@ def _exp2(x: Number) -> Number:
 
 
 def _expm1(x: Number) -> Number:
-    series = x * _polynomial(x, [1 / math.factorial(power + 1) for power in range(8)])
+    series = x * polynomial(x, [1 / math.factorial(power + 1) for power in range(8)])
     return (x.call("exp") - 1).unless(abs(x) < 0.5, series)
 
 
 def _log1p(x: Number) -> Number:
     # log(1 + x) = 2 atanh(s), and the series of atanh needs no 1 + x.
     s = x / (x + 2)
-    series = s * _polynomial(s * s, [2 / (2 * power + 1) for power in range(5)])
+    series = s * polynomial(s * s, [2 / (2 * power + 1) for power in range(5)])
     return (x + 1).call("log").unless(abs(x) < 0.25, series)
 
 
 def _tanh(x: Number) -> Number:
-    return (-2 / ((x + x).call("exp") + 1) + 1).unless(abs(x) < 0.4, x * _polynomial(x * x, _TANH))
+    return (-2 / ((x + x).call("exp") + 1) + 1).unless(abs(x) < 0.4, x * polynomial(x * x, _TANH))
 
 
 def _cosh(x: Number) -> Number:
@@ -174,8 +174,8 @@ def _erf(x: Number) -> Number:
     scale = 2 / math.sqrt(math.pi)
     series = [scale * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(6)]
     t = 1 / (abs(x) * _ERFC_SCALE + 1)
-    below = t * _polynomial(t, _ERFC) * (-(x * x)).call("exp") - 1
-    return (-below).unless(x < 0, below).unless(abs(x) < 0.5, x * _polynomial(x * x, series))
+    below = t * polynomial(t, _ERFC) * (-(x * x)).call("exp") - 1
+    return (-below).unless(x < 0, below).unless(abs(x) < 0.5, x * polynomial(x * x, series))
 
 
 def _turns(x: Number) -> Number:
@@ -204,7 +204,7 @@ def _fraction(x: Number) -> Number:
 def _sine_of_turns(turns: Number) -> Number:
     """For at most a quarter of a turn."""
     series = [(-1) ** n * math.tau ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(7)]
-    return turns * _polynomial(turns * turns, series)
+    return turns * polynomial(turns * turns, series)
 
 
 def _sin(x: Number) -> Number:
@@ -241,7 +241,7 @@ def _power_of(base: float, y: Number) -> Number:
     fraction = y * upper - whole
     beyond = _product_error(y, Number(y.of(upper))) + y * lower
     series = [math.log(2) ** power / math.factorial(power) for power in range(11)]
-    value, error = _polynomial(fraction, series[4:]), Number(y.of(0))
+    value, error = polynomial(fraction, series[4:]), Number(y.of(0))
     for leading, trailing in map(_in_two_parts, reversed(series[:4])):
         product = value * fraction
         error = error * fraction + _product_error(value, fraction) + trailing
@@ -259,7 +259,7 @@ def _log_error(x: Number, log: Number) -> Number:
     excess = x / _two_to_the(half) / _two_to_the(twos - half) - 1
     s = excess / (excess + 2)
     rest_of_s = (excess - s * 2 - s * excess) / (excess + 2)
-    tail = s * s * s * _polynomial(s * s, [2 / (2 * power + 3) for power in range(4)])
+    tail = s * s * s * polynomial(s * s, [2 / (2 * power + 3) for power in range(4)])
     leading = twos * _SHORT_LOG_2 - log + s * 2
     return leading + tail + twos * (math.log(2) - _SHORT_LOG_2) + rest_of_s * 2
 
@@ -367,7 +367,24 @@ def expand(term: Term) -> Term | None:
     if term.op == "eq" and term.args[0] is term.args[1] and "float" in term.args[0].dtype:
         # The device's compiler takes a value to equal itself, even a NaN.
         return negate(_isnan(Number(term.args[0])))
+    if term.dtype == "float32" and (cheaper := _cheaper(term)):
+        return cheaper
     if term.op not in _EXPANSIONS:
         return None
     value = _EXPANSIONS[term.op](*map(Number, term.args))
     return value.term if isinstance(value, Number) else value
+
+
+def _cheaper(term: Term) -> Term | None:
+    """The same number by less work. A division takes four times as long as a scaling."""
+    match term:
+        case Apply("mul" | "div", (value, Const(1.0))) | Apply("mul", (Const(1.0), value)):
+            return value
+        case Apply("div", (value, Const(divisor))) if _has_exact_inverse(divisor):
+            return (Number(value) * (1 / divisor)).term
+    return None
+
+
+def _has_exact_inverse(number: float) -> bool:
+    fraction, exponent = math.frexp(number)
+    return abs(fraction) == 0.5 and abs(exponent) < 126

@@ -69,8 +69,8 @@ def _lives(body: Body) -> dict[Tile, Life]:
     return lives
 
 
-def allocate(body: Body, reusing: bool = True) -> Allocation:
-    """Without `reusing`, a value shares only with its operand, and the back end plans the rest."""
+def allocate(body: Body, overlapped: bool = True) -> Allocation:
+    """Unless `overlapped`, a value shares only with its operand. The back end plans the rest."""
     lives = _lives(body)
     loaded = {each.tile for each in flattened(body) if isinstance(each, Copy) and each.inward}
     homes: dict[Tile, Tile] = {}
@@ -80,24 +80,23 @@ def allocate(body: Body, reusing: bool = True) -> Allocation:
         if tile not in loaded:
             # An operand that dies here is the first choice, so that the instruction is in place.
             operands = [homes[each] for each in tiles(life.maker) if each in homes]
-            home = next(
-                (
-                    h
-                    for h in (*operands, *(spans if reusing else ()))
-                    if _fits(h, tile, lives, spans[h][1])
-                ),
-                None,
-            )
+            others = (*operands, *(spans if overlapped else ()))
+            home = next((h for h in others if _fits(h, tile, lives, spans[h][1], overlapped)), None)
         homes[tile] = home or tile
         spans.setdefault(homes[tile], [life.first, life.last])[1] = life.last
     return Allocation(lives, homes)
 
 
-def _fits(home: Tile, tile: Tile, lives: dict[Tile, Life], busy_until: int) -> bool:
+def _fits(
+    home: Tile, tile: Tile, lives: dict[Tile, Life], busy_until: int, overlapped: bool
+) -> bool:
     life = lives[tile]
     if (home.shape, home.dtype) != (tile.shape, tile.dtype) or home.pinned or tile.pinned:
         return False
     if tile.bytes < _SMALLEST_SHARED_BYTES and not home.name == tile.name in ANONYMOUS:
+        return False
+    # In a loop, a copy and the arithmetic would wait for each other on a tile that they shared.
+    if overlapped and (lives[home].streamed or life.streamed):
         return False
     # Any other writes its output while later elements of its input are still to be read.
     in_place = isinstance(life.maker, Map) and bool(life.maker.value.args)

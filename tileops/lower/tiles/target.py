@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
+from tileops.cost.model import Estimate
+
 from .nodes import Body, Launch
 
 
@@ -29,5 +31,4 @@ class Target(Protocol):
 
     def assess(self, body: Body, overlapped: bool = True) -> Assessment: ...
 
-    def microseconds(self, launch: Launch) -> float:
-        """The cost model's estimate."""
+    def estimate(self, launch: Launch) -> Estimate: ...

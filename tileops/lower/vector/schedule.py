@@ -1,15 +1,19 @@
 """Choosing tiles: which axes are lanes, and how long, so that the unified buffer holds them.
 
-Each layout is vectorised at shrinking sizes until it fits. The first one with wide tiles and no
-scalar loop wins; failing that, the one with the least estimated time.
+A layout has a few ways to treat a row, and each is vectorised at shrinking sizes until it fits. The
+cost model ranks what fits. The search ends with the first layout that has wide tiles and no scalar
+loop, or sooner if memory or the launch is the limit.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from math import prod
 
+from tileops.ir import Location
 from tileops.lower.codes import SIZE, refuse
 from tileops.lower.terms import algebra, indices
 from tileops.lower.terms.axes import sequential
@@ -28,15 +32,11 @@ from tileops.lower.terms.nodes import (
 )
 from tileops.lower.terms.program import Nest, Program
 from tileops.lower.tiles.nodes import (
-    Assign,
     Body,
     Branch,
     Copy,
     Launch,
     Loop,
-    Map,
-    Reduction,
-    Scan,
     core_index,
     flattened,
 )
@@ -60,8 +60,8 @@ _MOST_UNROLLED = 500
 # How many times a broadcast operand should be used for each time that it is read.
 _REUSE = 16
 _ALIGNMENT = 32
-# Rough cycles, which only rank layouts.
-_ISSUE_CYCLES, _ELEMENT_CYCLES, _BYTES_PER_CYCLE = 200, 40, 128
+# The model errs, so a tiling must be this much faster than a plainer one that was tried before it.
+_DOUBT = 1.02
 
 
 @dataclass(frozen=True)
@@ -72,31 +72,35 @@ class _Layout:
 
 def schedule(program: Program, target: Target) -> Launch:
     """One launch, in which every core does its share of each group in turn."""
-    return _launch(program, groups(program), target)
+    return _scheduled(program, groups(program), target)
 
 
 def schedule_apart(program: Program, target: Target) -> list[Launch]:
     """A launch for each group, which then has the tiles and the tensors' shapes to itself."""
     return [
-        _launch(replace(program, name=group.nests[0].stores[0].tensor.name), [group], target)
+        _scheduled(replace(program, name=group.nests[0].stores[0].tensor.name), [group], target)
         for group in groups(program)
     ]
 
 
-def _launch(program: Program, parts: Sequence[Group], target: Target) -> Launch:
+def _scheduled(program: Program, parts: Sequence[Group], target: Target) -> Launch:
     if len(walk(*(term for group in parts for term in group.terms))) > _MOST_OPERATIONS:
         raise TooManyTerms
-    views, done = Views(), []
+    done: list[Vectorised] = []
     for group in parts:
-        done.append(_best(group, target, views))
-        views = done[-1].views
-    core = core_index(max((part.cores for part in done), default=1))
+        done.append(_best(group, target, done[-1].views if done else Views()))
+    return _launch(program.name, program.location, done)
+
+
+def _launch(name: str, location: Location, parts: Sequence[Vectorised]) -> Launch:
+    core = core_index(max((part.cores for part in parts), default=1))
     body: Body = []
-    for part in done:
+    for part in parts:
         takes_part = indices.less(core, part.cores)
         body += part.body if part.cores == core.extent else [Branch(takes_part, part.body)]
-    slow = tuple((what, part.location) for part in done for what in part.scalar_loops)
-    return Launch(program.name, "vector", core, body, views.shapes, program.location, slow)
+    slow = tuple((what, part.location) for part in parts for what in part.scalar_loops)
+    shapes = parts[-1].views.shapes if parts else {}
+    return Launch(name, "vector", core, body, shapes, location, slow)
 
 
 def groups(program: Program) -> list[Group]:
@@ -148,16 +152,21 @@ def _with_matching_reductions(nest: Nest, inner: Sequence[Var]) -> Nest:
 
 
 def _best(group: Group, target: Target, views: Views) -> Vectorised:
-    fallbacks = []
+    tried: list[tuple[float, Vectorised]] = []
     for layout in _layouts(group):
-        if found := _fitted(group, layout, target, views):
-            if not found.scalar_loops and _is_wide(found.body):
-                return found
-            fallbacks.append(found)
-    if fallbacks:
-        return min(fallbacks, key=lambda each: _cycles(each.body))
+        is_last = False
+        for found in _fitted(group, layout, target, views):
+            time = target.estimate(_launch("", found.location, [found]))
+            tried.append((time.microseconds * _DOUBT ** len(tried), found))
+            is_last |= not found.scalar_loops and _is_wide(found.body)
+            if is_last and time.limit in ("memory", "launch"):
+                break
+        if is_last:
+            break
+    if tried:
+        return min(tried, key=lambda each: each[0])[1]
     # With no lanes at all, any access is a copy of one element.
-    return _fitted(group, _Layout((), ()), target, views) or refuse(
+    return next(_fitted(group, _Layout((), ()), target, views), None) or refuse(
         SIZE, "no tiling fits the unified buffer", group.nests[0].location
     )
 
@@ -184,19 +193,31 @@ def _layouts(group: Group) -> Iterator[_Layout]:
             yield _Layout(group.axes[len(group.axes) - count :], inner)
 
 
-def _fitted(group: Group, layout: _Layout, target: Target, views: Views) -> Vectorised | None:
+def _fitted(group: Group, layout: _Layout, target: Target, views: Views) -> Iterator[Vectorised]:
+    """The largest tiling that fits, of each series."""
     cores = _worthwhile_cores(group, target.vector_cores)
-    for tiling in dict.fromkeys(_tilings(group, layout, cores, target.largest_grid)):
-        try:
-            found = vectorise(_streamed(group, tiling), tiling, cores, views)
-        except Unsuitable:
-            return None
+
+    @cache
+    def attempt(tiling: Tiling) -> Vectorised | None:
+        found = vectorise(_streamed(group, tiling), tiling, cores, views)
         if tiling.resident and len([*flattened(found.body)]) > _MOST_UNROLLED:
-            continue
+            return None
         assessed = target.assess(found.body)
         if assessed.safe and assessed.vector_bytes <= target.vector_bytes:
             return replace(found, scalar_loops=(*found.scalar_loops, *assessed.scalar_loops))
-    return None
+        return None
+
+    def reads_again(tiling: Tiling) -> bool:
+        return tiling.inner != layout.inner and not tiling.resident and _passes(group) > 1
+
+    has_fitted = False
+    with suppress(Unsuitable):
+        for series in _tilings(group, layout, cores, target.largest_grid):
+            # The model trusts L2 to hold a row between passes, which no timing has tested.
+            allowed = (each for each in series if not (has_fitted and reads_again(each)))
+            if found := next(filter(None, map(attempt, allowed)), None):
+                has_fitted = True
+                yield found
 
 
 def _streamed(group: Group, tiling: Tiling) -> Group:
@@ -223,24 +244,30 @@ def _halving(largest: int, smallest: int = 1) -> list[int]:
     ]
 
 
-def _tilings(group: Group, layout: _Layout, cores: int, largest_grid: int) -> Iterator[Tiling]:
-    """From the largest tile to the smallest."""
+def _tilings(
+    group: Group, layout: _Layout, cores: int, largest_grid: int
+) -> Iterator[list[Tiling]]:
+    """Series that each run from the largest tile to the smallest."""
     row = prod(layout.inner[:-1]) * -(-layout.inner[-1] // 8) * 8 if layout.inner else 1
     points = prod(axis.extent for axis in group.axes)
-    if row <= _LONGEST_ROW:
+
+    def whole_rows(largest: int) -> list[Tiling]:
         most = max(points // cores, _SMALLEST_TILE // row)
-        for size in _halving(max(1, _LARGEST_TILE // row)):
-            yield Tiling(_lane_sizes(group, layout.lanes, min(size, most)), layout.inner)
+        sizes = (min(size, most) for size in _halving(max(1, largest // row)))
+        return [Tiling(_lane_sizes(group, layout.lanes, size), layout.inner) for size in sizes]
+
+    if row <= _LONGEST_ROW:
+        yield whole_rows(_LARGEST_TILE)
+        # The sizes in between.
+        yield whole_rows(_LARGEST_TILE * 3 // 2)
     if len(layout.inner) == 1:
-        chunks = [
-            _length(layout.inner[0], size) for size in _halving(_LARGEST_TILE, _SMALLEST_TILE)
-        ]
-        chunks = [chunk for chunk in chunks if chunk < layout.inner[0]]
+        lengths = (_length(layout.inner[0], n) for n in _halving(_LARGEST_TILE, _SMALLEST_TILE))
+        chunks = [chunk for chunk in lengths if chunk < layout.inner[0]]
+        few = [chunk for chunk in chunks if chunk * _MOST_RESIDENT_CHUNKS >= layout.inner[0]]
         if _passes(group) > 1:
-            few = [chunk for chunk in chunks if chunk * _MOST_RESIDENT_CHUNKS >= layout.inner[0]]
             for persistent in (True, False) if cores < points <= largest_grid else (True,):
-                yield from (Tiling((), (chunk,), True, persistent) for chunk in few)
-        yield from (Tiling((), (chunk,)) for chunk in chunks)
+                yield [Tiling((), (chunk,), True, persistent) for chunk in few]
+        yield [Tiling((), (chunk,)) for chunk in chunks]
 
 
 def _passes(group: Group) -> int:
@@ -270,20 +297,3 @@ def _length(extent: int, most: int) -> int:
     most -= most % unit
     even = next((size for size in range(most, most // 2, -unit) if extent % size == 0), None)
     return even or -(-extent // (-(-extent // most) * unit)) * unit
-
-
-def _cycles(body: Body) -> float:
-    total = 0.0
-    for instruction in body:
-        match instruction:
-            case Loop(var, _, inner):
-                total += var.extent * _cycles(inner)
-            case Branch(_, inner):
-                total += _cycles(inner)
-            case Scan(tile, _, by) if by != "add":
-                total += _ELEMENT_CYCLES * prod(tile.shape)
-            case Copy() | Map() | Reduction() | Scan():
-                total += _ISSUE_CYCLES + instruction.tile.bytes / _BYTES_PER_CYCLE
-            case Assign():
-                total += _ELEMENT_CYCLES
-    return total

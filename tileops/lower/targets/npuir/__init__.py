@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tileops.cost.model import estimate
+from tileops.cost.model import Estimate, estimate
 from tileops.lower.tiles.nodes import Body, Launch, Scan, flattened
 from tileops.lower.tiles.target import Assessment
 from tileops.npuir.targets import TargetSoc
@@ -34,7 +34,7 @@ class Npuir:
         slow += ["a running result is computed" for _ in serial]
         return Assessment(needed_bytes(legal, overlapped), not fails_on_device(legal), tuple(slow))
 
-    def microseconds(self, launch: Launch) -> float:
+    def estimate(self, launch: Launch) -> Estimate:
         legal = replace(launch, body=legalised(launch.body, launch.overlapped))
         cores = self.vector_cores if launch.unit == "vector" else self.cube_cores
-        return estimate(measure(legal, cores), self.speeds).microseconds
+        return estimate(measure(legal, cores), self.speeds)
