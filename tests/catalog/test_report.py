@@ -24,7 +24,10 @@ def report(run, ported, tmp_path_factory):
         "double_buffered": True,
         "scalar_loops": 0,
     }
-    results.record("SoftmaxFwdOp", "compiler-checked", True, target="910B3", kernels=[kernel])
+    workload = {"label": "rows", "dtype": "float16", "limited_by": "vector"}
+    workload |= {"estimated_us": 31.5, "bound_us": 14.25}
+    judged = {"target": "910B3", "kernels": [kernel], "workloads": [workload]}
+    results.record("SoftmaxFwdOp", "compiler-checked", True, **judged)
     results.record("GemmFwdOp", "lowered", False, [Diagnostic("L1", None, None, MARKUP)])
     # It moves its bytes at exactly the peak rate.
     timing = {"label": MARKUP, "dtype": "float16", "provider": "lowered", "latency_ms": 1.0}
@@ -103,6 +106,11 @@ def test_markup_is_text_in_markdown(report):
     assert not {"html_block", "html_inline", "link_open"} & {t.type for t in [*tokens, *inline]}
     assert sum(MARKUP in token.content for token in inline) == 5
     assert any(MARKUP in token.content for token in tokens if token.type == "fence")
+
+
+def test_both_forms_show_the_estimate(report):
+    assert "| rows, float16 | 31.5 | 14.25 | vector |" in (report / "report.md").read_text()
+    assert "<td>14.25</td>" in (report / "report.html").read_text()
 
 
 def test_out_is_a_folder_of_the_users_choice(run, ported, tmp_path):

@@ -38,6 +38,9 @@ def test_lower_judges_full_size_workloads_and_keeps_edited_files(run, project):
 
     [large] = [w for w in lerp["workloads"] if (w["label"], w["dtype"]) == ("blend", "float16")]
     assert large["counted_bytes"] == large["roofline_bytes"] == 4 * 2 * 16384**2
+    assert large["limited_by"] == "memory"
+    assert large["bound_us"] <= large["estimated_us"] < 1.1 * large["bound_us"] < 2000
+    assert all(0 < each["bound_us"] <= each["estimated_us"] for each in gemm["workloads"])
     [kernel] = [k for k in lerp["kernels"] if (k["label"], k["dtype"]) == ("blend", "float16")]
     assert "T.Kernel(40, is_npu=True)" in (project / kernel["file"]).read_text()
     recorded = Results(project).of(LERP)["compiler-checked"]
@@ -59,6 +62,7 @@ def test_lower_judges_full_size_workloads_and_keeps_edited_files(run, project):
     assert (
         result.exit_code == 0 and "1.00x the roofline's" in result.stdout and "I10" in result.stdout
     )
+    assert f"estimate {large['estimated_us']:,.1f} us, limited by memory" in result.stdout
     assert file.read_text().endswith("# mine\n") and not stale.exists()
 
 

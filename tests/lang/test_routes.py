@@ -119,8 +119,8 @@ def test_a_full_cache_loses_what_was_used_longest_ago(lowerings, monkeypatch):
     yours.write_text("x = 1\n" * 10_000)
     monkeypatch.setenv("TILEOPS_CACHE_MB", str(3.5 * path.stat().st_size / 1e6))
     for factor in (2.5, 3.5, 1.5, 4.5, 5.5):
-        for path, _ in cache.entries(PACKAGE):
-            os.utime(path, (0, path.stat().st_mtime - 1))
+        for path in yours.parent.iterdir():
+            os.utime(path, (path.stat().st_atime - 1, 0))
         assert torch.equal(fresh(factor)(X), X * factor)
     assert len(lowerings) == 5 and len([*cache.entries(PACKAGE)]) == 3 and yours.exists()
     fresh(1.5)(X)

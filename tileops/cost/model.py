@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from tileops.cost.work import CUBE_SIDE, CUBE_SPEEDS, Core, Work
 
 Limit = Literal["launch", "memory", "copies", "vector", "scalar", "cube"]
+Choice = TypeVar("Choice")
+
+_DOUBT = 1.02
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,12 @@ def estimate(work: Work, speeds: Speeds) -> Estimate:
     longest = max(memory, vector, cube)
     limit = longest.limit if longest.microseconds > speeds.launch else "launch"
     return Estimate(speeds.launch + longest.microseconds, limit)
+
+
+def fastest(candidates: Sequence[tuple[Estimate, Choice]]) -> Choice:
+    """The model errs, so each must be a little faster than the plainer ones that come before it."""
+    doubted = [time.microseconds * _DOUBT**at for at, (time, _) in enumerate(candidates)]
+    return candidates[doubted.index(min(doubted))][1]
 
 
 def bound(

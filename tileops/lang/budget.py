@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -22,6 +23,12 @@ def limit_bytes() -> float:
         if float(text) >= 0:
             return float(text) * 1e6
     raise BadInput(BAD_LIMIT.at(f"TILEOPS_CACHE_MB is {text!r}, which is no size."))
+
+
+def note_use(path: Path) -> None:
+    """Few file systems keep the time of every read by themselves."""
+    with contextlib.suppress(OSError):  # A cache that can only be read is still of use.
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
 
 
 class Budget:
@@ -43,7 +50,7 @@ class Budget:
         for path in self._files():
             with contextlib.suppress(FileNotFoundError):  # Another process is trimming too.
                 found[path] = path.stat()
-        for path in sorted(found, key=lambda each: found[each].st_mtime, reverse=True):
+        for path in sorted(found, key=lambda each: found[each].st_atime, reverse=True):
             room -= found[path].st_size
             if room < 0 and path != kept:
                 path.unlink(missing_ok=True)

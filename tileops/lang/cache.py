@@ -6,7 +6,6 @@ checksum. Its name is a digest of the traced kernel, its sizes, the chip and the
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import os
@@ -20,7 +19,7 @@ import platformdirs
 
 from tileops import ir
 from tileops.diagnostics import BadInput, Diagnostic
-from tileops.lang.budget import Budget
+from tileops.lang.budget import Budget, note_use
 from tileops.lang.codes import CACHE_UNWRITABLE
 from tileops.npuir.targets import TargetSoc
 from tileops.ownership import digest, link_to, read, sealed, unsealed, write
@@ -75,8 +74,7 @@ def fetch(program: Program, target: TargetSoc, sizes: Mapping[str, int]) -> Entr
     key = digest(repr((ir.show(program.kernel), sorted(sizes.items()), target)), 32)
     path = shelf(program.package) / f"{_toolchain()}-{key}.py"
     if entry := _read(path):
-        with contextlib.suppress(OSError):  # A cache that can only be read is still of use.
-            os.utime(path)
+        note_use(path)
         return entry
     from tileops.lower import lower
 

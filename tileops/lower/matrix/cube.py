@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import gcd, prod
 
+from tileops.cost.model import Estimate, fastest
 from tileops.ir import Location, dtypes
 from tileops.lower.codes import CONSTRUCT, refuse
 from tileops.lower.terms import indices
@@ -48,6 +49,7 @@ from tileops.lower.tiles.views import Views
 from .layout import LEAST_SIDE, box
 
 _LONGEST_SIDE, _LONGEST_DEPTH, _UNIT = 256, 256, 16
+_WIDTHS = (_LONGEST_SIDE, 128, 64)
 _ACCUMULATOR_ITEM_BYTES = 4
 
 
@@ -95,10 +97,10 @@ def _runs(extent: int, length: int) -> list[_Run]:
     return [run for run in runs if run.length and run.count]
 
 
-def _tile_sizes(work: Multiplication, target: Target) -> tuple[int, int, int]:
+def _tile_sizes(work: Multiplication, target: Target, widest: int) -> tuple[int, int, int]:
     """The widest tiles that the accumulator holds, and the deepest operands that go with them."""
     elements = target.accumulator_bytes // _ACCUMULATOR_ITEM_BYTES
-    columns = _length(work.columns.extent, _LONGEST_SIDE)
+    columns = _length(work.columns.extent, widest)
     rows = _length(work.rows.extent, min(_LONGEST_SIDE, _fitting(elements, columns)))
     room = target.operand_bytes // dtypes.item_bytes(work.left.dtype)
     deepest = min(_LONGEST_DEPTH, _fitting(room, _aligned(rows) + _aligned(columns)))
@@ -124,7 +126,17 @@ def _length(extent: int, most: int, unit: int = _UNIT) -> int:
 
 
 def cube_launch(work: Multiplication, target: Target) -> Launch:
-    rows, columns, depth = _tile_sizes(work, target)
+    """Narrower tiles are tried while they leave cores idle, as a product of few rows does."""
+    timed: list[tuple[Estimate, Launch]] = []
+    for sizes in dict.fromkeys(_tile_sizes(work, target, widest) for widest in _WIDTHS):
+        launch = _tiled(work, target, *sizes)
+        timed.append((time := target.estimate(launch), launch))
+        if launch.core.extent >= 2 * target.cube_cores or time.limit in ("memory", "launch"):
+            break
+    return fastest(timed)
+
+
+def _tiled(work: Multiplication, target: Target, rows: int, columns: int, depth: int) -> Launch:
     parts = [*product(_runs(work.rows.extent, rows), _runs(work.columns.extent, columns))]
     batches = [var.extent for var in work.batch]
     counts = [prod(batches) * down.count * across.count for down, across in parts]

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
 
+from tileops.cost.model import Estimate, fastest
 from tileops.ir import Location
 from tileops.lower.codes import SIZE, refuse
 from tileops.lower.terms import algebra, indices
@@ -60,8 +61,6 @@ _MOST_UNROLLED = 500
 # How many times a broadcast operand should be used for each time that it is read.
 _REUSE = 16
 _ALIGNMENT = 32
-# The model errs, so a tiling must be this much faster than a plainer one that was tried before it.
-_DOUBT = 1.02
 
 
 @dataclass(frozen=True)
@@ -152,19 +151,19 @@ def _with_matching_reductions(nest: Nest, inner: Sequence[Var]) -> Nest:
 
 
 def _best(group: Group, target: Target, views: Views) -> Vectorised:
-    tried: list[tuple[float, Vectorised]] = []
+    tried: list[tuple[Estimate, Vectorised]] = []
     for layout in _layouts(group):
         is_last = False
         for found in _fitted(group, layout, target, views):
             time = target.estimate(_launch("", found.location, [found]))
-            tried.append((time.microseconds * _DOUBT ** len(tried), found))
+            tried.append((time, found))
             is_last |= not found.scalar_loops and _is_wide(found.body)
             if is_last and time.limit in ("memory", "launch"):
                 break
         if is_last:
             break
     if tried:
-        return min(tried, key=lambda each: each[0])[1]
+        return fastest(tried)
     # With no lanes at all, any access is a copy of one element.
     return next(_fitted(group, _Layout((), ()), target, views), None) or refuse(
         SIZE, "no tiling fits the unified buffer", group.nests[0].location
