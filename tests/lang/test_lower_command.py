@@ -107,6 +107,7 @@ def test_large_tensors_have_shapes_and_no_memory():
     with HollowTensors():
         large = torch.randn(1 << 14, 1 << 14).t().contiguous().half()
         assert large.mul_(2) is large and large.sum(dim=0, keepdim=True).shape == (1, 1 << 14)
+        assert torch.randn(1 << 18, 1 << 18).t().stride() == (1, 1 << 18)
         assert torch.arange(4).cumsum(0).tolist() == [0, 1, 3, 6]
     # Filling them would touch 655,360 pages; the margin is for what torch imports on the way.
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 100_000

@@ -15,7 +15,7 @@ from tileops.cost.model import Speeds, estimate
 from tileops.lower import lower, pipeline
 from tileops.lower.targets.npuir import Npuir
 from tileops.lower.terms.nodes import workspace
-from tileops.npuir import metering
+from tileops.npuir import metering, runs
 from tileops.npuir.dialect import T
 from tileops.npuir.mode import Mode
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
@@ -74,6 +74,15 @@ def test_memory_is_the_limit_unless_the_data_is_in_l2():
     assert (cold.limit, slow.limit) == ("memory", "memory")
     assert slow.microseconds > 1.8 * cold.microseconds
     assert timed(kernel, cached=("x",)).limit == "copies"
+
+
+@pytest.mark.parametrize(("cores", "blocks"), [(4, 1), (48, 1), (49, 2), (1024, 22)])
+def test_blocks_take_turns_on_the_cores(cores, blocks):
+    kernel = exponential(cores=cores)
+    found = runs.executions(kernel, [{}], 48)
+    [first] = [each for statement, each in found if statement is kernel.body[0].body[0]]
+    assert first.total(1) == cores and len({*first.core}) == min(cores, 48)
+    assert metering.measure(kernel, [{}], Mode.DEVELOPER, DEFAULT_TARGET).blocks == blocks
 
 
 def test_a_sample_of_the_trips_stands_for_them_all(monkeypatch):

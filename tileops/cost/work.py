@@ -5,7 +5,8 @@ A size here is a number, or an array with one number for each of many runs of an
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -94,14 +95,17 @@ def stall() -> Demand:
     return {"stalls": 1}
 
 
-def product(rows: Any, columns: Any, depth: Any, dtype: str) -> Demand:
-    blocks = _padded(rows, CUBE_SIDE) * _padded(columns, CUBE_SIDE) * _padded(depth, CUBE_SIDE)
-    return {"instructions": 1, "cycles": blocks / CUBE_SIDE**3 / CUBE_SPEEDS.get(dtype, 1)}
+def product(sides: Sequence[Any], dtype: str) -> Demand:
+    """`sides` are its rows, columns and depth."""
+    blocks = math.prod(np.ceil(side / CUBE_SIDE) for side in sides)
+    return {"instructions": 1, "cycles": blocks / CUBE_SPEEDS.get(dtype, 1)}
 
 
 def runs_of(extents: list[Any], shape: list[Any], dtype: str) -> tuple[Any, Any]:
     """A box of a tensor as runs of memory: how many, and the bytes of each."""
-    runs, size, joins = 1, dtypes.item_bytes(dtype), True
+    runs: Any = 1
+    size: Any = dtypes.item_bytes(dtype)
+    joins = True
     for extent, length in zip(reversed(extents), reversed(shape), strict=True):
         runs, size = runs * np.where(joins, 1, extent), size * np.where(joins, extent, 1)
         # A row that the tile pads is a run of its own, even if the next one follows it in memory.

@@ -51,7 +51,7 @@ def vector_demand(
     elif name in BINARY and kind == "binary" and len(shapes) == 2:
         kind = "simple"
     bits = max(ir.dtypes.BITS[dtype] for dtype in dtypes)
-    return work.vector_instruction(kind, rows, columns, bits, across and np.any(columns > 1))
+    return work.vector_instruction(kind, rows, columns, bits, across and bool(np.any(columns > 1)))
 
 
 def measure(
@@ -127,7 +127,7 @@ class _Meter:
         shapes = [[np.maximum(runs.each(n), 0) for n in region.extents] for region in regions]
         if op.op == "gemm":
             sides = *shapes[2][-2:], runs.each(gemm_depth(op))
-            self.charge(Unit.CUBE, runs, work.product(*sides, regions[0].buffer.dtype))
+            self.charge(Unit.CUBE, runs, work.product(sides, regions[0].buffer.dtype))
             return
         dtypes = [region.buffer.dtype for region in regions]
         copy, on_cube = _as_copy(op), any(each.buffer in self.cube_tiles for each in regions)

@@ -22,7 +22,7 @@ from tileops.npuir.targets import VECTOR_CORES_PER_CUBE
 from tileops.sim.numeric import NUMPY
 
 _BATCH = 1 << 20
-_ZERO, _ONE = ir.const(0), ir.const(1)
+_ZERO = ir.const(0)
 _CORE = ir.Var("core")
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
@@ -175,8 +175,8 @@ class Runs:
         (block, _, count), *inner = _from_zero(launch.block_vars, launch.grid)
         setting, half, turn = self.setting, launch.thread_vars[0], ir.Var("turn")
         cores = ir.const(setting.cores)
-        turns = ir.call("floordiv", ir.call("sub", ir.call("sub", count, _ONE), _CORE), cores)
-        ranges = [(_CORE, _ZERO, cores), (turn, _ZERO, ir.call("add", turns, _ONE)), *inner]
+        rest = ir.call("sub", ir.call("add", count, ir.const(setting.cores - 1)), _CORE)
+        ranges = [(_CORE, _ZERO, cores), (turn, _ZERO, ir.call("floordiv", rest, cores)), *inner]
         number = ir.Let(block, ir.call("add", ir.call("mul", turn, cores), _CORE))
         deciding = {*setting.deciding, _CORE, half, *[turn] * (block in setting.deciding)}
         values = {**self.values, half: Data(np.int32(0))}

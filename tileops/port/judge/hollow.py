@@ -62,7 +62,7 @@ class HollowTensors(TorchDispatchMode):
 
 def _untouched(like: torch.Tensor) -> torch.Tensor:
     """In a sparse file, since a workload may be larger than the machine's memory."""
-    size = like.untyped_storage().nbytes()
+    count = like.untyped_storage().nbytes() // like.element_size()
     with tempfile.NamedTemporaryFile(prefix="tileops-hollow-") as file:
-        storage = torch.UntypedStorage.from_file(file.name, shared=True, nbytes=size)
-    return torch.empty(0, dtype=like.dtype).set_(storage, 0, like.shape, like.stride())
+        flat = torch.from_file(file.name, shared=True, size=count, dtype=like.dtype)
+    return flat.as_strided(like.shape, like.stride()).detach()

@@ -68,7 +68,7 @@ def _demand(instruction: Instruction, before: Instruction | None) -> Demand:
             follows = isinstance(before, Copy) and before.inward == inward
             return work.copy(*_runs(instruction), inward, waits=not follows)
         case Gemm(total, left, _, (transposed, _)):
-            return work.product(*total.shape, left.shape[not transposed], left.dtype)
+            return work.product((*total.shape, left.shape[not transposed]), left.dtype)
         case Assign():
             parts = walk(*terms(instruction))
             return work.scalar_operations(1 + sum(not isinstance(p, Var | Const) for p in parts))
