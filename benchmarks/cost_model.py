@@ -15,7 +15,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tileops.cost.model import Speeds, estimate
+from tileops.cost.model import estimate
+from tileops.cost.speeds import Speeds
 from tileops.cost.work import Core, Work
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 

@@ -142,8 +142,8 @@ def converted(self, *arguments, **keywords):
     return PrimFunc(Converter().kernel(self.func(*arguments, **keywords)))
 
 
-def logged(kernel, arguments, launch=Routed.launch):
-    launch(kernel, arguments)
+def logged(kernel, arguments, sizes, launch=Routed.launch):
+    launch(kernel, arguments, sizes)
     tensors = (each for each in arguments if isinstance(each, torch.Tensor))
     # One NaN is as good as another.
     values = (tensor.detach().double().nan_to_num(0.123).numpy() for tensor in tensors)

@@ -11,7 +11,8 @@ from tests.lower.matrices import case, gemm
 from tests.lower.running import retrace, retrace_all, trace
 from tests.lower.test_kernels import LERP
 from tests.lower.test_matrix import LARGE
-from tileops.cost.model import Speeds, estimate
+from tileops.cost.model import estimate
+from tileops.cost.speeds import Speeds
 from tileops.lower import lower, pipeline
 from tileops.lower.targets.npuir import Npuir
 from tileops.lower.terms.nodes import workspace

@@ -1,1 +1,1 @@
-"""An estimate of a launch's time: `work` says what it asks of a chip, and `model` prices that."""
+"""A launch's estimated time: `model` prices its `work` at a chip's `speeds`."""

@@ -6,35 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from tileops.cost.speeds import Speeds
 from tileops.cost.work import CUBE_SIDE, CUBE_SPEEDS, Core, Work
 
 Limit = Literal["launch", "memory", "copies", "vector", "scalar", "cube"]
 Choice = TypeVar("Choice")
 
 _DOUBT = 1.02
-
-
-@dataclass(frozen=True)
-class Speeds:
-    """Of an Ascend 910B. Times are in microseconds, and rates are for one of them."""
-
-    # From the chip's data sheet.
-    cycles: float = 1800
-    l2_bytes: float = 192 << 20
-    # From one timing: `T.arange` takes 1.05 ns for an element.
-    scalar_cycles: float = 1.9
-    # Fitted to other people's timings by benchmarks/cost_model.py.
-    launch: float = 2.2
-    block: float = 0.85
-    memory_bytes: float = 1.32e6
-    core_bytes: float = 88e3
-    wait: float = 0.3
-    issue_cycles: float = 26
-
-    @property
-    def cached_bytes(self) -> float:
-        """What is written stays in L2, which it shares with what is read."""
-        return self.l2_bytes / 2
 
 
 @dataclass(frozen=True, order=True)

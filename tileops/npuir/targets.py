@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, replace
 
-from tileops.cost.model import Speeds
+from tileops.cost.speeds import Speeds
 from tileops.diagnostics import BadInput, Code
 
 KIB = 1024
