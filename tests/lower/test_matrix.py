@@ -48,6 +48,7 @@ GEMMS = {
     "a' b'": {"flip_a": True, "flip_b": True},
     "tails past whole tiles": LARGE,
     "one row": {"m": 1},
+    "one column past every aligned width": LARGE | {"m": 34, "n": 385, "k": 560},
     "depth of one": {"k": 1, "operand": "rectified"},
     "batched": {"batch": 3, "shared": False},
     "int8": {"dtype": "int8"},
@@ -192,6 +193,13 @@ def test_causal_attention_skips_the_masked_products(tmp_path):
 def test_the_compiler_accepts_tails_in_every_dimension(sizes, tmp_path):
     emitted = retrace_all(lowered(case(gemm, **LARGE | sizes), tmp_path), tmp_path)
     assert {hivm.check(each).compiler for each in emitted} == {"accepted"}
+
+
+@pytest.mark.parametrize("most", [64, 128, 256])
+def test_no_extent_leaves_a_tile_of_one_row(most):
+    for extent in (*range(2, 1500), 13441, 11531521):
+        length = cube._length(extent, most)
+        assert 1 < length <= most and extent % length != 1
 
 
 def test_a_lost_remainder_is_caught(tmp_path, monkeypatch):

@@ -121,7 +121,9 @@ def _fitting(elements: int, across: int) -> int:
 def _length(extent: int, most: int, unit: int = _UNIT) -> int:
     """A length with no remainder, if one is near."""
     even = (length for length in range(most, most // 2, -unit) if extent % length == 0)
-    uneven = (length for length in range(most, 0, -unit) if extent % length >= LEAST_SIDE)
+    # Every aligned length may leave a remainder that is too short.
+    lengths = (*range(most, 0, -unit), *range(most - 1, 0, -1))
+    uneven = (length for length in lengths if extent % length >= LEAST_SIDE)
     return extent if extent <= most else next(even, None) or next(uneven)
 
 
