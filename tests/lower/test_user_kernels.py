@@ -35,6 +35,10 @@ def each(expression, x="float32", y=None):
 
 
 LOWERED = {
+    "a thread's variable that each iteration starts afresh": (
+        COLUMNS + "v = 0\n    for k in T.serial(T.min(j // 3, 9)):\n        v += x[row, k]\n"
+        "    y[row, j] = v",
+    ),
     "exclusive scan": (STEPS + "y[row, j] = v\n    v += x[row, j]",),
     "scan from the end": (STEPS + "v += x[row, 19 - j]\n    y[row, 19 - j] = v",),
     "scan that restarts": (

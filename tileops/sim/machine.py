@@ -161,7 +161,9 @@ class Machine(Evaluator):
 
     def parallel(self, node: ir.Parallel) -> None:
         extents = [self.integer(extent) for extent in node.extents]
-        if self.depends_on_thread(node) and len(self.lanes.axes) == 2 and not self.dealing:
+        # Even a block of one thread must take turns at that thread's variables.
+        in_turns = effects(node).writes_private or self.depends_on_thread(node)
+        if in_turns and len(self.lanes.axes) == 2 and not self.dealing:
             self.deal(node, extents)
             return
         with self.lanes.collective(not self.dealing), self.lanes.spread(extents) as indices:

@@ -9,7 +9,7 @@ from math import prod
 from tileops.ir import dtypes
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import apply, constant
-from tileops.lower.terms.nodes import Apply, Cast, Const, Select, Term, find, variable
+from tileops.lower.terms.nodes import INDEX, ZERO, Apply, Cast, Const, Select, Term, find, variable
 from tileops.lower.tiles.nodes import (
     ANONYMOUS,
     Assign,
@@ -137,6 +137,10 @@ class _Legaliser:
         return whole(tile)
 
     def map(self, tile: Tile, value: Term) -> Whole:
+        if prod(tile.shape) == 1 and _is_an_element(value):
+            # The fork takes a bare element for a tile, and a broadcast must have an axis to repeat.
+            self.body.append(Assign(tile, (ZERO,) * len(tile.shape), value))
+            return whole(tile)
         match value:
             case Ramp() if len(tile.shape) > 1:
                 # An arange of more than one axis runs at scalar speed.
@@ -196,6 +200,14 @@ class _Legaliser:
         for step in route[:-1]:
             source = self.emit(source.tile.converted(step), Cast(source, step))
         return self.emit(tile, Cast(source, dtype))
+
+
+def _is_an_element(value: Term) -> bool:
+    """Apart from casts between an index and int32, which are no operation."""
+    match value:
+        case Cast(inner, dtype) if {inner.dtype, dtype} == {INDEX, "int32"}:
+            return _is_an_element(inner)
+    return isinstance(value, Element)
 
 
 def _by_elements(scan: Scan) -> Body:
