@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 
 BOOL = ("bool",)
@@ -79,6 +80,7 @@ _PRECISION = dict(zip(DTYPES, (1, 7, 15, 31, 63, 11, 8, 24), strict=True))
 _RANGE = dict(zip(DTYPES, (1, 7, 15, 31, 63, 16, 128, 128), strict=True))
 
 
+@functools.cache
 def cast_route(source: str, destination: str) -> tuple[str, ...] | None:
     """The dtypes to cast through, ending with `destination`, by documented casts only.
 

@@ -222,9 +222,10 @@ def _fuse(nest: Nest, address: Term) -> Nest | None:
     limited = [pair for pair in digit_pairs([address], free) if set(pair) <= nest.guard.free]
     divisions = len(find(Division, address))
     for upper, lower in limited or digit_pairs([address], free):
-        joined = _fusing(nest, upper, lower)
-        if len(find(Division, indices.address(joined.stores[0].target))) <= divisions:
-            return joined
+        (target,) = substitute_all([nest.stores[0].target], joined_digits(upper, lower)[1])
+        assert isinstance(target, Load)
+        if len(find(Division, indices.address(target))) <= divisions:
+            return _fusing(nest, upper, lower)
     return None
 
 

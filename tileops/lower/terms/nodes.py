@@ -5,6 +5,7 @@ A class makes its term exactly as given. `algebra` and `indices` have constructo
 
 from __future__ import annotations
 
+import gc
 import itertools
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
 from math import inf, prod
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar
 
 from tileops.ir import dtypes
 
@@ -29,6 +30,8 @@ MOST_TERMS = 40_000
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 Kind = TypeVar("Kind", bound="Term")
+
+_BITS = (1 << place for place in itertools.count(1))
 
 
 class TooManyTerms(Exception):
@@ -66,6 +69,14 @@ class Term:
     label: str | None
     bounds: tuple[int, int] | None
     _fields: tuple[Any, ...]
+    # The bits of its own classes and of all that it holds, so that `find` can pass it by.
+    _kinds: int
+    _bit: ClassVar[int] = 1
+    _bits: ClassVar[int] = 1
+
+    def __init_subclass__(cls) -> None:
+        cls._bit = next(_BITS)
+        cls._bits |= cls._bit
 
     def __new__(cls: type[Kind], *fields: Any) -> Kind:
         space, key = _WORKSPACE.get(), (cls, *fields)
@@ -90,7 +101,7 @@ class Term:
         return type(self)(*map(replaced, self._fields))
 
     def _free(self) -> frozenset[Var]:
-        return frozenset().union(*(arg.free for arg in self.args))
+        return free_in(*self.args)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self._fields))})"
@@ -263,8 +274,7 @@ class Binder(Term):
         return isinstance(self.count, Const)
 
     def _free(self) -> frozenset[Var]:
-        inside = frozenset().union(*(arg.free for arg in self.inside))
-        return inside.difference(self.bound) | self.count.free
+        return free_in(*self.inside).difference(self.bound) | self.count.free
 
 
 @node
@@ -336,6 +346,14 @@ _CONSTANTS: dict[tuple[str, str], Const] = {}
 _WORKSPACE: ContextVar[_Workspace] = ContextVar("workspace")
 
 
+def free_in(*terms: Term) -> frozenset[Var]:
+    free: frozenset[Var] = frozenset()
+    for term in terms:
+        if not term.free <= free:
+            free = free | term.free if free else term.free
+    return free
+
+
 def _holds_terms(value: Any) -> bool:
     return type(value) is tuple and all(isinstance(each, Term) for each in value)
 
@@ -352,8 +370,10 @@ def _new(kind: type[Kind], fields: tuple[Any, ...]) -> Kind:
             args += value
         else:
             plain.append(value)
-    term.args = tuple(args)
-    term.rank = hash((zlib.crc32(repr(plain).encode()), *(arg.rank for arg in args)))
+    term.args, term._kinds = tuple(args), kind._bits
+    for arg in args:
+        term._kinds |= arg._kinds
+    term.rank = hash((zlib.crc32(repr(plain).encode()), *[arg.rank for arg in args]))
     term.free = term._free()
     return term
 
@@ -361,11 +381,14 @@ def _new(kind: type[Kind], fields: tuple[Any, ...]) -> Kind:
 @contextmanager
 def workspace(effort: float = inf) -> Iterator[None]:
     """The lifetime of one kernel's terms, in which they may be asked for `effort` times."""
-    token = _WORKSPACE.set(_Workspace(effort))
+    token, thresholds = _WORKSPACE.set(_Workspace(effort)), gc.get_threshold()
+    # No term dies before the end, and looking among the old for dead ones takes a third of the time.
+    gc.set_threshold(thresholds[0], 2**30)
     try:
         yield
     finally:
         _WORKSPACE.reset(token)
+        gc.set_threshold(*thresholds)
 
 
 def remembered(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
@@ -373,10 +396,11 @@ def remembered(function: Callable[Arguments, Value]) -> Callable[Arguments, Valu
 
     @wraps(function)
     def lookup(*arguments: Arguments.args, **_: Arguments.kwargs) -> Value:
-        results, key = _WORKSPACE.get().results, (function, *arguments)
-        if key not in results:
-            results[key] = function(*arguments, **_)
-        return results[key]
+        space, key = _WORKSPACE.get(), (function, *arguments)
+        space.effort -= 1
+        if (result := space.results.get(key)) is None:
+            result = space.results[key] = function(*arguments, **_)
+        return result
 
     return lookup
 
@@ -416,23 +440,19 @@ def scratch(name: str, shape: Sequence[int], dtype: str) -> Tensor:
 
 def walk(*roots: Term) -> list[Term]:
     """Every distinct term under the roots, operands first."""
-    seen: dict[Term, None] = {}
-
-    def visit(term: Term) -> None:
-        for arg in term.args:
-            if arg not in seen:
-                visit(arg)
-        seen[term] = None
-
-    for root in roots:
-        if root not in seen:
-            visit(root)
-    return list(seen)
+    return find(Term, *roots)
 
 
 def find(kind: type[Kind], *roots: Term) -> list[Kind]:
-    return [term for term in walk(*roots) if isinstance(term, kind)]
+    """Those of `walk` that are of one kind."""
+    seen: dict[Term, None] = {}
+    bit = kind._bit
 
+    def visit(terms: Sequence[Term]) -> None:
+        for term in terms:
+            if term._kinds & bit and term not in seen:
+                visit(term.args)
+                seen[term] = None
 
-def free_in(*terms: Term) -> frozenset[Var]:
-    return frozenset().union(*(term.free for term in terms))
+    visit(roots)
+    return [term for term in seen if isinstance(term, kind)]

@@ -17,6 +17,7 @@ from tileops.lower.terms.nodes import (
     Tensor,
     Term,
     Var,
+    find,
     node,
     variable,
     walk,
@@ -56,8 +57,14 @@ class Tile:
         return Tile(self.name.removesuffix("_ub").removesuffix(old) + new, self.shape, dtype)
 
 
+class Read(Term):
+    """Of a tile."""
+
+    tile: Tile
+
+
 @node
-class Whole(Term):
+class Whole(Read):
     """In a map, a tile at the position of the output. Its unit axes are broadcast."""
 
     tile: Tile
@@ -72,7 +79,7 @@ class Ramp(Term):
 
 
 @node
-class Element(Term):
+class Element(Read):
     """One element of a tile, as a scalar."""
 
     tile: Tile
@@ -254,6 +261,6 @@ def terms(instruction: Instruction) -> list[Term]:
 
 def tiles(instruction: Instruction) -> list[Tile]:
     """The tiles that an instruction names, apart from those in its body. Its output is last."""
-    read = [each.tile for each in walk(*terms(instruction)) if isinstance(each, Whole | Element)]
+    read = [each.tile for each in find(Read, *terms(instruction))]
     named = [each for each in vars(instruction).values() if isinstance(each, Tile)]
     return [*read, *named[1:], *named[:1]]
