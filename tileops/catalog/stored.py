@@ -106,11 +106,13 @@ class Objects:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.in_hand: dict[str, str] = {}
+        self._keys: dict[str, str] = {}
 
     def add(self, text: str) -> str:
-        key = key_of(text)
-        self.in_hand[key] = normalised(text)
-        return key
+        if text not in self._keys:  # Each operator brings the files that all of them share.
+            self._keys[text] = key_of(text)
+            self.in_hand[self._keys[text]] = normalised(text)
+        return self._keys[text]
 
     def __getitem__(self, key: str) -> str:
         return self.in_hand[key] if key in self.in_hand else unpacked(self.root / OBJECTS / key)

@@ -40,9 +40,10 @@ def smoke_row(entry: Entry) -> Derived | None:
         raise Refused(NO_WORKLOADS.at(problem, entry.file, entry.line))
     resizer = functools.partial(Resizer, entry.signature, rows=entry.rows)
     base = entry.rows[0]
-    if resizer(base).elements <= SMOKE_ELEMENTS:
+    first = resizer(base)
+    if first.elements <= SMOKE_ELEMENTS:
         return None
-    if (row := resizer(base).shrunk()) == base:
+    if (row := first.shrunk()) == base:
         dtypes = next(cases(base)).dtypes
         alike = [row for row in entry.rows if next(cases(row)).dtypes == dtypes]
         base = min(alike, key=lambda row: resizer(row).elements)
