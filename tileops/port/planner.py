@@ -45,14 +45,25 @@ Progress = Callable[[Iterable[str], int, str], Iterable[str]]
 
 
 @contextmanager
+def _without_collection() -> Iterator[None]:
+    """Syntax trees are millions of objects that stay alive, so a search for garbage only costs."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    atexit.register(gc.freeze)  # Nor are they worth freeing one by one as the process ends.
+    try:
+        yield
+    finally:
+        # This pair moves them to the oldest generation, which the next collections pass over.
+        gc.freeze()
+        gc.unfreeze()
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
 def open_library(path: Path) -> Iterator[Library]:
     """A checkout, an unpacked package, a wheel or an sdist."""
-    with ExitStack() as stack:
-        # Syntax trees are millions of objects that stay alive, so collecting often only costs.
-        stack.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(200_000)
-        # Nor are they worth freeing one by one as the process ends.
-        atexit.register(gc.freeze)
+    with _without_collection(), ExitStack() as stack:
         if is_archive(path):
             yield Library(stack.enter_context(unpacked(path)).root, given=path)
         else:
@@ -75,12 +86,13 @@ class Planner:
             for entry in self.entries.values()
             for name in Places(entry.name, entry.family, slug(entry.name, entry.ref_api)).modules
         }
-        self._resolver = Resolver(library, self.entries, graph)
+        effects = Effects(graph)
+        self._resolver = Resolver(self.entries, graph, effects)
         self._selector = Selector(graph, self._resolver)
         self._linking: list[str] = []
         self._context = Context(
             graph,
-            Effects(graph),
+            effects,
             Extractor(graph),
             SharedModules(graph, taken),
             cache(self._places),

@@ -13,7 +13,6 @@ from tileops.port.link.graph import Graph
 from tileops.port.link.section import MISSING_SOURCE
 from tileops.port.manifest import Entry
 from tileops.port.names import slug
-from tileops.port.source.library import Library
 from tileops.port.source.module import Module, Statement
 from tileops.port.walk import reachable
 
@@ -31,13 +30,13 @@ _FOLDERS = {"test": "tests.ops.", "bench": "benchmarks.ops."}
 
 
 class Resolver:
-    def __init__(self, library: Library, entries: dict[str, Entry], graph: Graph) -> None:
-        self._library, self._entries, self._graph = library, entries, graph
+    def __init__(self, entries: dict[str, Entry], graph: Graph, effects: Effects) -> None:
+        self._library, self._entries, self._graph = graph.library, entries, graph
+        self._effects = effects
         self.op_class = cache(self._op_class)
         self.reach = cache(self._reach)
         self.own_code = cache(self._own_code)
-        self._effects = Effects(graph)
-        self.sharers = cache(self._sharers)
+        self._owners = cache(self._owners_by_file)
         self.main_file = cache(self._main_file)
 
     def check_pointers(self, entry: Entry) -> None:
@@ -58,15 +57,20 @@ class Resolver:
     def files(self, op: str, kind: Kind) -> list[Module]:
         """Where to look for an operator's cases: its own file, then other operators' files."""
         main = self.main_file(op, kind)
-        mains = {self.main_file(other, kind) for other in self._entries}
         others = [name for name in self._mentioning(op, kind) if name != main]
-        others.sort(key=lambda name: name not in mains)
+        others.sort(key=lambda name: name not in self._owners(kind))
         return [self._library.module(name) for name in ([main] if main else []) + others]
 
-    def _sharers(self, module: Module) -> list[str]:
+    def sharers(self, module: Module) -> list[str]:
         """The operators whose own test or benchmark file this is."""
         kind: Kind = "test" if module.role == "test" else "bench"
-        return [op for op in self._entries if self.main_file(op, kind) == module.name]
+        return self._owners(kind).get(module.name, [])
+
+    def _owners_by_file(self, kind: Kind) -> dict[str | None, list[str]]:
+        owners: dict[str | None, list[str]] = {}
+        for op in self._entries:
+            owners.setdefault(self.main_file(op, kind), []).append(op)
+        return owners
 
     def _op_class(self, op: str) -> Statement:
         entry = self._entries[op]

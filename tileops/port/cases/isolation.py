@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection
 
 from tileops.port.cases.suite import Suite
 from tileops.port.link.section import Section
-from tileops.port.link.spans import Splice, Text
+from tileops.port.link.spans import Splice
 from tileops.port.link.unit import alternatives
 from tileops.port.rules.objections import is_test
+from tileops.port.source import trees
 from tileops.port.source.module import Statement
 
 
@@ -18,7 +19,7 @@ def with_explicit_setup(suite: Suite, statement: Statement) -> Section:
     section = suite.sections(statement)
     if not section.tree.body:
         return section
-    text = Text(section.text)
+    text = section.spans
     if switch := suite.autouse(section):
         return section.with_text(text.spliced([text.drop_row(switch, switch.value)]))  # type: ignore[arg-type]
     if not is_test(statement.node):
@@ -27,19 +28,16 @@ def with_explicit_setup(suite: Suite, statement: Statement) -> Section:
     marks, imports = [], dict(section.imports)
     for given in map(suite.sections, suite.module.definitions.get("pytestmark", ())):
         values = filter(None, (getattr(node, "value", None) for node in given.tree.body))
-        marks += [Text(given.text).of(m) for v in values for m in getattr(v, "elts", [v])]
+        marks += [given.spans.of(m) for v in values for m in getattr(v, "elts", [v])]
         imports |= given.imports
     if automatic := [f.name for f in suite.all_fixtures if suite.autouse(suite.sections(f))]:
         marks.append(f"pytest.mark.usefixtures({', '.join(map(repr, automatic))})")
         imports["pytest"] = "pytest"
     if not marks:
         return section
-    node = section.tree.body[-1]
-    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-    lines = section.text.split("\n")
-    lines[first - 1 : first - 1] = (f"@{mark}" for mark in marks)
-    edits, notes = section.edits, section.diagnostics
-    return Section(section.library, statement, "\n".join(lines), imports, edits, notes)
+    top = text.line_start(trees.first_line(section.tree.body[-1]))
+    marked = text.spliced([(top, top, "".join(f"@{mark}\n" for mark in marks))])
+    return Section(section.library, statement, marked, imports, section.edits, section.diagnostics)
 
 
 def with_own_fixtures(
@@ -60,14 +58,14 @@ def with_own_fixtures(
 
 
 def _renamed(section: Section, names: dict[str, str]) -> Section:
-    text = Text(section.text)
+    text = section.spans
     splices: list[Splice] = []
 
     def rename(start: int, old: str) -> None:
         if old in names:
             splices.append((start, start + len(old.encode()), names[old]))
 
-    for node in ast.walk(section.tree):
+    for node in section.nodes:
         if isinstance(node, ast.Name):
             rename(text.span(node)[0], node.id)
         elif isinstance(node, ast.arg):

@@ -9,11 +9,14 @@ from functools import cache
 from tileops.port.cases.suite import Suite
 from tileops.port.link.graph import Graph
 from tileops.port.link.section import Section, Symbol
+from tileops.port.source import trees
 from tileops.port.source.module import Statement, bound_names, dotted_name
 
 # An operator's name, or a kernel class or other statement that some operators carry.
 Subject = str | Statement
 Display = ast.List | ast.Tuple | ast.Set | ast.Dict
+
+_NOTHING: frozenset[Subject] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Mentions:
         self._graph, self._suite = graph, suite
         self.direct = cache(self._direct)
         self.of = cache(self._of)
-        self.under = cache(self._under)
+        self._by_node = cache(self._subjects_by_node)
         self.rosters = cache(self._rosters)
         self.bound = cache(bound_names)
         self.inner_functions = cache(_inner_functions)
@@ -52,9 +55,9 @@ class Mentions:
         """Operators' names in strings. One that is compared, or looked up, only offers a choice."""
         names = {n: str(n.value) for n in section.uses.strings if n.value in self._graph.operators}
         choices: set[ast.AST | None] = set()
-        for node in ast.walk(section.tree) if names else ():
+        for node in section.nodes if names else ():
             if isinstance(node, ast.Compare):
-                choices.update(ast.walk(node))
+                choices.update(trees.walk(node))
             elif isinstance(node, ast.Dict) and not self._suite.parametrises(section.source):
                 choices.update(node.keys)
         return {node: name for node, name in names.items() if node not in choices}
@@ -64,15 +67,30 @@ class Mentions:
         helpers = self._suite.with_helpers([section])
         return frozenset(subject for helper in helpers for subject in self.direct(helper).values())
 
-    def _under(self, section: Section, node: ast.AST) -> frozenset[Subject]:
+    def under(self, section: Section, node: ast.AST) -> frozenset[Subject]:
         """The same, for one node of a section."""
-        if node in self.direct(section):
-            return frozenset([self.direct(section)[node]])
-        if helper := self._suite.helper(section, node):
-            return self.of(helper)
-        if function := self.inner_functions(section).get(node):
-            return self.under(section, function)
-        return frozenset().union(*(self.under(section, x) for x in ast.iter_child_nodes(node)))
+        return self._by_node(section).get(node, _NOTHING)
+
+    def _subjects_by_node(self, section: Section) -> dict[ast.AST, frozenset[Subject]]:
+        """It holds only the nodes that mention something, which are few."""
+        found = {node: frozenset([subject]) for node, subject in self.direct(section).items()}
+        for name in section.links_at.keys() - found.keys():
+            if helper := self._suite.helper(section, name):
+                found[name] = self.of(helper)
+        functions = self.inner_functions(section)
+
+        def gather(node: ast.AST) -> frozenset[Subject]:
+            if node in found:
+                return found[node]
+            subjects = _NOTHING
+            for part in [functions[node]] if node in functions else trees.children(node):
+                if more := gather(part):
+                    found[node] = subjects = subjects | more
+            return subjects
+
+        if any(found.values()):
+            gather(section.tree)
+        return found
 
     def in_row(self, section: Section, row: Row) -> frozenset[Subject]:
         return self.under(section, row.first) | self.under(section, row.last)
@@ -80,14 +98,14 @@ class Mentions:
     def _rosters(self, section: Section) -> set[ast.AST]:
         """The displays in which each item is about some operator, so that items can be cut."""
         found: set[ast.AST] = set()
-        for parent in ast.walk(section.tree):
-            for node in ast.iter_child_nodes(parent):
+        for parent in self._by_node(section):
+            for node in trees.children(parent):
                 if isinstance(node, Display) and not _is_record(node, parent):
                     subjects = [self.in_row(section, row) for row in rows(node)]
                     if subjects and all(subjects):
                         found.add(node)
         # Of nested ones the innermost counts: the outer one only groups tables.
-        return {node for node in found if not any(x in found for x in [*ast.walk(node)][1:])}
+        return {node for node in found if not any(x in found for x in trees.walk(node)[1:])}
 
 
 def _inner_functions(section: Section) -> dict[ast.AST, ast.FunctionDef]:
@@ -96,7 +114,7 @@ def _inner_functions(section: Section) -> dict[ast.AST, ast.FunctionDef]:
     for outer in (node for node in section.tree.body if isinstance(node, ast.FunctionDef)):
         inner = {node.name: node for node in outer.body if isinstance(node, ast.FunctionDef)}
         others = [node for node in outer.body if not isinstance(node, ast.FunctionDef)]
-        for name in (n for node in others for n in ast.walk(node)) if inner else ():
+        for name in (n for node in others for n in trees.walk(node)) if inner else ():
             if isinstance(name, ast.Name) and name.id in inner:
                 found[name] = inner[name.id]
     return found

@@ -17,6 +17,7 @@ from tileops.port.link.section import Link, Symbol
 from tileops.port.names import snake_case
 from tileops.port.resolve import Resolver
 from tileops.port.rules.objections import swept
+from tileops.port.source import trees
 from tileops.port.source.module import Module, Statement
 
 # Past this many combinations, a test's tables are not told apart row by row.
@@ -89,11 +90,11 @@ class Ownership:
 
     def _code(self, test: Test) -> Iterator[tuple[set[ast.AST], list[Link]]]:
         """The nodes and links of a test, without its class's other tests, and of its helpers."""
-        nodes = {node for part in (test.node, *test.decorators) for node in ast.walk(part)}
+        nodes = {node for part in (test.node, *test.decorators) for node in trees.walk(part)}
         yield nodes, [link for link in test.section.links if link.node in nodes]
         named = filter(None, (self.suite.helper(test.section, node) for node in nodes))
         for helper in self.suite.with_helpers(list(named)):
-            yield set(ast.walk(helper.tree)), helper.links
+            yield set(helper.nodes), helper.links
 
     def _cases(self, test: Test) -> list[Case]:
         found = [(d, self.suite.tables(test.section, d)) for d in test.decorators]

@@ -12,6 +12,7 @@ from tileops.port.cases.suite import Table
 from tileops.port.cases.tracing import Place, Trace, tested_classes
 from tileops.port.link.section import Section
 from tileops.port.link.spans import Splice, Text
+from tileops.port.source import trees
 from tileops.port.source.module import dotted_name
 
 
@@ -22,15 +23,14 @@ class Pruner:
         self, mentions: Mentions, is_own: Callable[[Subject], bool], promotes: bool
     ) -> None:
         self._mentions, self._is_own, self._promotes = mentions, is_own, promotes
-        self._texts: dict[Section, Text] = {}
         self._splices: dict[Section, list[Splice]] = defaultdict(list)
 
     def result(self) -> dict[Section, str]:
         found = self._splices.items()
-        return {section: self._text(section).spliced(cuts) for section, cuts in found if cuts}
+        return {section: section.spans.spliced(cuts) for section, cuts in found if cuts}
 
     def drop_statement(self, section: Section, node: ast.stmt) -> None:
-        self._splices[section].append((*self._text(section).statement_span(node), ""))
+        self._splices[section].append((*section.spans.statement_span(node), ""))
 
     def drop_foreign(self, section: Section, statements: Iterable[ast.stmt]) -> None:
         """Of statements that nothing depends on, drop those that are only about others."""
@@ -42,27 +42,27 @@ class Pruner:
         """An inner function goes with the last row that named it."""
         for outer in (node for node in section.tree.body if isinstance(node, ast.FunctionDef)):
             inner = [node for node in outer.body if isinstance(node, ast.FunctionDef)]
-            nodes = ast.walk(outer) if inner else ()
+            nodes = trees.walk(outer) if inner else ()
             names = {node.id for node in nodes if isinstance(node, ast.Name)}
             unused = (node for node in inner if node.name not in names and not node.decorator_list)
             self.drop_foreign(section, unused)
 
     def unbind_unused(self, section: Section, before: Section) -> None:
         """A local that only a branch now gone read keeps its value's effect, and loses its name."""
-        text, unused = self._text(section), _names_read(before) - _names_read(section)
-        for node in ast.walk(section.tree) if unused else ():
+        text, unused = section.spans, _names_read(before) - _names_read(section)
+        for node in section.nodes if unused else ():
             match node:
                 case ast.Assign(targets=[ast.Name(name)]) if name in unused and node.col_offset:
                     self._splices[section].append((*text.span(node), f"({text.of(node.value)})"))
 
     def narrow_annotations(self, section: Section) -> None:
         """Leave only this operator in a union such as `type[Pool1dOp | Pool2dOp]`."""
-        if not self._has_foreign(section, [section.tree]):
+        if "|" not in section.text or not self._has_foreign(section, [section.tree]):
             return
-        text = self._text(section)
-        for node in ast.walk(section.tree):
+        text = section.spans
+        for node in section.nodes:
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
-                names = [name for name in ast.walk(node) if name in self._mentions.direct(section)]
+                names = [n for n in trees.walk(node) if n in self._mentions.direct(section)]
                 own = [n for n in names if isinstance(n, ast.Name) and self._has_own(section, [n])]
                 if len(own) == 1 and len(names) == text.of(node).count("|") + 1:
                     self._splices[section].append((*text.span(node), own[0].id))
@@ -101,7 +101,7 @@ class Pruner:
                 self.drop_statement(section, node)
 
     def keep_rows(self, section: Section, display: ast.AST, kept: Collection[ast.expr]) -> None:
-        text, items = self._text(section), rows(display)
+        text, items = section.spans, rows(display)
         left = [row for row in items if row.last in kept]
         if len(left) == len(items):
             return
@@ -132,7 +132,7 @@ class Pruner:
             section, [node.test, *(dead if isinstance(dead, list) else [dead])]
         ):
             return
-        text = self._text(section)
+        text = section.spans
         if isinstance(live, ast.expr):
             arm = text.of(live) if _is_atom(live) else f"({text.of(live)})"
             self._splices[section].append((*text.span(node), arm))
@@ -153,7 +153,7 @@ class Pruner:
                 else textwrap.indent(textwrap.dedent(body), indent)
             )
         start = text.span(node)[0] - node.col_offset
-        self._splices[section].append((start, text.lines(1, node.end_lineno or 0)[1], body))
+        self._splices[section].append((start, text.statement_span(node)[1], body))
 
     def _has_own(self, section: Section, nodes: Iterable[ast.AST]) -> bool:
         return any(map(self._is_own, self._subjects(section, nodes)))
@@ -163,11 +163,6 @@ class Pruner:
 
     def _subjects(self, section: Section, nodes: Iterable[ast.AST]) -> Iterator[Subject]:
         return (subject for node in nodes for subject in self._mentions.under(section, node))
-
-    def _text(self, section: Section) -> Text:
-        if section not in self._texts:
-            self._texts[section] = Text(section.text)
-        return self._texts[section]
 
 
 def _promotions(text: Text, items: list[ast.expr], kept: Collection[ast.expr]) -> Iterator[Splice]:
@@ -179,12 +174,12 @@ def _promotions(text: Text, items: list[ast.expr], kept: Collection[ast.expr]) -
 
 
 def _marks(row: ast.expr, name: str) -> list[ast.Attribute]:
-    attributes = (node for node in ast.walk(row) if isinstance(node, ast.Attribute))
+    attributes = (node for node in trees.walk(row) if isinstance(node, ast.Attribute))
     return [a for a in attributes if dotted_name(a) in (f"pytest.mark.{name}", f"mark.{name}")]
 
 
 def _names_read(section: Section) -> set[str]:
-    names = (node for node in ast.walk(section.tree) if isinstance(node, ast.Name))
+    names = (node for node in section.nodes if isinstance(node, ast.Name))
     return {name.id for name in names if isinstance(name.ctx, ast.Load)}
 
 
@@ -193,5 +188,4 @@ def _is_atom(node: ast.expr) -> bool:
 
 
 def _block_of(section: Section, statement: ast.AST) -> list[ast.stmt]:
-    fields = (value for node in ast.walk(section.tree) for _, value in ast.iter_fields(node))
-    return next(block for block in fields if isinstance(block, list) and statement in block)
+    return next(block for block in trees.blocks(section.tree) if statement in block)

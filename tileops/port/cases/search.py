@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Set
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from tileops.port.resolve import Resolver
 from tileops.port.rules.objections import LISTINGS
 from tileops.port.source.layout import is_case_module
 from tileops.port.source.library import Library
-from tileops.port.source.module import Statement
+from tileops.port.source.module import Module, Statement
 from tileops.port.walk import reachable
 
 
@@ -18,7 +18,8 @@ class Search:
     def __init__(self, library: Library, resolver: Resolver) -> None:
         self._library, self._resolver = library, resolver
         self._clues = cache(self._find_clues)
-        self._words = cache(_words_with_helpers)
+        self._words = cache(self._words_with_helpers)
+        self._neighbours = cache(_words_behind)
 
     @cached_property
     def files(self) -> list[str]:
@@ -47,13 +48,12 @@ class Search:
     def _test_code(self) -> list[str]:
         return [n for n in self._library.files if n.startswith("tests.") and is_case_module(n)]
 
+    def _words_with_helpers(self, test: Statement) -> set[str]:
+        """The words of a statement, of what it names in its file, and of the origins of those."""
+        roots = [test.name, *" ".join(test.module.star_imports).split(".")]
+        return set(reachable(roots, partial(self._neighbours, test.module)))
 
-def _words_with_helpers(test: Statement) -> set[str]:
-    """The words of a statement, of what it names in its file, and of the origins of those."""
-    module = test.module
 
-    def neighbours(word: str) -> list[str]:
-        texts = [statement.text for statement in module.definitions.get(word, ())]
-        return re.findall(r"\w+", " ".join([*texts, module.imports.get(word, "")]))
-
-    return set(reachable([test.name, *" ".join(module.star_imports).split(".")], neighbours))
+def _words_behind(module: Module, name: str) -> set[str]:
+    texts = [statement.text for statement in module.definitions.get(name, ())]
+    return set(re.findall(r"\w+", " ".join([*texts, module.imports.get(name, "")])))

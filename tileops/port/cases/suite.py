@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from tileops.port.link.section import Section, Symbol
 from tileops.port.rules.classes import constant
 from tileops.port.rules.objections import is_test
+from tileops.port.source import trees
 from tileops.port.source.layout import is_case_module
 from tileops.port.source.module import Module, Statement, dotted_name
 from tileops.port.walk import reachable
@@ -47,11 +48,11 @@ class Test:
     @property
     def line(self) -> int:
         """Where the library defines it, if the section is as written. So for `lines`."""
-        return self.section.source.line + self.node.lineno - 1
+        return self.section.source.line + self.node.lineno - self.section.first_line
 
     @property
     def lines(self) -> range:
-        first = min([self.node.lineno, *(line.lineno for line in self.node.decorator_list)])
+        first = trees.first_line(self.node)
         offset = self.line - self.node.lineno
         return range(first + offset, (self.node.end_lineno or first) + offset + 1)
 
@@ -65,6 +66,8 @@ class Suite:
 
     def __init__(self, module: Module, sections: Sections) -> None:
         self.module, self.sections = module, sections
+        self.fixtures = cache(self._fixtures)
+        self.tables = cache(self._tables)
 
     def tests(self, statements: Iterable[Statement]) -> list[Test]:
         return [test for s in statements if is_test(s.node) for test in tests_in(self.sections(s))]
@@ -92,7 +95,7 @@ class Suite:
         is_sole = len(helper.binds) == len(helper.module.definitions[helper.source.name]) == 1
         return (helper, assignment.value) if is_sole and assignment.value else (section, node)
 
-    def tables(self, section: Section, decorator: ast.expr) -> list[Table] | None:
+    def _tables(self, section: Section, decorator: ast.expr) -> list[Table] | None:
         """The tables that a decorator applies, or None unless they are all literal."""
         pairs: list[list[ast.expr]] = []
         ids = None
@@ -113,7 +116,7 @@ class Suite:
         if len(pair) != 2:
             return None
         heading = self.value(section, pair[0])[1]
-        cells = [cell.value for cell in ast.walk(heading) if isinstance(cell, ast.Constant)]
+        cells = [cell.value for cell in trees.walk(heading) if isinstance(cell, ast.Constant)]
         names = tuple(",".join(map(str, cells)).replace(",", " ").split())
         section, rows = self.value(section, pair[1])
         if not isinstance(rows, ast.List | ast.Tuple):
@@ -125,16 +128,16 @@ class Suite:
         """Whether a statement is a dict that a test's decorator takes its rows from."""
         if not isinstance(getattr(statement.node, "value", None), ast.Dict):
             return False
-        calls = (node for node in ast.walk(self.module.tree) if isinstance(node, ast.Call))
+        calls = (node for node in trees.walk(self.module.tree) if isinstance(node, ast.Call))
         tables = (c.args[1:2] for c in calls if (dotted_name(c.func) or "").endswith("parametrize"))
-        names = (dotted_name(node) for table in tables for rows in table for node in ast.walk(rows))
+        names = (dotted_name(n) for table in tables for rows in table for n in trees.walk(rows))
         return statement.name in names
 
-    def fixtures(self, section: Section, node: ast.AST | None = None) -> list[Statement]:
+    def _fixtures(self, section: Section, node: ast.AST | None = None) -> list[Statement]:
         """The file's pytest fixtures that a test or fixture asks for by name."""
         if not self.all_fixtures:
             return []
-        nodes = ast.walk(node or section.tree)
+        nodes = trees.walk(node) if node else section.nodes
         names = {inner.arg for inner in nodes if isinstance(inner, ast.arg)}
         names.update(str(string.value) for string in section.uses.strings)
         return [fixture for fixture in self.all_fixtures if fixture.name in names]
@@ -176,7 +179,7 @@ def hidden_tests(module: Module) -> list[ast.FunctionDef | ast.AsyncFunctionDef]
     tests = list(filter(is_test, module.tree.body))
     seen = {*tests, *(member for test in tests for member in getattr(test, "body", ()))}
     root: ast.AST = module.tree
-    nodes = reachable([root], lambda n: () if isinstance(n, functions) else ast.iter_child_nodes(n))
+    nodes = reachable([root], lambda n: () if isinstance(n, functions) else trees.children(n))
     found = (node for node in nodes if isinstance(node, functions) and node.name.startswith("test"))
     return [node for node in found if not (node in seen and is_test(node))]
 

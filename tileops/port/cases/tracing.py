@@ -16,6 +16,7 @@ from typing import Any
 from tileops.port.cases.mentions import Mentions, Row, Subject, rows
 from tileops.port.cases.suite import Suite, Table, Test
 from tileops.port.link.section import Section
+from tileops.port.source import trees
 from tileops.port.source.module import dotted_name
 
 UNKNOWN: Any = object()
@@ -176,7 +177,7 @@ class Tracer:
             if isinstance(node, ast.FunctionDef | ast.Lambda | ast.ListComp | ast.GeneratorExp):
                 rebound = _rebound(node)
                 values = {name: value for name, value in values.items() if name not in rebound}
-            for child in ast.iter_child_nodes(node):
+            for child in trees.children(node):
                 self._visit(section, child, values)
 
     def _enter(
@@ -249,7 +250,7 @@ class Tracer:
         if isinstance(node, ast.Name):
             home, value = self._suite.value(section, node)
             return UNKNOWN if home is section else self._constant(home, value, {})
-        operands = [x for x in ast.iter_child_nodes(node) if isinstance(x, ast.expr)]
+        operands = [x for x in trees.children(node) if isinstance(x, ast.expr)]
         if not isinstance(node, ast.Tuple | ast.List | ast.Set | ast.Compare | ast.UnaryOp):
             return UNKNOWN
         if isinstance(node, ast.List) and not operands:
@@ -271,10 +272,10 @@ class Tracer:
 def is_checklist(test: ast.FunctionDef) -> bool:
     """Whether a test is a series of assertions that share no state, so that any can be cut."""
     checks = [node for node in test.body if not isinstance(node, ast.Import | ast.ImportFrom)]
-    checks = checks[1:] if ast.get_docstring(test) else checks
+    checks = checks[1:] if ast.get_docstring(test, clean=False) else checks
     bodies = (node.body if isinstance(node, ast.For) else [node] for node in checks)
     is_plain = all(isinstance(node, ast.Assert) for body in bodies for node in body)
-    calls = (inner for node in checks for inner in ast.walk(node) if isinstance(inner, ast.Call))
+    calls = (inner for node in checks for inner in trees.walk(node) if isinstance(inner, ast.Call))
     return is_plain and len(checks) > 1 and not any(calls)
 
 
@@ -291,6 +292,6 @@ def _has_local_dict(values: Values) -> bool:
 
 def _rebound(node: ast.AST) -> set[str]:
     """The names that a nested scope may give another value."""
-    names = {inner.arg for inner in ast.walk(node) if isinstance(inner, ast.arg)}
-    stores = (inner for inner in ast.walk(node) if isinstance(inner, ast.Name))
+    names = {inner.arg for inner in trees.walk(node) if isinstance(inner, ast.arg)}
+    stores = (inner for inner in trees.walk(node) if isinstance(inner, ast.Name))
     return names | {inner.id for inner in stores if isinstance(inner.ctx, ast.Store)}

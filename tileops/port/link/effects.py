@@ -14,7 +14,7 @@ from functools import cache
 from tileops.port.link.graph import Graph
 from tileops.port.link.rewrite import substitute
 from tileops.port.link.section import Section
-from tileops.port.link.spans import Text
+from tileops.port.source import trees
 from tileops.port.source.module import Module, Statement, bound_names
 
 
@@ -22,9 +22,10 @@ class Effects:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._index = cache(self._build_index)
+        self.on = cache(self._on)
         self._narrowed = cache(self._narrow)
 
-    def on(self, subject: Statement) -> list[Section]:
+    def _on(self, subject: Statement) -> list[Section]:
         """What the subject's module, or a package above it, does to the subject."""
         found = (
             self._narrowed(effect, row)
@@ -62,7 +63,7 @@ class Effects:
         return index
 
     def _subjects(self, module: Module, operands: list[ast.expr]) -> list[Statement]:
-        names = (n.id for node in operands for n in ast.walk(node) if isinstance(n, ast.Name))
+        names = (n.id for node in operands for n in trees.walk(node) if isinstance(n, ast.Name))
         targets = (self._graph.library.resolve(module, name) for name in names)
         return [
             target
@@ -77,12 +78,12 @@ class Effects:
         if row is None or not isinstance(loop, ast.For):
             return section
         # The comment above the loop speaks of the whole group, so it stays behind.
-        text = Text(section.text)
+        text = section.spans
         item = _rows(loop)[row]
         names = bound_names(loop.target)
         values = [item] if isinstance(loop.target, ast.Name) else getattr(item, "elts", [])
-        lines = section.text.split("\n")[loop.body[0].lineno - 1 : loop.end_lineno]
-        body = textwrap.dedent("\n".join(lines)) + "\n"
+        lines = range(loop.body[0].lineno, (loop.end_lineno or loop.lineno) + 1)
+        body = textwrap.dedent("".join(map(text.line, lines)))
         if len(names) == len(values) and not bound_names(ast.Module(loop.body, [])):
             return section.with_text(
                 substitute(body, dict(zip(names, map(text.of, values), strict=True)))

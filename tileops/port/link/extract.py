@@ -9,6 +9,7 @@ from functools import cache
 from tileops.port.link.graph import Graph
 from tileops.port.link.section import Section, Symbol
 from tileops.port.link.spans import Text
+from tileops.port.source import trees
 from tileops.port.source.module import Statement, bound_names, dotted_name
 from tileops.port.walk import reachable
 
@@ -51,7 +52,7 @@ class Extractor:
         }
 
         def taken(node: ast.AST, *owners: str) -> Iterator[ast.stmt]:
-            for inner in ast.walk(node):
+            for inner in trees.walk(node):
                 owner, _, attribute = (dotted_name(inner) or "").rpartition(".")
                 if owner in owners and attribute in members:
                     yield members[attribute]
@@ -116,7 +117,7 @@ def has_identity(statement: Statement) -> bool:
 
 
 def _returns(node: ast.AST) -> Iterator[ast.expr | None]:
-    for child in ast.iter_child_nodes(node):
+    for child in trees.children(node):
         if isinstance(child, ast.Return):
             yield child.value
         elif not isinstance(child, ast.FunctionDef | ast.ClassDef | ast.expr):

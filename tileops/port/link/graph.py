@@ -69,7 +69,7 @@ class Graph:
         """Whether this is a function that is, or holds, a `tilelang.jit` kernel."""
         if "jit" not in statement.text or not isinstance(statement.node, ast.FunctionDef):
             return False
-        functions = (n for n in ast.walk(statement.node) if isinstance(n, ast.FunctionDef))
+        functions = (n for n in statement.nodes if isinstance(n, ast.FunctionDef))
         decorators = (d for function in functions for d in function.decorator_list)
         names = (dotted_name(d.func if isinstance(d, ast.Call) else d) for d in decorators)
         return any(

@@ -1,19 +1,22 @@
-"""The linker's own edits to a statement, made on libcst so that all other text is kept."""
+"""The linker's own edits to a statement, which keep all other text."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 from libcst.metadata import GlobalScope, MetadataWrapper, ScopeProvider
 
+from tileops.port.link.section import Section
+from tileops.port.link.spans import Splice, Text
+from tileops.port.source import trees
+from tileops.port.source.module import IMPORTS
+
 # The lines that replace an import, or None to keep it.
 Reimport = Callable[[ast.Import | ast.ImportFrom], list[str] | None]
-
-_parse = lru_cache(maxsize=256)(cst.parse_module)
 
 
 def substitute(text: str, names: Mapping[str, str]) -> str:
@@ -21,9 +24,14 @@ def substitute(text: str, names: Mapping[str, str]) -> str:
     return _substitute(text, tuple(names.items()))
 
 
+@lru_cache(maxsize=256)  # The body of a loop is filled in for each of its rows.
+def _analysed(text: str) -> MetadataWrapper:
+    return MetadataWrapper(cst.parse_module(text), unsafe_skip_copy=True)
+
+
 @lru_cache(maxsize=1024)  # A test that many operators take is renamed alike for each.
 def _substitute(text: str, names: tuple[tuple[str, str], ...]) -> str:
-    wrapper = MetadataWrapper(_parse(text))
+    wrapper = _analysed(text)
     nodes: dict[cst.CSTNode, str] = {}
     for scope in set(wrapper.resolve(ScopeProvider).values()):
         for name, new in names if scope else ():
@@ -36,9 +44,38 @@ def _substitute(text: str, names: tuple[tuple[str, str], ...]) -> str:
     return wrapper.module.visit(_Substitute(nodes)).code
 
 
-def relink(text: str, reimport: Reimport, paths: Mapping[str, str]) -> str:
+def relink(section: Section, reimport: Reimport, paths: Mapping[str, str]) -> str:
     """Replace imports, and the dotted `paths` where they stand as code or as a whole string."""
-    return _parse(text).visit(_Relink(reimport, paths)).code
+    text = section.text
+    if section.uses.has_moved_imports:
+        spans, blocks = section.spans, trees.blocks(section.tree)
+        text = spans.spliced(cut for block in blocks for cut in _reimports(block, spans, reimport))
+    return cst.parse_module(text).visit(_Repath(paths)).code if paths else text
+
+
+def _reimports(block: list[ast.stmt], text: Text, reimport: Reimport) -> Iterator[Splice]:
+    """What follows a removed import takes its place, without the blank line between them."""
+    gap: str | None = None  # The blank lines above the first of a run of removed imports.
+    is_empty = True
+    for previous, node in zip([None, *block], block, strict=False):
+        is_alone = isinstance(node, IMPORTS) and text.has_own_lines(node)
+        lines = reimport(node) if is_alone else None  # type: ignore[arg-type]
+        if lines is None and gap is None:
+            is_empty = False
+            continue
+        above, indent = text.lines_above(node, previous), text.indent(node)
+        start, end = text.line_start(above.start), text.line_start((node.end_lineno or 0) + 1)
+        if lines == []:
+            if gap is None:
+                gap = "".join(line for line in map(text.line, above) if line.isspace())
+            yield start, end, f"{indent}pass\n" if is_empty and node is block[-1] else ""
+            continue
+        if gap is not None:
+            first = next((n for n in above if not text.line(n).isspace()), above.stop)
+            yield start, text.line_start(first), gap
+        if lines:
+            yield text.line_start(node.lineno), end, "".join(f"{indent}{x}\n" for x in lines)
+        gap, is_empty = None, False
 
 
 class _Substitute(cst.CSTTransformer):
@@ -50,15 +87,12 @@ class _Substitute(cst.CSTTransformer):
         return cst.parse_expression(new) if new else updated_node
 
 
-class _Relink(cst.CSTTransformer):
-    def __init__(self, reimport: Reimport, paths: Mapping[str, str]) -> None:
-        self._reimport, self._paths = reimport, paths
-        self._removed: set[cst.CSTNode] = set()
+class _Repath(cst.CSTTransformer):
+    def __init__(self, paths: Mapping[str, str]) -> None:
+        self._paths = paths
 
     def on_visit(self, node: cst.CSTNode) -> bool:
-        if isinstance(node, cst.Import | cst.ImportFrom):
-            return False
-        return bool(self._paths) or not isinstance(node, cst.BaseExpression | cst.Parameters)
+        return not isinstance(node, cst.Import | cst.ImportFrom)
 
     def leave_Attribute(
         self, original_node: cst.Attribute, updated_node: cst.Attribute
@@ -73,39 +107,3 @@ class _Relink(cst.CSTTransformer):
         old = original_node.raw_value
         new = self._paths.get(repr(old), old)
         return updated_node.with_changes(value=updated_node.value.replace(old, new))
-
-    def leave_SimpleStatementLine(
-        self, original_node: cst.SimpleStatementLine, updated_node: cst.SimpleStatementLine
-    ) -> cst.BaseStatement | cst.FlattenSentinel[cst.BaseStatement]:
-        first = updated_node.body[0]
-        if len(updated_node.body) > 1 or not isinstance(first, cst.Import | cst.ImportFrom):
-            return updated_node
-        (node,) = ast.parse(cst.Module([]).code_for_node(first)).body
-        assert isinstance(node, ast.Import | ast.ImportFrom)
-        lines = self._reimport(node)
-        if lines is None:
-            return updated_node
-        if not lines:
-            self._removed.add(updated_node)
-            return updated_node
-        head, *rest = map(cst.parse_statement, lines)
-        head = head.with_changes(leading_lines=updated_node.leading_lines)
-        return cst.FlattenSentinel([head, *rest])
-
-    def leave_IndentedBlock(
-        self, original_node: cst.IndentedBlock, updated_node: cst.IndentedBlock
-    ) -> cst.IndentedBlock:
-        # What follows a removed import takes its place, without the blank line between them.
-        body: list[cst.BaseStatement] = []
-        gap: list[cst.EmptyLine] | None = None
-        for statement in updated_node.body:
-            above = list(getattr(statement, "leading_lines", ()))
-            if statement in self._removed:
-                gap = [line for line in above if not line.comment] if gap is None else gap
-                continue
-            if gap is not None:
-                while above and not above[0].comment:
-                    del above[0]
-                statement, gap = statement.with_changes(leading_lines=[*gap, *above]), None
-            body.append(statement)
-        return updated_node.with_changes(body=body)

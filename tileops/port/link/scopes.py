@@ -5,16 +5,21 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from tileops.port.source import trees
 from tileops.port.source.layout import is_library_name
-from tileops.port.source.module import Module, bound_names, dotted_name, is_toolchain
+from tileops.port.source.module import IMPORTS, Module, bound_names, dotted_name, is_toolchain
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
+_CHAINS = (ast.Name, ast.Attribute)
+_BINDERS = (ast.Name, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_CAPTURES = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
 
-@dataclass(frozen=True)
-class Use:
+
+class Use(NamedTuple):
     """A global name with the attributes taken from it, as in `torch.nn.Module`."""
 
     chain: str
@@ -41,11 +46,11 @@ def is_moved(origin: str) -> bool:
 class Uses:
     """The global names, string constants and moved local imports of a parsed statement."""
 
-    def __init__(self, tree: ast.Module, module: Module) -> None:
+    def __init__(self, tree: ast.Module, module: Module, has_walrus: bool) -> None:
         self.names: list[Use] = []
         self.strings: list[ast.Constant] = []
         self.has_moved_imports = False
-        self._module = module
+        self._module, self._has_walrus = module, has_walrus
         imported = {k: v for k, v in self._locals(tree.body).items() if v}
         self._visit_all(tree.body, _Scope({**imported}, {**imported}))
 
@@ -55,11 +60,13 @@ class Uses:
         pending = list(body)
         while pending:
             node = pending.pop()
-            if isinstance(node, ast.Import | ast.ImportFrom):
+            if not self._has_walrus and _is_value(node):
+                continue  # Nothing else binds a name inside a value, and most code is values.
+            if isinstance(node, IMPORTS):
                 for name, origin in self._module.origins(node):
                     names[name] = origin if is_moved(origin) else None
                     self.has_moved_imports |= is_moved(origin)
-            elif isinstance(node, ast.Name | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            elif isinstance(node, _BINDERS):
                 for name in bound_names(node):
                     names.setdefault(name, None)
             elif isinstance(node, ast.Global):
@@ -67,9 +74,9 @@ class Uses:
             elif isinstance(node, ast.comprehension):
                 pending += [node.iter, *node.ifs]  # Only a walrus binds outside of it.
             elif not isinstance(node, ast.Lambda):
-                if isinstance(node, ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
+                if isinstance(node, _CAPTURES) and node.name:
                     names[node.name] = None
-                pending += ast.iter_child_nodes(node)
+                pending += trees.children(node)
         return {name: origin for name, origin in names.items() if name not in declared_global}
 
     def _visit_all(self, nodes: Iterable[ast.AST | None], scope: _Scope) -> None:
@@ -78,7 +85,7 @@ class Uses:
                 self._visit(node, scope)
 
     def _visit(self, node: ast.AST, scope: _Scope) -> None:
-        if isinstance(node, ast.Name | ast.Attribute) and (chain := dotted_name(node)):
+        if isinstance(node, _CHAINS) and (chain := dotted_name(node)):
             head = chain.partition(".")[0]
             is_binding = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
             if not is_binding and (head not in scope.names or scope.names[head]):
@@ -94,17 +101,18 @@ class Uses:
             self._visit(node.generators[0].iter, scope)
             targets = (name for loop in node.generators for name in bound_names(loop.target))
             names = {**scope.inherited, **dict.fromkeys(targets)}
-            parts = [part for part in ast.iter_child_nodes(node) if part is not node.generators[0]]
+            parts = [part for part in trees.children(node) if part is not node.generators[0]]
             self._visit_all([*parts, *node.generators[0].ifs], _Scope(names, names, scope.eager))
         elif isinstance(node, ast.AnnAssign):
             self._visit_annotation(node.annotation, scope)
             self._visit_all([node.target, node.value], scope)
         else:
-            self._visit_all(ast.iter_child_nodes(node), scope)
+            for child in trees.children(node):
+                self._visit(child, scope)
 
     def _visit_function(self, node: Function, scope: _Scope) -> None:
         signature = node.args
-        parameters = [arg for arg in ast.iter_child_nodes(signature) if isinstance(arg, ast.arg)]
+        parameters = [arg for arg in trees.children(signature) if isinstance(arg, ast.arg)]
         self._visit_all([*signature.defaults, *signature.kw_defaults], scope)
         if isinstance(node, ast.Lambda):
             body: list[ast.AST] = [node.body]
@@ -134,6 +142,10 @@ class Uses:
                 self._visit(ast.parse(text, mode="eval").body, replace(scope, eager=False))
             except SyntaxError:
                 continue  # An annotation may be any string.
+
+
+def _is_value(node: ast.AST) -> bool:
+    return isinstance(node, ast.expr) and not isinstance(getattr(node, "ctx", None), ast.Store)
 
 
 def _forward_references(node: ast.expr) -> Iterable[str]:

@@ -7,10 +7,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from tileops.diagnostics import BadInput, Code, Diagnostic
 from tileops.port.link.scopes import Use, Uses
+from tileops.port.link.spans import Text
 from tileops.port.plan import Edit
+from tileops.port.source import trees
 from tileops.port.source.layout import is_library_name
 from tileops.port.source.library import Library
 from tileops.port.source.module import Module, Statement, bound_names
@@ -41,8 +44,7 @@ class External:
     plain: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     """`spelling` is the text that denotes `target`: a name, or a path through modules."""
 
     spelling: str
@@ -73,8 +75,12 @@ class Section:
         self.library, self.source, self.text = library, source, text
         self.imports, self.edits, self.diagnostics = imports or {}, edits, diagnostics
         self.module = source.module
-        self.tree = ast.parse(text)
-        self.binds = bound_names(self.tree)
+        if text == source.text:
+            self.tree, self.first_line = ast.Module([source.node], []), source.line
+            self.binds = source.binds
+        else:
+            self.tree, self.first_line = ast.parse(text), 1
+            self.binds = bound_names(self.tree)
 
     def __repr__(self) -> str:
         return f"Section({self.module.name}:{self.source.line})"
@@ -91,14 +97,22 @@ class Section:
     @cached_property
     def _code(self) -> str:
         tree = ast.parse(self.text)
-        for node in ast.walk(tree):
+        for node in trees.walk(tree):
             if isinstance(node, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node):
                 del node.body[0]
         return ast.dump(tree)
 
     @cached_property
+    def nodes(self) -> list[ast.AST]:
+        return self.source.nodes if self.text == self.source.text else trees.walk(self.tree)
+
+    @cached_property
+    def spans(self) -> Text:
+        return Text(self.text, self.first_line)
+
+    @cached_property
     def uses(self) -> Uses:
-        return Uses(self.tree, self.module)
+        return Uses(self.tree, self.module, has_walrus=":=" in self.text)
 
     @cached_property
     def links(self) -> list[Link]:

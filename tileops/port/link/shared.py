@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import ast
+import posixpath
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
+from tileops.port.link.assets import assets
 from tileops.port.link.graph import Graph
 from tileops.port.link.imports import Location, bind
 from tileops.port.link.listing import FUTURE_IMPORT, Listing, postpones_annotations
 from tileops.port.link.rewrite import relink
 from tileops.port.link.scopes import is_moved
 from tileops.port.link.section import External, Link, Section, Symbol
-from tileops.port.link.spans import Text
+from tileops.port.names import path_of
+from tileops.port.source import trees
 from tileops.port.source.layout import mirrored
 from tileops.port.source.module import Module, Statement
 from tileops.port.walk import reachable
@@ -21,10 +24,12 @@ from tileops.port.walk import reachable
 
 @dataclass(frozen=True)
 class Mirror:
-    name: str
+    path: str
     text: str
     sections: list[Section]
     needs: list[Module]
+    # The files that its code finds beside itself.
+    assets: dict[str, str]
 
 
 class SharedModules:
@@ -33,6 +38,7 @@ class SharedModules:
     def __init__(self, graph: Graph, reserved: Collection[str]) -> None:
         self._graph, self._library, self._reserved = graph, graph.library, reserved
         self.mirror = cache(self._mirror)
+        self._exports = cache(_exports)
 
     def name_of(self, module: Module) -> str:
         name = mirrored(module.name)
@@ -57,7 +63,7 @@ class SharedModules:
         prefix = link.spelling.rpartition(".")[0]
         through = self._library.find(link.via) if prefix and not link.quoted else None
         if isinstance(through, Module) and self._graph.is_shared(through):
-            return replace(link, spelling=prefix, target=through)
+            return link._replace(spelling=prefix, target=through)
         return link
 
     def locate(self, link: Link) -> tuple[Module, Location] | None:
@@ -72,7 +78,7 @@ class SharedModules:
             return module, Location(self.name_of(module))
         if link.via in self._library.files:
             public = self._library.module(link.via)
-            if self._graph.is_shared(public) and target.name in _exports(public):
+            if self._graph.is_shared(public) and target.name in self._exports(public):
                 module = public
         return module, Location(self.name_of(module), target.name)
 
@@ -88,7 +94,9 @@ class SharedModules:
         if any(postpones_annotations(sections)):
             listing.imports.append(FUTURE_IMPORT)
         text = listing.text(self._graph.adapter.header(module))
-        return Mirror(self.name_of(module), text, adapted, list(dict.fromkeys(needs)))
+        path = path_of(self.name_of(module), module.is_package)
+        beside = assets(adapted, posixpath.dirname(path))
+        return Mirror(path, text, adapted, list(dict.fromkeys(needs)), beside)
 
     def _shared_packages(self, module: Module) -> list[Module]:
         """The package above a module's new place, if the library has code of its own there."""
@@ -135,7 +143,7 @@ class SharedModules:
         """Take out of `__all__` what the project does not have."""
         if section.binds != ("__all__",):
             return section
-        text = Text(section.text)
+        text = section.spans
         lost = (link.node for link in section.links if self._is_lost(link))
         return section.with_text(text.spliced(text.drop_row(node, node) for node in lost))
 
@@ -174,17 +182,15 @@ class SharedModules:
                     lines += [*binding.imports, binding.assignment]
                 else:
                     listing.add(binding, link.typing_only)
-        if not paths and not section.uses.has_moved_imports:
-            return section.text
 
         def reimport(node: ast.Import | ast.ImportFrom) -> list[str] | None:
             origins = dict(section.module.origins(node))
             lines = (line for name in origins for line in local.get(name, ()) if line)
             return list(dict.fromkeys(lines)) if any(map(is_moved, origins.values())) else None
 
-        return relink(section.text, reimport, paths)
+        return relink(section, reimport, paths)
 
 
 def _exports(module: Module) -> set[object]:
-    nodes = (node for s in module.definitions.get("__all__", ()) for node in ast.walk(s.node))
+    nodes = (node for s in module.definitions.get("__all__", ()) for node in trees.walk(s.node))
     return {node.value for node in nodes if isinstance(node, ast.Constant)}

@@ -141,10 +141,8 @@ class Unit:
                 name = _claim(link.spelling.rpartition(".")[2], target, meanings)
                 listing.add(bind(name, self._relative(target)))
             (paths if "." in link.spelling else renames)[link.spelling] = name
-        text = section.text
         paths = {old: new for old, new in paths.items() if repr(new) != old}
-        if paths or section.uses.has_moved_imports:
-            text = relink(text, lambda node: _hoisted(node, section.module), paths)
+        text = relink(section, lambda node: _hoisted(node, section.module), paths)
         renames = {old: new for old, new in renames.items() if old != new}
         return substitute(text, renames) if renames else text
 

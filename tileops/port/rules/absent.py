@@ -10,6 +10,7 @@ from functools import cache
 from tileops.port.rules import classes
 from tileops.port.rules.engine import Adapter
 from tileops.port.rules.portability import PORTABLE_ARCH, Kernels
+from tileops.port.source import trees
 from tileops.port.source.layout import role_of
 from tileops.port.source.module import Statement
 
@@ -37,8 +38,9 @@ class Absent:
         is_offered = False
         for user in self._users(word):
             adapted = self._adapter.adapt(user)
+            text = adapted.text
             is_changed = any(edit.code in ("C3", "C4") for edit in adapted.edits)
-            if not is_changed or _offers(ast.parse(adapted.text), word):
+            if not is_changed or (word in text and _offers(trees.walk(ast.parse(text)), word)):
                 return False
             is_offered = True
         return is_offered
@@ -56,12 +58,15 @@ class Absent:
     def _users(self, word: str) -> Iterator[Statement]:
         modules = self._library.modules("op", mentioning=word) if word in self._candidates else ()
         statements = (statement for module in modules for statement in module.statements)
-        return (s for s in statements if word in s.text and _offers(s.node, word))
+        return (s for s in statements if word in s.text and _offers(s.nodes, word))
 
 
-def _offers(tree: ast.AST, word: str) -> bool:
-    for node in ast.walk(tree):
-        keys = node.keys if isinstance(node, ast.Dict) else [getattr(node, "slice", None)]
-        if getattr(node, "id", None) == word or word in map(classes.constant, keys):
+def _offers(nodes: list[ast.AST], word: str) -> bool:
+    for node in nodes:
+        if isinstance(node, ast.Name) and node.id == word:
+            return True
+        if isinstance(node, ast.Subscript) and classes.constant(node.slice) == word:
+            return True
+        if isinstance(node, ast.Dict) and word in map(classes.constant, node.keys):
             return True
     return False

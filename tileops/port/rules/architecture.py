@@ -235,7 +235,14 @@ def _query(node: cst.Call, site: Site) -> Result | None:
     return node.with_changes(func=backend(site, member), args=arguments) if member else None
 
 
-@rule(C4, cst.Dict, when=r"kernel_(map|types)\b", roles=("op",))
+def _may_lose_kernels(site: Site) -> bool:
+    if not site.mentions(r"kernel_(map|types)\b"):
+        return False
+    tables = site.adapter.analysis(Kernels).tables(site.module)
+    return any(table.replaced for table in tables.values())
+
+
+@rule(C4, cst.Dict, when=_may_lose_kernels, roles=("op",))
 def _table(node: cst.Dict, site: Site) -> Result | None:
     keys = tuple(syntax.string(getattr(entry, "key", None)) or "" for entry in node.elements)
     if len(keys) < 2 or not all(keys):

@@ -13,6 +13,7 @@ from tileops.diagnostics import Code
 from tileops.port.rules import syntax
 from tileops.port.rules.engine import Site, rule
 from tileops.port.rules.rewriting import Result
+from tileops.port.source import trees
 from tileops.port.source.layout import is_library_name
 from tileops.port.source.module import Module, is_toolchain
 from tileops.port.walk import reachable
@@ -121,7 +122,7 @@ def _nvidia_baseline(node: cst.FunctionDef, site: Site) -> Result | None:
     if not isinstance(last, ast.Return) or getattr(last.value, "id", None) not in nested:
         return None
     used = reachable([function], lambda inner: _definitions(inner, site.module))
-    imports = (inner for part in used for inner in ast.walk(part) if type(inner) is ast.Import)
+    imports = (inner for part in used for inner in trees.walk(part) if type(inner) is ast.Import)
     names = [alias.name for inner in imports for alias in inner.names]
     for name in names:
         if name.startswith("nvidia."):
@@ -156,7 +157,7 @@ def _inline_check(node: cst.SimpleStatementLine, site: Site) -> Result | None:
     called = {syntax.dotted(inner.func) for inner in syntax.find(call, cst.Call)}
     makers = [
         assignment.value
-        for assignment in ast.walk(site.statement.node)
+        for assignment in site.statement.nodes
         if isinstance(assignment, ast.Assign) and called & _names(assignment.targets[0])
     ]
     if not _reaches_baseline(makers, site):
@@ -202,7 +203,7 @@ def _warm_up(node: cst.Expr, site: Site) -> Result | None:
     call = node.value
     if not isinstance(call, cst.Call) or not isinstance(call.func, cst.Name):
         return None
-    nested = (inner for inner in ast.walk(site.statement.node) if type(inner) is ast.FunctionDef)
+    nested = (inner for inner in site.statement.nodes if type(inner) is ast.FunctionDef)
     called = [function for function in nested if function.name == call.func.value]
     if not _reaches_baseline(called, site):
         return None
@@ -221,7 +222,7 @@ def _reaches_baseline(roots: Sequence[ast.AST], site: Site) -> bool:
 
 
 def _names(node: ast.AST) -> set[str]:
-    return {inner.id for inner in ast.walk(node) if type(inner) is ast.Name}
+    return {inner.id for inner in trees.walk(node) if type(inner) is ast.Name}
 
 
 def _definitions(node: ast.AST, module: Module) -> list[Any]:

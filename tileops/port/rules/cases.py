@@ -21,6 +21,7 @@ from tileops.port.rules.objections import (
     is_test,
     loses_threads,
     objection,
+    originals,
 )
 from tileops.port.rules.portability import PORTABLE_ARCH
 from tileops.port.rules.rewriting import REMOVE, Result
@@ -56,17 +57,15 @@ _COMPARISONS = ("check", "assert_close", "allclose")
 
 def excerpt(node: cst.CSTNode, site: Site) -> Excerpt:
     """A definition, a statement or an expression, as it now stands."""
+    if node is site.path[1]:
+        return as_written(site)
     text = syntax.code(node)
     return Excerpt(site, ast.parse(f"({text})" if isinstance(node, cst.BaseExpression) else text))
 
 
 def as_written(site: Site, statement: Statement | None = None) -> Excerpt:
     """The site's own statement, or another, as the library has it."""
-    return site.adapter.analysis(_originals)(statement or site.statement)
-
-
-def _originals(adapter: Adapter) -> Callable[[Statement], Excerpt]:
-    return cache(lambda statement: Excerpt(Site(adapter, statement), statement.node))
+    return site.adapter.analysis(originals)(statement or site.statement)
 
 
 def is_test_function(node: cst.CSTNode) -> bool:
@@ -74,11 +73,12 @@ def is_test_function(node: cst.CSTNode) -> bool:
 
 
 def _is_objected_to(site: Site) -> bool:
-    return is_test(site.statement.node) and site.adapter.analysis(_objections)(site) is not None
+    statement = site.statement
+    return is_test(statement.node) and site.adapter.analysis(_objections)(statement) is not None
 
 
-def _objections(adapter: Adapter) -> Callable[[Site], Objection | None]:
-    return cache(lambda site: objection(as_written(site)))
+def _objections(adapter: Adapter) -> Callable[[Statement], Objection | None]:
+    return cache(lambda statement: objection(adapter.analysis(originals)(statement)))
 
 
 def _leave_out(subject: str, why: Objection, site: Site) -> Result:
@@ -139,7 +139,7 @@ def _looks_into_kernel(test: cst.FunctionDef) -> bool:
     return any(syntax.last_name(m.value) == "kernel" and m.attr.value[:2] != "__" for m in members)
 
 
-@rule(C9, cst.Element, when=lambda site: absent_kernel(as_written(site)), roles=("test",))
+@rule(C9, cst.Element, when=lambda site: as_written(site).check(absent_kernel), roles=("test",))
 def _row(node: cst.Element, site: Site) -> Result | None:
     is_row = isinstance(node.value, cst.Tuple | cst.Call) and type(site.parent) is cst.List
     is_table = site.enclosing(cst.Decorator) or not site.enclosing(cst.FunctionDef)
@@ -152,8 +152,8 @@ def _row(node: cst.Element, site: Site) -> Result | None:
 
 def _has_labels_apart(site: Site) -> bool:
     """Whether a list of ids would be out of step with the statement's rows if one went."""
-    users = (s.node for s in site.module.statements if site.statement.name in s.text)
-    keywords = (node for user in users for node in ast.walk(user) if isinstance(node, ast.keyword))
+    users = (s for s in site.module.statements if site.statement.name in s.text)
+    keywords = (node for user in users for node in user.nodes if isinstance(node, ast.keyword))
     return any(k.arg == "ids" and isinstance(k.value, ast.List | ast.Name) for k in keywords)
 
 

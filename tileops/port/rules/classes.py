@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tileops.port.source.library import Library
-from tileops.port.source.module import Statement, bound_names, dotted_name
+from tileops.port.source.module import Statement, dotted_name
 
 
 def members(statement: Statement) -> list[ast.stmt]:
@@ -14,13 +14,7 @@ def members(statement: Statement) -> list[ast.stmt]:
 
 
 def own_member(statement: Statement, name: str) -> ast.stmt | None:
-    for member in members(statement):
-        if isinstance(member, ast.FunctionDef):
-            if member.name == name:
-                return member
-        elif isinstance(member, ast.Assign | ast.AnnAssign) and name in bound_names(member):
-            return member
-    return None
+    return statement.members_by_name.get(name)
 
 
 def owner(library: Library, statement: Statement, name: str) -> Statement | None:
@@ -59,10 +53,10 @@ def is_store(node: ast.AST) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
 
 
-def local_names(scope: ast.AST) -> set[str]:
-    """Every name that is bound somewhere inside `scope`, parameters included."""
+def local_names(nodes: Iterable[ast.AST]) -> set[str]:
+    """Every name that one of these nodes binds, parameters included."""
     names = set()
-    for node in ast.walk(scope):
+    for node in nodes:
         if type(node) is ast.arg:
             names.add(node.arg)
         elif type(node) is ast.Name and type(node.ctx) is ast.Store:

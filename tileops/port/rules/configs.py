@@ -15,7 +15,7 @@ from typing import TypeGuard
 from tileops.port.rules import classes, defaults
 from tileops.port.rules.engine import Adapter
 from tileops.port.rules.liveness import Liveness
-from tileops.port.source.layout import role_of
+from tileops.port.source import trees
 from tileops.port.source.module import Statement, dotted_name
 
 PER_THREAD = "num_per_thread"
@@ -125,7 +125,7 @@ class Families:
         return any(
             method.name == "default_config" or dotted_name(node) in _CONFIGS or thread_access(node)
             for method in self._live_methods(statement)
-            for node in ast.walk(method)
+            for node in trees.walk(method)
         )
 
     def _relatives(self, statement: Statement) -> list[Statement]:
@@ -149,7 +149,9 @@ class Families:
             self._check_contained(method, family)
         if family.is_spread:
             for provider in family.providers.values():
-                keys = (key for node in ast.walk(provider) for key in defaults.entries(node) or ())
+                keys = (
+                    key for node in trees.walk(provider) for key in defaults.entries(node) or ()
+                )
                 for key in filter(is_thread_key, keys):
                     family.reads.setdefault(str(key), f'["{key}"]')
         if not family.reads:
@@ -171,9 +173,9 @@ class Families:
 
     def _check_contained(self, method: _Method, family: Family) -> None:
         own_methods, name = {f"self.{each.node.name}" for each in family.methods}, method.node.name
-        for node in ast.walk(method.node):
+        for node in trees.walk(method.node):
             callee = dotted_name(node.func) or "" if isinstance(node, ast.Call) else ""
-            for child in ast.iter_child_nodes(node):
+            for child in trees.children(node):
                 if dotted_name(child) == "self" and self._reads_config(callee, method.owner):
                     raise _Escapes(f"{callee}() reads the config")
                 if dotted_name(child) not in method.holders:
@@ -218,10 +220,8 @@ class Families:
 
     def _check_callers(self, family: Family) -> None:
         named = re.compile("|".join(rf"\b{member.name}\b" for member in family.members))
-        for name in self._library.files:
+        for name in self._library.holding("config=", "kernel", "op"):
             source = self._library.raw(name)
-            if b"config=" not in source or role_of(name) not in ("kernel", "op"):
-                continue
             is_named = any(member.name.encode() in source for member in family.members)
             for other in self._library.module(name).statements if is_named else ():
                 configures = _OWN_CONFIG.search(other.text) and named.search(other.text)
@@ -232,7 +232,7 @@ class Families:
 def _follow(method: _Method, family: Family) -> bool:
     """Follow the config one step, into a local or a parameter. Returns whether it moved."""
     found: list[tuple[_Method, str]] = []
-    for node in ast.walk(method.node):
+    for node in trees.walk(method.node):
         if isinstance(node, ast.Assign) and dotted_name(node.value) in method.holders:
             found += [(method, name.id) for name in node.targets if isinstance(name, ast.Name)]
         elif isinstance(node, ast.Call):
@@ -253,7 +253,7 @@ def _follow(method: _Method, family: Family) -> bool:
 
 
 def _collect_reads(method: _Method, family: Family) -> None:
-    for node in ast.walk(method.node):
+    for node in trees.walk(method.node):
         mapping, key = thread_access(node) or ("", "")
         if mapping not in method.holders:
             continue
@@ -261,14 +261,14 @@ def _collect_reads(method: _Method, family: Family) -> None:
         if isinstance(node, ast.Call):
             family.reads[key] = f".get({_fallback_arguments(node, method)})"
         if key == PER_THREAD:
-            names = map(dotted_name, ast.walk(method.node))
+            names = map(dotted_name, trees.walk(method.node))
             family.builds_from_default |= "self.default_config" in names
 
 
 def _fallback_arguments(read: ast.Call, method: _Method) -> str:
     """The arguments of a `get`, to be evaluated outside the method."""
-    used = {node.id for arg in read.args for node in ast.walk(arg) if isinstance(node, ast.Name)}
-    if used & classes.local_names(method.node) - method.holders - {"self"}:
+    used = {node.id for arg in read.args for node in trees.walk(arg) if isinstance(node, ast.Name)}
+    if used & classes.local_names(trees.walk(method.node)) - method.holders - {"self"}:
         raise _Escapes(f"{method.node.name}() computes a fallback for a count")
     holders = "|".join(map(re.escape, sorted(method.holders)))
     arguments = ", ".join(map(ast.unparse, read.args))
@@ -299,7 +299,7 @@ def _initialises(node: ast.AST) -> TypeGuard[ast.Call]:
 
 def _passes_the_callers_config(call: ast.Call, method: ast.FunctionDef) -> bool:
     given = {ast.unparse(argument) for argument in call.args}
-    stored = (dotted_name(node) for node in ast.walk(method) if classes.is_store(node))
+    stored = (dotted_name(node) for node in trees.walk(method) if classes.is_store(node))
     return given <= {"self", "config", "tune", "None", "False"} and "config" not in stored
 
 
@@ -311,7 +311,7 @@ def _pinned(family: Family) -> dict[Statement, dict[str, str]] | None:
             return None
         counts = {key: spellings[key].pop() for key in family.counts}
         used = set(re.findall(r"(?<![\w.])\w+", " ".join(counts.values())))
-        if used & classes.local_names(provider) - {"self"}:
+        if used & classes.local_names(trees.walk(provider)) - {"self"}:
             return None
         pinned[owner] = counts
     return pinned

@@ -39,6 +39,8 @@ _NAME = re.compile(r"""^([a-z]*["']{0,3})(\w+?)(_ext)?::(?=[\w{]|$)""")
 
 def qualify_custom_ops(text: str, slug: str) -> str:
     """Make the custom op names in one operator's own file differ from any other operator's."""
+    if "npub" not in text:
+        return text
     own = rf"{re.escape(slug)}_fwd\b"
     return re.sub(rf"""(["']npub::|\btorch\.ops\.npub\.)(?!{own})""", rf"\g<1>{slug}__", text)
 

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Collection, Iterator
 
 from tileops.port.rules import classes
+from tileops.port.source import trees
 from tileops.port.source.library import Library
 from tileops.port.source.module import Statement, dotted_name
 
@@ -33,6 +34,7 @@ def numbers(
     library: Library, owner: Statement, function: ast.FunctionDef, key: str
 ) -> Iterator[int | None]:
     """What each return gives the key, looking into one helper. None is not a plain number."""
+    local = classes.local_names(trees.walk(function))
     for returned in _returns(function):
         helper = None
         if isinstance(returned, ast.Call) and function is not owner.node:
@@ -41,7 +43,7 @@ def numbers(
             yield from numbers(library, helper, helper.node, key)
             continue
         value = (entries(returned) or {}).get(key)
-        if isinstance(value, ast.Name) and value.id not in classes.local_names(function):
+        if isinstance(value, ast.Name) and value.id not in local:
             definition = library.resolve(owner.module, value.id)
             value = getattr(getattr(definition, "node", None), "value", None)
         number = classes.constant(value)
@@ -49,4 +51,4 @@ def numbers(
 
 
 def _returns(function: ast.FunctionDef) -> Iterator[ast.expr | None]:
-    return (node.value for node in ast.walk(function) if isinstance(node, ast.Return))
+    return (node.value for node in trees.walk(function) if isinstance(node, ast.Return))

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, TypeVar
 
 import libcst as cst
@@ -16,6 +16,7 @@ from tileops.port.plan import Edit
 from tileops.port.rules import classes, syntax
 from tileops.port.rules.rewriting import Result, fold, map_children
 from tileops.port.rules.tidy import tidy
+from tileops.port.source import trees
 from tileops.port.source.library import Library
 from tileops.port.source.module import BROKEN_SOURCE, Module, Role, Statement
 
@@ -25,6 +26,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # "enter": a node as written, before its children. "leave": after they were rewritten.
 # "text": the statement's finished source, for what is not syntax (comments and docstrings).
 Phase = Literal["enter", "leave", "text"]
+
+_compiled = cache(re.compile)
 
 
 @dataclass(frozen=True)
@@ -83,13 +86,14 @@ class Adapter:
         self.library = library
         self._adapted: dict[Statement, Adapted] = {}
         self._analyses: dict[Callable[..., Any], Any] = {}
+        self.header = cache(self._header)
 
     def adapt(self, statement: Statement) -> Adapted:
         if statement not in self._adapted:
             self._adapted[statement] = Site(self, statement).adapt()
         return self._adapted[statement]
 
-    def header(self, module: Module) -> str:
+    def _header(self, module: Module) -> str:
         """A module's opening comments and docstring, reworded."""
         text = f"{module.header}\n"
         docstring = ast.parse(text).body
@@ -113,7 +117,7 @@ class Site:
         self.path: list[cst.CSTNode] = []
         self._result = Adapted(statement.text)
         self._matches: dict[str, bool] = {}
-        self._rules: dict[tuple[Phase, type], list[Rule]] = {}
+        self._rules: dict[Phase, dict[type, list[Rule]]] = {"enter": {}, "leave": {}}
         self._lines: dict[cst.CSTNode, int] = {}
 
     @property
@@ -131,7 +135,7 @@ class Site:
 
     def mentions(self, pattern: str) -> bool:
         if pattern not in self._matches:
-            self._matches[pattern] = re.search(pattern, self.statement.text) is not None
+            self._matches[pattern] = _compiled(pattern).search(self.statement.text) is not None
         return self._matches[pattern]
 
     def qualified(self, node: cst.CSTNode) -> str:
@@ -168,18 +172,19 @@ class Site:
     def record(self, code: Code, before: cst.CSTNode | str, after: Result | str = "") -> None:
         """Note an edit. The engine does so for each result, unless the rule itself did."""
         if isinstance(before, str):
-            old, line = before.strip(), self._line_of_text(before.strip(), self.statement.line)
+            old, start = before.strip(), self.statement.line
         else:
-            old, line = _summary(before), self._line(before)
+            old, start = _summary(before), self._statement_line([*self.path, before])
+        line = self._line_of_text(old, start)
         new = after.strip() if isinstance(after, str) else _summary(after)
         self._result.edits.append(Edit(code.code, self.module.path, line, old, new))
 
     def adapt(self) -> Adapted:
         for entry in self._triggered("enter", "leave"):
             for kind in entry.kinds:
-                self._rules.setdefault((entry.phase, kind), []).append(entry)
+                self._rules[entry.phase].setdefault(kind, []).append(entry)
         result = self._result
-        if self._rules:
+        if any(self._rules.values()):
             tree = self._parse()
             self._locate(tree.body[1])
             self.path = [tree]
@@ -217,20 +222,24 @@ class Site:
 
     def _visit(self, node: cst.CSTNode) -> Result:
         self.path.append(node)
-        result = self._apply("enter", node)
-        if syntax.is_node(result):
-            entered, result = result, map_children(result, self._visit)
-            if result is entered and entered is not node:
-                result = fold(entered)
-        if syntax.is_node(result):
-            if type(result) is cst.FunctionDef and type(node) is cst.FunctionDef:
-                result = result if result.body is node.body else tidy(node, result)
-            result = self._apply("leave", result)
+        has_rules = type(node) in self._rules["enter"]
+        result = self._enter(node) if has_rules else map_children(node, self._visit)
+        if type(result) is cst.FunctionDef and type(node) is cst.FunctionDef:
+            result = result if result.body is node.body else tidy(node, result)
+        if type(result) in self._rules["leave"]:
+            result = self._apply("leave", result)  # type: ignore[arg-type]
         self.path.pop()
         return result
 
+    def _enter(self, node: cst.CSTNode) -> Result:
+        entered = self._apply("enter", node)
+        if not syntax.is_node(entered):
+            return entered
+        result = map_children(entered, self._visit)
+        return fold(entered) if result is entered and entered is not node else result
+
     def _apply(self, phase: Phase, node: cst.CSTNode) -> Result:
-        for entry in self._rules.get((phase, type(node)), ()):
+        for entry in self._rules[phase][type(node)]:
             recorded = len(self._result.edits)
             new = entry.apply(node, self)
             if new is None:
@@ -244,16 +253,13 @@ class Site:
 
     @cached_property
     def _local_imports(self) -> dict[str, str]:
-        if "import " not in self.statement.text:
-            return {}
-        nodes = ast.walk(self.statement.node)
-        imports = (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom))
+        imports = self.statement.imports
         return {name: origin for node in imports for name, origin in self.module.origins(node)}
 
     @cached_property
     def _locals(self) -> set[str]:
         """Names that are bound inside the statement, and so hide a global."""
-        return classes.local_names(self.statement.node) - set(self.statement.binds)
+        return classes.local_names(self.statement.nodes) - set(self.statement.binds)
 
     def _locate(self, top: cst.CSTNode) -> None:
         """Take line numbers from `ast`, which has the same statements in the same order."""
@@ -261,9 +267,12 @@ class Site:
 
     def _line(self, node: cst.CSTNode | None) -> int:
         nodes = [*self.path, node] if node else self.path
-        known = (self._lines[inner] for inner in reversed(nodes) if inner in self._lines)
-        line = next(known, self.statement.line)
+        line = self._statement_line(nodes)
         return self._line_of_text(_summary(nodes[-1]), line) if nodes else line
+
+    def _statement_line(self, nodes: list[cst.CSTNode]) -> int:
+        known = (self._lines[inner] for inner in reversed(nodes) if inner in self._lines)
+        return next(known, self.statement.line)
 
     def _line_of_text(self, text: str, start: int) -> int:
         first = text.partition("\n")[0]
@@ -286,18 +295,20 @@ def _summary(result: Result) -> str:
 
 
 def _cst_statements(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-    if isinstance(node, cst.BaseSmallStatement | cst.BaseCompoundStatement):
+    if type(node) is cst.SimpleStatementLine or type(node) is cst.SimpleStatementSuite:
+        yield from node.body
+        return
+    if isinstance(node, cst.BaseCompoundStatement):
         yield node
-    if not isinstance(node, cst.BaseSmallStatement):
-        for name in ("body", "handlers", "orelse", "finalbody", "cases"):
-            value = getattr(node, name, None) or ()
+    for name in trees.BLOCKS:
+        if value := getattr(node, name, None):
             for child in [value] if syntax.is_node(value) else value:
                 yield from _cst_statements(child)
 
 
 def _ast_lines(node: ast.AST) -> Iterator[int]:
     if isinstance(node, ast.stmt):
-        yield min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-    for name in ("body", "handlers", "orelse", "finalbody", "cases"):
+        yield trees.first_line(node)
+    for name in trees.BLOCKS:
         for child in getattr(node, name, ()):
             yield from _ast_lines(child)

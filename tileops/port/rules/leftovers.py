@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from tileops.diagnostics import Code, Diagnostic
 from tileops.port.rules import classes
+from tileops.port.source import trees
 from tileops.port.source.module import dotted_name
 
 LEFTOVER = Code(
@@ -26,7 +27,7 @@ def leftovers(text: str, path: str) -> list[Diagnostic]:
         return []
     found = {
         (getattr(node, "lineno", 1), what)
-        for node in ast.walk(ast.parse(text, path))
+        for node in trees.walk(ast.parse(text, path))
         for what in _faults(node)
     }
     return [LEFTOVER.at(f"{what} is left.", path, line) for line, what in sorted(found)]

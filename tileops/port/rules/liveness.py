@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from tileops.port.rules.engine import Adapter
+from tileops.port.source import trees
 from tileops.port.source.module import Module, bound_names
 
 # The switch itself, and the flags that remember it.
@@ -81,11 +82,9 @@ class Liveness:
         return self._users(module).get(name, set()) - {name}  # An override calls super().
 
     def _mentioning(self, name: str) -> Iterator[Module]:
-        library, word = self._library, name.encode()
-        whole = re.compile(word + rb"\b")
-        for module in library.files:
-            if word in library.raw(module) and whole.search(library.raw(module)):
-                yield library.module(module)
+        library, whole = self._library, re.compile(name.encode() + rb"\b")
+        names = (module for module in library.holding(name) if whole.search(library.raw(module)))
+        return map(library.module, names)
 
     @cached_property
     def _tuners_words(self) -> set[bytes]:
@@ -131,7 +130,7 @@ def _collect(root: ast.AST, user: str, uses: dict[str, set[str]]) -> None:
             uses[node.name].add(node.asname)
         elif type(node) is ast.Constant and isinstance(node.value, str):
             uses[node.value].add(user)  # As getattr() would.
-        pending += ast.iter_child_nodes(node)
+        pending += trees.children(node)
 
 
 def _private_attribute(assignment: ast.Assign) -> str:

@@ -60,7 +60,7 @@ def _reword(text: str, site: Site) -> str:
     return text.replace(f"{folder}`` ", "").replace(folder, "``")
 
 
-@rule(OLDER_PYTHON, cst.Name, when=r"\bTraversable\b")
+@rule(OLDER_PYTHON, cst.Name, when=r"Traversable\b")
 def _plain_path(node: cst.Name, site: Site) -> Result | None:
     if site.qualified(node) != "importlib.resources.abc.Traversable":
         return None

@@ -16,8 +16,9 @@ from tileops.port.rules.liveness import is_switch, is_tuning
 from tileops.port.rules.portability import Kernels
 from tileops.port.rules.threads import K9
 from tileops.port.rules.tuning import T3
+from tileops.port.source import trees
 from tileops.port.source.layout import is_case_module
-from tileops.port.source.module import Module, Statement, dotted_name
+from tileops.port.source.module import IMPORTS, Module, Statement, dotted_name
 from tileops.port.walk import reachable
 
 C9 = Code(
@@ -56,12 +57,29 @@ class Excerpt:
 
     @cached_property
     def nodes(self) -> list[ast.AST]:
-        return list(ast.walk(self.tree))
+        statement = self.site.statement
+        return statement.nodes if self.tree is statement.node else trees.walk(self.tree)
+
+    @cached_property
+    def meanings(self) -> list[str]:
+        """The absolute names of the globals in it."""
+        names = dict.fromkeys(dotted_name(node) for node in self.nodes if isinstance(node, _NAMES))
+        return list(filter(None, map(self.site.absolute, filter(None, names))))
+
+    @cached_property
+    def keys_read(self) -> list[str]:
+        readers = (ast.Subscript, ast.Compare, ast.keyword)
+        return [key for node in self.nodes if isinstance(node, readers) for key in _keys_read(node)]
+
+    @cached_property
+    def check(self) -> Callable[[Check], Objection | None]:
+        """Runs a check once, however many tests share this code."""
+        return cache(lambda check: check(self))
 
     @cached_property
     def statements(self) -> list[Statement]:
         """The library's statements that it refers to."""
-        found = (self.target(node) for node in self.nodes if isinstance(node, _NAMES))
+        found = map(self.site.library.find, self.meanings)
         return list(dict.fromkeys(target for target in found if isinstance(target, Statement)))
 
     @cached_property
@@ -92,8 +110,20 @@ class Excerpt:
         return reachable([self], helpers)
 
 
+Check = Callable[[Excerpt], Objection | None]
+
+
+def originals(adapter: Adapter) -> Callable[[Statement], Excerpt]:
+    return cache(lambda statement: Excerpt(Site(adapter, statement), statement.node))
+
+
 def as_ported(adapter: Adapter) -> Callable[[Statement], Excerpt]:
-    return cache(lambda s: Excerpt(Site(adapter, s), ast.parse(adapter.adapt(s).text)))
+    @cache
+    def ported(statement: Statement) -> Excerpt:
+        original, text = adapter.analysis(originals)(statement), adapter.adapt(statement).text
+        return original if text == statement.text else Excerpt(original.site, ast.parse(text))
+
+    return ported
 
 
 def is_test(node: ast.stmt) -> bool:
@@ -106,7 +136,7 @@ def is_test(node: ast.stmt) -> bool:
 def objection(excerpt: Excerpt) -> Objection | None:
     """What the port took away of the things that this code, or its helpers, use."""
     parts = list(excerpt.with_helpers())
-    found = (check(part) for check in _CHECKS for part in parts)
+    found = (part.check(check) for check in _CHECKS for part in parts)
     return next(filter(None, found), None) or _thread_counts(parts) or _census(parts)
 
 
@@ -142,9 +172,9 @@ def _refused_architecture(excerpt: Excerpt) -> Objection | None:
 
 
 def _missing_facility(excerpt: Excerpt) -> Objection | None:
-    imports = (node for node in excerpt.nodes if isinstance(node, ast.Import | ast.ImportFrom))
+    imports = (node for node in excerpt.nodes if isinstance(node, IMPORTS))
     origins = (origin for node in imports for _, origin in excerpt.site.module.origins(node))
-    for name in (*origins, *map(excerpt.meaning, excerpt.nodes)):
+    for name in (*origins, *excerpt.meanings):
         if name in ("torch.cuda.CUDAGraph", "torch.cuda.graph"):
             return Objection(C9, "captures a CUDA graph")
         if name == "torch.distributed.init_process_group":
@@ -160,7 +190,8 @@ def absent_kernel(excerpt: Excerpt) -> Objection | None:
     """A kernel may be named by its class, by its name, or by its key in an op's table."""
     named = (statement.name for statement in excerpt.statements)
     absent = excerpt.site.adapter.analysis(Absent)
-    for word in dict.fromkeys([*named, *map(_text, excerpt.nodes)]):
+    quoted = (_text(node) for node in excerpt.nodes if isinstance(node, ast.Constant))
+    for word in dict.fromkeys([*named, *quoted]):
         if absent.is_replaced(word):
             return Objection(C9, f"expects {word}, which a portable kernel replaces")
         if absent.needs_hopper(word):
@@ -169,12 +200,12 @@ def absent_kernel(excerpt: Excerpt) -> Objection | None:
 
 
 def _emptied_table(excerpt: Excerpt) -> Objection | None:
-    def empty(tree: ast.AST) -> int:
-        return sum(isinstance(node, ast.List) and not node.elts for node in ast.walk(tree))
+    def empty(part: Excerpt) -> int:
+        return sum(isinstance(node, ast.List) and not node.elts for node in part.nodes)
 
-    statement = excerpt.site.statement
-    if empty(excerpt.tree) and empty(excerpt.tree) > empty(statement.node):
-        return absent_kernel(Excerpt(excerpt.site, statement.node))
+    original = excerpt.site.adapter.analysis(originals)(excerpt.site.statement)
+    if excerpt is not original and empty(excerpt) > empty(original):
+        return original.check(absent_kernel)
     return None
 
 
@@ -189,7 +220,7 @@ _CHECKS = (
 
 
 def _thread_counts(parts: list[Excerpt]) -> Objection | None:
-    keys = (key for part in parts for node in part.nodes for key in _keys_read(node))
+    keys = (key for part in parts for key in part.keys_read)
     key = next(filter(is_thread_key, keys), None)
     if key and loses_threads(parts):
         return Objection(K9, f"expects `{key}` in a kernel's config")
@@ -236,7 +267,7 @@ def _census(parts: list[Excerpt]) -> Objection | None:
 
 def _is_size_of_global(node: ast.expr, excerpt: Excerpt) -> bool:
     is_size = isinstance(node, ast.Call) and dotted_name(node.func) == "len"
-    return is_size and any(map(excerpt.target, ast.walk(node)))
+    return is_size and any(map(excerpt.target, trees.walk(node)))
 
 
 def swept(node: ast.AST) -> ast.expr | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from tileops.port.rules import classes
 from tileops.port.rules.engine import Adapter
+from tileops.port.source import trees
 from tileops.port.source.module import Module, Statement, dotted_name
 from tileops.port.walk import reachable
 
@@ -65,7 +66,7 @@ class Kernels:
         """The module's kernel tables, by their keys."""
         if module not in self._tables:
             found = self._tables[module] = {}
-            for node in ast.walk(module.tree):
+            for node in (node for statement in module.statements for node in statement.nodes):
                 if isinstance(node, ast.Dict) and (table := self._table(node, module)):
                     found[tuple(table.kernels)] = table
         return self._tables[module]
@@ -182,7 +183,7 @@ class Kernels:
 
     def _preferred_over(self, kernel: Statement) -> set[str]:
         value = classes.attribute(self._library, kernel, "preferred_over") or ast.Pass()
-        return {str(node.value) for node in ast.walk(value) if isinstance(node, ast.Constant)}
+        return {str(node.value) for node in trees.walk(value) if isinstance(node, ast.Constant)}
 
     def _number(self, node: ast.expr, module: Module) -> int:
         if isinstance(target := self._library.resolve(module, dotted_name(node) or "?"), Statement):
@@ -201,7 +202,7 @@ class Kernels:
     def _uses(self, statement: Statement) -> list[Statement]:
         if statement not in self._reached:
             module = statement.module
-            names = {node.id for node in ast.walk(statement.node) if type(node) is ast.Name}
+            names = {node.id for node in statement.nodes if type(node) is ast.Name}
             known = names & (module.definitions.keys() | module.imports.keys())
             targets = (self._library.resolve(module, name) for name in known)
             self._reached[statement] = [

@@ -6,6 +6,7 @@ it go here. Nothing is folded in code that no rule changed.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
@@ -38,9 +39,9 @@ def map_children(node: cst.CSTNode, visit: Callable[[cst.CSTNode], Result]) -> R
     changes: dict[str, object] = {}
     for name in syntax.code_fields(type(node)):
         value = getattr(node, name)
-        if type(value) in (list, tuple):
-            results = [visit(child) for child in value]
-            if any(new is not old for new, old in zip(results, value, strict=True)):
+        if type(value) in syntax.SEQUENCES:
+            results = list(map(visit, value))
+            if any(map(operator.is_not, results, value)):
                 changes[name] = _join(value, results)
         elif syntax.is_node(value) and (result := visit(value)) is not value:
             changes[name] = result if syntax.is_node(result) else _else_branch(result, value)

@@ -16,6 +16,7 @@ from tileops.port.rules.device import backend
 from tileops.port.rules.engine import Site, rule
 from tileops.port.rules.objections import ARCHITECTURE_QUERIES, Excerpt, as_ported, is_test
 from tileops.port.rules.rewriting import REMOVE, Result
+from tileops.port.source import trees
 from tileops.port.source.module import Statement, bound_names
 from tileops.port.walk import reachable
 
@@ -59,7 +60,11 @@ _NAMES_CUDA = re.compile(r"(?i)^cuda|\bcuda\b.* | cuda\b")
 _NAMES_A_DEVICE = re.compile(r"(?i)cuda|device| on cpu")
 
 
-@rule(C10, cst.FunctionDef, when="raises", roles=("test",))
+def _expects_rejection(site: Site) -> bool:
+    return site.mentions("raises") and any(_rejections(as_written(site)))
+
+
+@rule(C10, cst.FunctionDef, when=_expects_rejection, roles=("test",))
 def _cpu_rejection(node: cst.FunctionDef, site: Site) -> Result | None:
     rejections = _rejections(excerpt(site.original, site)) if is_test_function(node) else []
     if not rejections or not all(rejections):
@@ -69,7 +74,12 @@ def _cpu_rejection(node: cst.FunctionDef, site: Site) -> Result | None:
     return node.with_changes(decorators=[*node.decorators, skip])
 
 
-@rule(C10, cst.With, when=r"(?s)raises.*raises", roles=("test",))
+@rule(
+    C10,
+    cst.With,
+    when=lambda site: site.mentions(r"(?s)raises.*raises") and _expects_rejection(site),
+    roles=("test",),
+)
 def _one_rejection_of_several(node: cst.With, site: Site) -> Result | None:
     """The test's other checks still run."""
     function = site.enclosing(cst.FunctionDef)
@@ -91,7 +101,7 @@ def _rejections(test: Excerpt, part: Excerpt | None = None) -> list[bool]:
 
     def is_rejection(error: ast.Call) -> bool:
         patterns = [keyword.value for keyword in error.keywords if keyword.arg == "match"]
-        pieces = (node for pattern in patterns for node in ast.walk(pattern))
+        pieces = (node for pattern in patterns for node in trees.walk(pattern))
         message = "".join(str(piece.value) for piece in pieces if isinstance(piece, ast.Constant))
         if not patterns:
             return asks_for_cpu

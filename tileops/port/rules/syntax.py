@@ -19,6 +19,7 @@ Item = TypeVar("Item", bound=cst.CSTNode)
 
 TRUE, FALSE = cst.Name("True"), cst.Name("False")
 BLANK = cst.EmptyLine(indent=False)
+SEQUENCES = (list, tuple)
 
 _PRINTER = cst.Module([])
 _LITERALS = {"True": True, "False": False, "None": None}
@@ -39,20 +40,23 @@ _QUERIES = frozenset(
 @functools.cache
 def code_fields(kind: type) -> tuple[str, ...]:
     """The fields of a node type that hold code, in source order as far as statements go."""
-    return tuple(field.name for field in dataclasses.fields(kind) if field.name in _CODE_FIELDS)
+    fields = (field for field in dataclasses.fields(kind) if field.type is not str)
+    return tuple(field.name for field in fields if field.name in _CODE_FIELDS)
 
 
 def is_node(value: object) -> TypeGuard[cst.CSTNode]:
     return hasattr(value, "_codegen")  # isinstance() on an abstract base is several times slower.
 
 
-def children(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+def children(node: cst.CSTNode) -> list[cst.CSTNode]:
+    found: list[cst.CSTNode] = []
     for name in code_fields(type(node)):
         value = getattr(node, name)
-        if type(value) in (list, tuple):
-            yield from value
+        if type(value) in SEQUENCES:
+            found += value
         elif is_node(value):
-            yield value
+            found.append(value)
+    return found
 
 
 def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
@@ -61,7 +65,7 @@ def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
     while pending:
         current = pending.pop()
         yield current
-        pending += reversed(list(children(current)))
+        pending += reversed(children(current))
 
 
 def find(node: cst.CSTNode, kind: type[Node]) -> Iterator[Node]:

@@ -12,6 +12,7 @@ from tileops.port.rules import syntax
 from tileops.port.rules.engine import Adapter, Site, rule
 from tileops.port.rules.rewriting import REMOVE, Result
 from tileops.port.rules.tuning import T3
+from tileops.port.source import trees
 from tileops.port.source.module import Module, Role, Statement
 
 _ROLES: tuple[Role, ...] = ("test", "bench", "workload")
@@ -56,7 +57,7 @@ class Tables:
 def _tables(statement: Statement) -> list[tuple[Table, ast.expr]]:
     """Each `(names, rows)` pair, as a tuple or as the arguments of `parametrize`."""
     found = []
-    for node in ast.walk(statement.node):
+    for node in statement.nodes:
         pair = node.args if isinstance(node, ast.Call) else list(getattr(node, "elts", ()))
         if len(pair) == 2 and not isinstance(pair[1], ast.Constant):
             names = [getattr(name, "value", None) for name in getattr(pair[0], "elts", [pair[0]])]
@@ -71,7 +72,7 @@ def _sources(rows: ast.AST, module: Module) -> set[Statement]:
     found: set[Statement] = set()
     pending = [rows]
     while pending:
-        for node in ast.walk(pending.pop()):
+        for node in trees.walk(pending.pop()):
             for source in module.definitions.get(getattr(node, "id", ""), ()):
                 if source not in found and not isinstance(source.node, ast.ClassDef):
                     found.add(source)

@@ -13,9 +13,12 @@ from tileops.port.rules.rewriting import REMOVE, Result, rewrite
 
 def tidy(before: cst.FunctionDef, after: cst.FunctionDef) -> cst.FunctionDef:
     """`after`, without what only the code removed from `before` needed."""
-    old = _Locals(before)
+    old = None
     while True:
         new = _Locals(after)
+        if not new.constants() and all(new.loads[name] for name in new.stores):
+            return after
+        old = old or _Locals(before)
         constants = {
             name: value for name, value in new.constants().items() if name not in old.constants()
         }
@@ -40,7 +43,7 @@ class _Locals:
         # Names that one assignment binds together.
         self.unpacked: list[set[str]] = []
         self._literals: dict[str, cst.Name] = {}
-        self._shared = {param.name.value for param in syntax.find(function, cst.Param)}
+        self._shared = {param.name.value for param in syntax.find(function.params, cst.Param)}
         for node in syntax.walk(function.body):
             kind = type(node)
             if kind is cst.Name:
@@ -53,6 +56,8 @@ class _Locals:
     def _bind(self, node: cst.CSTNode) -> None:
         if isinstance(node, cst.Global | cst.Nonlocal):
             self._shared |= {item.name.value for item in node.names}
+        elif isinstance(node, cst.Param):
+            self._shared.add(node.name.value)
         elif isinstance(node, cst.Import | cst.ImportFrom):
             self.stores.update(map(_bound_by, _aliases(node)))
         elif isinstance(node, cst.FunctionDef):
@@ -74,7 +79,7 @@ class _Locals:
 
 _BINDERS = frozenset(
     {cst.Assign, cst.AnnAssign, cst.AugAssign, cst.For, cst.CompFor, cst.NamedExpr}
-    | {cst.Import, cst.ImportFrom, cst.FunctionDef, cst.Global, cst.Nonlocal}
+    | {cst.Import, cst.ImportFrom, cst.FunctionDef, cst.Param, cst.Global, cst.Nonlocal}
 )
 
 

@@ -12,6 +12,7 @@ from tileops.diagnostics import Code
 from tileops.port.rules import syntax
 from tileops.port.rules.engine import Adapter, Site, rule
 from tileops.port.rules.rewriting import REMOVE, Result
+from tileops.port.source import trees
 from tileops.port.source.module import Module, Statement
 from tileops.port.walk import reachable
 
@@ -104,11 +105,11 @@ class _TimerParts:
 
     def _needs(self, statement: Statement) -> Iterator[Statement]:
         gone = _replaced_methods(statement)
-        parts = [part for part in ast.iter_child_nodes(statement.node) if part not in gone]
+        parts = [part for part in trees.children(statement.node) if part not in gone]
         return self._used(statement.module, parts)
 
     def _used(self, module: Module, parts: Iterable[ast.AST]) -> Iterator[Statement]:
-        nodes = (node for part in parts for node in ast.walk(part))
+        nodes = (node for part in parts for node in trees.walk(part))
         for name in {node.id for node in nodes if isinstance(node, ast.Name)}:
             target = self._library.resolve(module, name)
             if isinstance(target, Statement) and is_harness(target.module):

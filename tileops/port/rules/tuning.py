@@ -9,9 +9,12 @@ import libcst as cst
 
 from tileops.diagnostics import Code
 from tileops.port.rules import syntax
+from tileops.port.rules.classes import constant
 from tileops.port.rules.engine import Site, rule
 from tileops.port.rules.liveness import Liveness, is_switch, is_tuning
 from tileops.port.rules.rewriting import REMOVE, Result
+from tileops.port.source import trees
+from tileops.port.source.module import dotted_name
 
 K8 = Code(
     "K8",
@@ -122,7 +125,7 @@ def _read_for_value(site: Site) -> set[str]:
         for member in members
         if isinstance(member, ast.FunctionDef) and "autotune_configs[" in site.statement.text
         if not liveness.is_dead(member.name, site.module)
-        for node in ast.walk(member)
+        for node in trees.walk(member)
         if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Attribute)
     }
 
@@ -162,7 +165,15 @@ def _argument(node: cst.Arg, site: Site) -> Result | None:
     return REMOVE if _is_switch(node.value) and not is_builtin else None
 
 
-@rule(CODES, cst.Call, when=r"[(,]\s*(True|False)\s*[,)]")
+def _passes_a_literal(site: Site) -> bool:
+    if not site.mentions(r"[(,]\s*(True|False)\s*[,)]"):
+        return False
+    calls = (node for node in site.statement.nodes if isinstance(node, ast.Call))
+    others = (call for call in calls if dotted_name(call.func) != "pytest.param")
+    return any(type(constant(argument)) is bool for call in others for argument in call.args)
+
+
+@rule(CODES, cst.Call, when=_passes_a_literal)
 def _literal_argument(node: cst.Call, site: Site) -> Result | None:
     """True or False passed by position, which only the callee's signature can identify."""
     arguments = syntax.positional(site.original) if type(site.original) is cst.Call else []

@@ -13,6 +13,7 @@ from tileops.port.rules.configs import Families, is_thread_key, thread_access
 from tileops.port.rules.engine import Adapter, Site, rule
 from tileops.port.rules.rewriting import REMOVE, Result, rewrite
 from tileops.port.rules.threads import C6, K9, private_name
+from tileops.port.source import trees
 from tileops.port.source.module import Module, Statement, dotted_name
 
 
@@ -48,7 +49,7 @@ class Wrappers:
         calls: list[tuple[Statement, ast.Call]] = []
         for user in module.statements:
             if name in user.text and user.node not in (wrapper, *fakes):
-                nodes = list(ast.walk(user.node))
+                nodes = user.nodes
                 own = [n for n in nodes if isinstance(n, ast.Call) and dotted_name(n.func) == name]
                 if len(own) != sum(dotted_name(node) == name for node in nodes):
                     return []  # The op is passed around, so some calls are out of sight.
@@ -68,7 +69,7 @@ class Wrappers:
             return None
         if any(isinstance(argument, ast.Starred) for argument in call.args[: position + 1]):
             return None
-        method = next(member for member in classes.members(user) if call in ast.walk(member))
+        method = next(member for member in classes.members(user) if call in trees.walk(member))
         named = (entry.value for entry in call.keywords if entry.arg == name)
         value = call.args[position] if position < len(call.args) else next(named, None)
         if isinstance(value, ast.Name):
@@ -96,7 +97,7 @@ def _can_lose(fake: ast.FunctionDef, position: int) -> bool:
     """A fake takes the op's arguments by position. It must ignore this one, or not index them."""
     parameters = _parameters(fake)
     used = (line for line in fake.body if not _discards(line))
-    names = {node.id for line in used for node in ast.walk(line) if isinstance(node, ast.Name)}
+    names = {node.id for line in used for node in trees.walk(line) if isinstance(node, ast.Name)}
     if position < len(parameters):
         return is_thread_key(parameters[position].lstrip("_")) and parameters[position] not in names
     return fake.args.vararg is None or fake.args.vararg.arg not in names
@@ -110,7 +111,7 @@ def _discards(line: ast.stmt) -> bool:
 
 def _only_value(name: str, method: ast.stmt) -> ast.expr | None:
     """What a method assigns to a local, if it does so once."""
-    nodes = list(ast.walk(method))
+    nodes = trees.walk(method)
     stores = [node for node in nodes if dotted_name(node) == name and classes.is_store(node)]
     return next((n.value for n in nodes if isinstance(n, ast.Assign) and n.targets == stores), None)
 

@@ -6,6 +6,7 @@ This is the only module that knows how the generations of TileOPs differ on disk
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tileops.diagnostics import BadInput, Code
@@ -75,12 +76,14 @@ class Layout:
         return found
 
 
+@cache
 def is_library_name(dotted: str) -> bool:
     """Whether a name is the GPU library's. Rules also bring in names from our own packages."""
     ours = dotted.split(".")[:2] in (["tileops", name] for name in ("device", "lang", "spec"))
     return dotted.partition(".")[0] in _HOMES and not ours
 
 
+@cache
 def is_case_module(module: str) -> bool:
     """Whether a module holds, or helps, operators' tests or benchmarks."""
     in_folder = module.startswith("tests.") and module.count(".") > 1
@@ -88,6 +91,7 @@ def is_case_module(module: str) -> bool:
     return in_folder or (is_suite and module != "tests.test_base")
 
 
+@cache
 def role_of(module: str) -> Role:
     return _HOMES[_prefix(module)][0]
 

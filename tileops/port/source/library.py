@@ -28,6 +28,8 @@ class Library:
         self.root = self.layout.root
         self.given = (given or self.root).resolve()
         self.words = cache(self._words)
+        self.holding = cache(self._holding)
+        self._sources = cache(self._read_sources)
         self._modules: dict[str, Module] = {}
         self._texts: dict[str, bytes] = {}
         self._found: dict[str, Statement | Module | str | None] = {}
@@ -43,10 +45,16 @@ class Library:
 
     def modules(self, *roles: Role, mentioning: str = "") -> Iterator[Module]:
         """Modules of these roles (or of any). Only those that hold `mentioning` are parsed."""
-        needle = mentioning.encode()
-        for name in self.files:
-            if (not roles or role_of(name) in roles) and needle in self.raw(name):
-                yield self.module(name)
+        return map(self.module, self.holding(mentioning, *roles))
+
+    def _holding(self, text: str, *roles: Role) -> list[str]:
+        """The names of the modules, of these roles or of any, whose source holds `text`."""
+        needle = text.encode()
+        return [name for name, source in self._sources(roles) if needle in source]
+
+    def _read_sources(self, roles: tuple[Role, ...]) -> list[tuple[str, bytes]]:
+        names = (name for name in self.files if not roles or role_of(name) in roles)
+        return [(name, self.raw(name)) for name in names]
 
     def raw(self, name: str) -> bytes:
         """A module's bytes, for searches that are too broad to parse."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from tileops.diagnostics import BadInput, Code
+from tileops.port.source import trees
 
 Role = Literal["kernel", "op", "workload", "test", "bench", "support"]
 
@@ -27,13 +28,17 @@ BROKEN_SOURCE = Code(
     "Repair the file, or check out a revision in which it is whole.",
 )
 
+IMPORTS = (ast.Import, ast.ImportFrom)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 @dataclass(eq=False)
 class Statement:
-    """A top-level statement. `text` starts at `line`, with the comments above the code."""
+    """A top-level statement. `text` starts at `line`, with the comments above the code.
+
+    The positions in `node` are those of `text` when it stands at that line.
+    """
 
     module: Module = field(repr=False)
     node: ast.stmt = field(repr=False)
@@ -41,13 +46,29 @@ class Statement:
     text: str = field(repr=False)
     binds: tuple[str, ...]
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.binds[0] if self.binds else ""
 
     @property
     def members(self) -> list[ast.stmt]:
         return self.node.body if isinstance(self.node, ast.ClassDef) else []
+
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        return trees.walk(self.node)
+
+    @cached_property
+    def imports(self) -> list[ast.Import | ast.ImportFrom]:
+        nodes = self.nodes if "import" in self.text else ()
+        return [node for node in nodes if isinstance(node, IMPORTS)]
+
+    @cached_property
+    def members_by_name(self) -> dict[str, ast.stmt]:
+        """The first method or assignment that gives each name in a class."""
+        kinds = (ast.FunctionDef, ast.Assign, ast.AnnAssign)
+        members = (member for member in reversed(self.members) if isinstance(member, kinds))
+        return {name: member for member in members for name in bound_names(member)}
 
     def method(self, name: str) -> ast.FunctionDef | None:
         methods = (member for member in self.members if isinstance(member, ast.FunctionDef))
@@ -101,9 +122,7 @@ class Module:
     @cached_property
     def run_time_imports(self) -> list[str]:
         """The origins of all that it imports, inside functions too, unless only for annotations."""
-        nodes = (
-            node for s in self.statements if "import" in s.text for node in _imports_in(s.node)
-        )
+        nodes = (node for s in self.statements for node in s.imports)
         local = (origin for node in nodes for _, origin in self.origins(node))
         top = (origin for name, origin in self.imports.items() if name not in self.typing_imports)
         return [*top, *self.star_imports, *local]
@@ -156,8 +175,9 @@ class Module:
                 start += 1
             text = "".join(self.lines[start:done])
             if shared_line or self._has_follower(node):
-                text = f"{ast.get_source_segment(self.text, node)}\n"
-            statement = Statement(self, node, min(start + 1, node.lineno), text, bound_names(node))
+                start, text = node.lineno - 1, f"{ast.get_source_segment(self.text, node)}\n"
+                node = ast.increment_lineno(ast.parse(text).body[0], start)
+            statement = Statement(self, node, start + 1, text, bound_names(node))
             self.statements.append(statement)
             for name in statement.binds:
                 self.definitions.setdefault(name, []).append(statement)
@@ -192,15 +212,19 @@ class Module:
 
 def bound_names(node: ast.AST) -> tuple[str, ...]:
     """The names that a statement binds in the scope where it stands."""
-    if isinstance(node, _DEFINITIONS):
-        return (node.name,)
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        return tuple(alias.asname or alias.name.partition(".")[0] for alias in node.names)
-    if isinstance(node, ast.Name):
-        return (node.id,) if isinstance(node.ctx, ast.Store) else ()
-    if isinstance(node, _SCOPES):
-        return ()
-    names = (name for child in ast.iter_child_nodes(node) for name in bound_names(child))
+    names: list[str] = []
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name):
+            if isinstance(node.ctx, ast.Store):
+                names.append(node.id)
+        elif isinstance(node, _DEFINITIONS):
+            names.append(node.name)
+        elif isinstance(node, IMPORTS):
+            names += (alias.asname or alias.name.partition(".")[0] for alias in node.names)
+        elif not isinstance(node, _SCOPES):
+            pending += reversed(trees.children(node))
     return tuple(dict.fromkeys(names))
 
 
@@ -219,7 +243,7 @@ def is_toolchain(dotted: str) -> bool:
 
 
 def _imports_in(node: ast.stmt) -> Iterator[ast.Import | ast.ImportFrom]:
-    return (inner for inner in ast.walk(node) if isinstance(inner, ast.Import | ast.ImportFrom))
+    return (inner for inner in trees.walk(node) if isinstance(inner, IMPORTS))
 
 
 def _is_type_checking_block(node: ast.stmt) -> bool:

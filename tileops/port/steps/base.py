@@ -8,11 +8,11 @@ from functools import cache
 from importlib import resources
 from pathlib import Path
 
-from tileops.port.link.assets import assets
 from tileops.port.names import path_of
 from tileops.port.plan import Share
 from tileops.port.rules import adaptation_guide
 from tileops.port.steps.draft import Draft
+from tileops.port.walk import reachable
 
 _TEMPLATES = {
     "pyproject.toml": "pyproject.toml",
@@ -33,16 +33,14 @@ def write_base(draft: Draft) -> None:
             draft.files[path_of(conftest)] = _template("conftest.py")
     for module in context.shared.closure(needed):
         mirror = context.shared.mirror(module)
-        path = path_of(mirror.name, module.is_package)
-        draft.files[path] = mirror.text
-        draft.files |= assets(mirror.sections, posixpath.dirname(path))
+        draft.files |= {mirror.path: mirror.text, **mirror.assets}
         draft.sections += mirror.sections
 
     modules = [path for path in (*draft.files, *draft.shares) if path.endswith(".py")]
-    for folder in {str(parent) for path in modules for parent in Path(path).parents}:
+    for folder in reachable(map(posixpath.dirname, modules), lambda f: [posixpath.dirname(f)]):
         # `tileops` itself stays a namespace package, shared with this distribution.
-        path = f"{Path(folder).as_posix()}/__init__.py"
-        if folder not in (".", "tileops", "scripts") and path not in draft.files:
+        path = f"{folder}/__init__.py"
+        if folder not in ("", "tileops", "scripts") and path not in draft.files:
             draft.shares.setdefault(path, Share())
 
 

@@ -6,6 +6,7 @@ import ast
 import re
 import textwrap
 from collections.abc import Iterable
+from functools import lru_cache
 
 from tileops.port.link.graph import Graph
 from tileops.port.link.unit import Unit
@@ -51,10 +52,12 @@ def _is_described_by(graph: Graph, unit: Unit, module: Module) -> bool:
     return bool(subjects) and all(statement in unit.provided for statement in subjects)
 
 
+@lru_cache(maxsize=1024)  # Many operators take from one module.
 def _docstring(text: str) -> str:
     return ast.get_docstring(ast.parse(text)) or ""
 
 
+@lru_cache(maxsize=1024)
 def _comments(text: str) -> str:
     lines = text.split("\n")
     body = ast.parse(text).body
