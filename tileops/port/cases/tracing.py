@@ -287,7 +287,7 @@ def tested_classes(condition: ast.expr) -> list[ast.expr]:
 
 
 def _has_local_dict(values: Values) -> bool:
-    return any(isinstance(value, _LocalDict) for value in values.values())
+    return _LocalDict in map(type, values.values())
 
 
 def _rebound(node: ast.AST) -> set[str]:

@@ -61,7 +61,7 @@ class Uses:
         while pending:
             node = pending.pop()
             if not self._has_walrus and _is_value(node):
-                continue  # Nothing else binds a name inside a value, and most code is values.
+                continue  # Only `:=` binds a name inside a value, and most code is values.
             if isinstance(node, IMPORTS):
                 for name, origin in self._module.origins(node):
                     names[name] = origin if is_moved(origin) else None

@@ -61,7 +61,11 @@ class Link(NamedTuple):
 
 
 class Section:
-    """`text` stands in for `source`. `imports` gives origins for names that rules brought in."""
+    """`text` stands in for `source`. `imports` gives origins for names that rules brought in.
+
+    An unchanged text shares the library's tree, whose lines count from `first_line`. So take
+    positions to `spans`, and never alter the tree.
+    """
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ from tileops.port.rules.engine import Site, rule
 from tileops.port.rules.rewriting import Result
 from tileops.port.source import trees
 from tileops.port.source.layout import is_library_name
-from tileops.port.source.module import Module, is_toolchain
+from tileops.port.source.module import Module, dotted_name, is_toolchain
 from tileops.port.walk import reachable
 
 B4 = Code(
@@ -197,7 +197,15 @@ def _prepared_baseline(node: cst.FunctionDef, site: Site) -> Result | None:
     return syntax.with_body(node, [*body[:start], guard, *body[end + 1 :]])
 
 
-@rule(B4, cst.Expr, when=r"\n +def ", roles=("bench",))
+def _calls_inner_function(site: Site) -> bool:
+    """Whether it calls one of its own functions, and drops the result."""
+    nodes = site.statement.nodes
+    inner = {node.name for node in nodes if type(node) is ast.FunctionDef}
+    dropped = (node.value for node in nodes if type(node) is ast.Expr)
+    return any(type(call) is ast.Call and dotted_name(call.func) in inner for call in dropped)
+
+
+@rule(B4, cst.Expr, when=_calls_inner_function, roles=("bench",))
 def _warm_up(node: cst.Expr, site: Site) -> Result | None:
     """A benchmark that warms a baseline up by hand must still go on to measure the operator."""
     call = node.value

@@ -57,7 +57,7 @@ _COMPARISONS = ("check", "assert_close", "allclose")
 
 def excerpt(node: cst.CSTNode, site: Site) -> Excerpt:
     """A definition, a statement or an expression, as it now stands."""
-    if node is site.path[1]:
+    if node is site.path[1]:  # The whole statement, unchanged.
         return as_written(site)
     text = syntax.code(node)
     return Excerpt(site, ast.parse(f"({text})" if isinstance(node, cst.BaseExpression) else text))

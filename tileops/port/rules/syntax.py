@@ -73,6 +73,8 @@ def find(node: cst.CSTNode, kind: type[Node]) -> Iterator[Node]:
 
 
 def code(node: cst.CSTNode) -> str:
+    if type(node) is cst.SimpleString and not node.lpar:
+        return node.value  # Several rules read every string.
     return _PRINTER.code_for_node(node)
 
 

@@ -166,6 +166,7 @@ def _argument(node: cst.Arg, site: Site) -> Result | None:
 
 
 def _passes_a_literal(site: Site) -> bool:
+    """The pattern alone also matches the rows of most tables."""
     if not site.mentions(r"[(,]\s*(True|False)\s*[,)]"):
         return False
     calls = (node for node in site.statement.nodes if isinstance(node, ast.Call))

@@ -8,25 +8,23 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from functools import cache
-from typing import Any
+
+from tileops.port.walk import reachable
 
 # The fields of a compound statement that lead to other statements, in source order.
 BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 
 _WITHOUT_CODE = frozenset(["attr", "arg", "ctx", "op", "ops", "type_comment"])
 _LEAVES = frozenset([ast.Name, ast.Constant])
-
-
-@cache
-def _code_fields(kind: Any) -> tuple[str, ...]:
-    fields = () if kind in _LEAVES else kind._fields
-    return tuple(name for name in fields if name not in _WITHOUT_CODE)
+_CODE_FIELDS = {
+    kind: () if kind in _LEAVES else [name for name in kind._fields if name not in _WITHOUT_CODE]
+    for kind in reachable([ast.AST], type.__subclasses__)
+}
 
 
 def children(node: ast.AST) -> list[ast.AST]:
     found = []
-    for name in _code_fields(type(node)):
+    for name in _CODE_FIELDS[type(node)]:
         value = getattr(node, name, None)
         if type(value) is list:
             for item in value:
