@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 import re
 from dataclasses import dataclass
+from functools import cache
 
 from tileops.diagnostics import BadInput, Code
 
@@ -34,6 +35,7 @@ def check_name(name: str, what: str, file: str | None = None, line: int | None =
         raise BadInput(BAD_NAME.at(f"{name[:_MAX_NAME]!r} cannot name {what}.", file, line))
 
 
+@cache
 def snake_case(name: str) -> str:
     return "_".join(_WORD.findall(name)).lower()
 

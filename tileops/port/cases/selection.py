@@ -23,7 +23,6 @@ from tileops.port.link.section import Section
 from tileops.port.link.unit import Unit
 from tileops.port.resolve import Resolver
 from tileops.port.rules.cases import T5, T6
-from tileops.port.rules.objections import is_test
 from tileops.port.source.module import Module, Statement
 from tileops.port.walk import reachable
 
@@ -125,7 +124,7 @@ class Selector:
         """The tests that the operator takes. Those that it would but for the port get a note."""
         op, original = linker.op_class.name, self._original(module)
         is_own_file = op in self._resolver.sharers(module)
-        statements = [s for s in module.statements if is_test(s.node)]
+        statements = original.suite.test_statements
         if is_own_file:
             tests = original.suite.tests(statements)
         else:

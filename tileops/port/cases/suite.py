@@ -69,6 +69,10 @@ class Suite:
         self.fixtures = cache(self._fixtures)
         self.tables = cache(self._tables)
 
+    @cached_property
+    def test_statements(self) -> list[Statement]:
+        return [statement for statement in self.module.statements if is_test(statement.node)]
+
     def tests(self, statements: Iterable[Statement]) -> list[Test]:
         return [test for s in statements if is_test(s.node) for test in tests_in(self.sections(s))]
 

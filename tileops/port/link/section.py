@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -135,8 +135,12 @@ class Section:
 
     @cached_property
     def symbols(self) -> list[Symbol]:
-        targets = (link.target for link in self.links)
-        return list(dict.fromkeys(target for target in targets if isinstance(target, Symbol)))
+        return _symbols(self.links)
+
+    @cached_property
+    def eager_symbols(self) -> list[Symbol]:
+        """Those that it needs as its module loads."""
+        return _symbols(link for link in self.links if link.eager)
 
     def _resolve(self, use: Use) -> Iterator[Link]:
         head, *attributes = use.chain.split(".")
@@ -206,3 +210,8 @@ class Section:
                     via = origin.rpartition(".")[0]
                     for found in self._targets(target, origin):
                         yield Link(text, found, node, via=via, quoted=True)
+
+
+def _symbols(links: Iterable[Link]) -> list[Symbol]:
+    targets = (link.target for link in links)
+    return list(dict.fromkeys(target for target in targets if isinstance(target, Symbol)))

@@ -102,9 +102,8 @@ class Unit:
         """
 
         def needs(section: Section, eager_only: bool) -> list[Section]:
-            links = (link for link in section.links if link.eager or not eager_only)
-            targets = (link.target for link in links if isinstance(link.target, Symbol))
-            found = (self.provided.get(target.statement) for target in targets)
+            symbols = section.eager_symbols if eager_only else section.symbols
+            found = (self.provided.get(symbol.statement) for symbol in symbols)
             return [other for other in found if other and other.tree.body]
 
         by_module: dict[Module, list[Section]] = {}

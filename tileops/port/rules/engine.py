@@ -69,6 +69,11 @@ def rule(
     return register
 
 
+def says(*parts: str) -> Callable[[Site], bool]:
+    """A trigger for any of these in any case. A pattern that ignores case is far slower."""
+    return lambda site: any(part in site.lower_case for part in parts)
+
+
 @dataclass
 class Adapted:
     """What takes a statement's place. `imports` maps the names that it adds to their origins."""
@@ -124,6 +129,10 @@ class Site:
     def original(self) -> Any:
         """The node at hand, before any rule changed its children."""
         return self.path[-1]
+
+    @cached_property
+    def lower_case(self) -> str:
+        return self.statement.text.lower()
 
     @property
     def parent(self) -> cst.CSTNode:

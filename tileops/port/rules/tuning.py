@@ -10,7 +10,7 @@ import libcst as cst
 from tileops.diagnostics import Code
 from tileops.port.rules import syntax
 from tileops.port.rules.classes import constant
-from tileops.port.rules.engine import Site, rule
+from tileops.port.rules.engine import Site, rule, says
 from tileops.port.rules.liveness import Liveness, is_switch, is_tuning
 from tileops.port.rules.rewriting import REMOVE, Result
 from tileops.port.source import trees
@@ -77,7 +77,7 @@ def _is_switch(node: cst.CSTNode | None) -> bool:
     CODES,
     cst.FunctionDef,
     cst.SimpleStatementLine,
-    when="(?i)tun|candidate|supply_prog",
+    when=says("tun", "candidate", "supply_prog"),
     phase="enter",
 )
 def _member(node: cst.FunctionDef | cst.SimpleStatementLine, site: Site) -> Result | None:
@@ -130,7 +130,7 @@ def _read_for_value(site: Site) -> set[str]:
     }
 
 
-@rule(CODES, cst.Assign, cst.AnnAssign, cst.Del, when="(?i)tun|supply_prog", phase="enter")
+@rule(CODES, cst.Assign, cst.AnnAssign, cst.Del, when=says("tun", "supply_prog"), phase="enter")
 def _state(node: cst.Assign | cst.AnnAssign | cst.Del, site: Site) -> Result | None:
     liveness = site.adapter.analysis(Liveness)
 

@@ -14,7 +14,7 @@ import libcst as cst
 from tileops.diagnostics import Code
 from tileops.port.rules import prose, syntax
 from tileops.port.rules.device import backend
-from tileops.port.rules.engine import Site, rule
+from tileops.port.rules.engine import Site, rule, says
 from tileops.port.rules.rewriting import REMOVE, Result
 
 C7 = Code(
@@ -73,7 +73,8 @@ _STALE = re.compile(
     r"(?i)(?<!triton )autotun|\btun(e|es|er|able)\b|\btuning\b(?! data| parameter)|_tune\b|\btune_"
     r"|\btuned mode|\bare tuned\b|Supports SM\d+\+ arch"
 )
-_TRIGGER = r"(?i)cuda|tun(e|ing|able)|Supports SM|::"
+_TOPICS = ("cuda", "tune", "tuning", "tunable", "supports sm", "::")
+_TRIGGER = f"(?i){'|'.join(_TOPICS)}"
 
 
 def rename_globals(text: str) -> str:
@@ -99,7 +100,7 @@ def reword(text: str, phrases: list[tuple[str, str]] = _PHRASES) -> str:
     return text
 
 
-@rule(C7, cst.SimpleString, cst.FormattedStringText, when="(?i)cuda")
+@rule(C7, cst.SimpleString, cst.FormattedStringText, when=says("cuda"))
 def _message(node: cst.SimpleString | cst.FormattedStringText, site: Site) -> Result | None:
     parent = site.parent
     if "cuda" not in node.value.lower() or isinstance(parent, cst.Expr):
@@ -114,7 +115,7 @@ def _message(node: cst.SimpleString | cst.FormattedStringText, site: Site) -> Re
     return node.with_changes(value=text) if text != node.value else None
 
 
-@rule(C8, cst.Expr, when=_TRIGGER)
+@rule(C8, cst.Expr, when=says(*_TOPICS))
 def _docstring(node: cst.Expr, site: Site) -> Result | None:
     literal = node.value
     if not isinstance(literal, cst.SimpleString) or not re.search(_TRIGGER, literal.value):

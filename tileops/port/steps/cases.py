@@ -83,7 +83,8 @@ def write_cases(draft: Draft, kind: Kind) -> None:
 
 def notes_of(section: Section) -> Sequence[Diagnostic]:
     """A class may hold many operators' tests, so the selector hands out the notes on tests."""
-    return () if is_test(section.source.node) else section.diagnostics
+    notes = section.diagnostics
+    return () if notes and is_test(section.source.node) else notes
 
 
 def _unit(draft: Draft, kind: Kind) -> Unit:
