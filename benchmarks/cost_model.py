@@ -35,23 +35,35 @@ _FACTORS = (1.2, 1.05, 1.01)
 @dataclass(frozen=True)
 class Timing:
     op: str
+    shape: str
+    dtype: str
+    # "after" for the kernel that its tuning ended with.
+    stage: str
+    chip: TargetSoc
     microseconds: float
-    # The chip's bandwidth, over the default chip's.
-    memory_share: float
     launches: list[Work]
 
+    @property
+    def case(self) -> tuple[str, str, str]:
+        return self.op, self.shape, self.dtype
+
+    def estimate(self, speeds: Speeds = DEFAULT_TARGET.speeds) -> float:
+        """`speeds` are the default chip's. Another has its share of that bandwidth."""
+        share = self.chip.speeds.memory_bytes / DEFAULT_TARGET.speeds.memory_bytes
+        own = replace(speeds, memory_bytes=speeds.memory_bytes * share)
+        return sum(estimate(work, own).microseconds for work in self.launches)
+
     def ratio(self, speeds: Speeds) -> float:
-        own = replace(speeds, memory_bytes=speeds.memory_bytes * self.memory_share)
-        return sum(estimate(work, own).microseconds for work in self.launches) / self.microseconds
+        return self.estimate(speeds) / self.microseconds
 
 
 def timings() -> list[Timing]:
     lines = Path(__file__).with_name("device_times.jsonl").read_text("utf-8").splitlines()
     return [
         Timing(
-            row["op"],
+            *(row[name] for name in ("op", "shape", "dtype", "stage")),
+            TargetSoc.parse(row["chip"]),
             row["microseconds"],
-            TargetSoc.parse(row["chip"]).speeds.memory_bytes / DEFAULT_TARGET.speeds.memory_bytes,
             [
                 Work(**work | {unit: Core(**work.get(unit, {})) for unit in ("vector", "cube")})
                 for work in row["launches"]

@@ -61,7 +61,7 @@ def run_original(kernel, arguments):
 def _loaded(lowered, folder):
     path = folder / f"npuir_{len(list(folder.iterdir()))}.py"
     path.write_text(lowered.source)
-    return source.load(path)
+    return source.load(path, Mode(lowered.mode))
 
 
 def retrace_all(lowered, folder):
@@ -90,7 +90,7 @@ def run_text(lowered, arguments, folder):
             warnings.filterwarnings("ignore", message=".*scalar loop")
         function = getattr(_loaded(lowered, folder), lowered.factory)()
         with Scratch():
-            function(*views)
+            function(*views, *lowered.sizes)
     return arguments
 
 
@@ -234,7 +234,7 @@ def outcome(kernel, arguments, folder, tolerance=0):
     errors = [
         each
         for emitted in retrace_all(lowered, folder)
-        for each in lint(emitted, Mode.DEVELOPER, DEFAULT_TARGET)
+        for each in lint(emitted, Mode(lowered.mode), DEFAULT_TARGET)
         if each.severity == "error"
     ]
     assert not errors, errors

@@ -31,10 +31,10 @@ def estimate(work: Work, speeds: Speeds) -> Estimate:
     return Estimate(speeds.launch + longest.microseconds, limit)
 
 
-def fastest(candidates: Sequence[tuple[Estimate, Choice]]) -> Choice:
+def ranked(candidates: Sequence[tuple[Estimate, Choice]]) -> list[Choice]:
     """The model errs, so each must be a little faster than the plainer ones that come before it."""
     doubted = [time.microseconds * _DOUBT**at for at, (time, _) in enumerate(candidates)]
-    return candidates[doubted.index(min(doubted))][1]
+    return [candidates[at][1] for at in sorted(range(len(doubted)), key=doubted.__getitem__)]
 
 
 def bound(

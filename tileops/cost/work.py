@@ -52,7 +52,7 @@ class Core:
     # Loads that follow each other wait for memory once, as do stores.
     load_waits: float = 0
     loaded_bytes: float = 0
-    # Loads into a tile that another copy of their loop uses, so that the arithmetic waits too.
+    # Loads in a loop into a tile with no second buffer to itself, so that the arithmetic waits too.
     stalls: float = 0
     store_waits: float = 0
     stored_bytes: float = 0

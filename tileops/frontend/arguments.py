@@ -56,7 +56,7 @@ def dynamic_sizes(kernel: ir.Kernel, values: Mapping[ir.Var, Any]) -> Sizes:
 
     A number that sizes the grid is one too, as is one that only says how often a loop repeats.
     """
-    sizes = (var for var in values if var not in kernel.params or var in _counts(kernel))
+    sizes = (var for var in values if var not in kernel.params or var in grid_sizes(kernel))
     return tuple((var.name, int(values[var])) for var in sizes)
 
 
@@ -65,7 +65,7 @@ def form_of(
 ) -> Callable[[Sequence[Any]], Hashable]:
     """A function of a call's inputs, which gives all that their checks and sizes depend on."""
     shapes = [param.shape for param in kernel.params if isinstance(param, ir.Buffer)]
-    sizing = {*ir.walk(shapes), *_counts(kernel)}
+    sizing = {*ir.walk(shapes), *grid_sizes(kernel)}
     counts = [at for at, param in enumerate(params) if param in sizing]
 
     def form(inputs: Sequence[Any]) -> Hashable:
@@ -87,7 +87,7 @@ def _number(value: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _counts(kernel: ir.Kernel) -> set[ir.Var]:
+def grid_sizes(kernel: ir.Kernel) -> set[ir.Var]:
     nodes = [*ir.walk(kernel)]
     grids = [each.grid for each in nodes if isinstance(each, ir.Launch)]
     loops = (each for each in nodes if isinstance(each, ir.For))

@@ -32,7 +32,7 @@ from .nodes import (
     While,
 )
 from .printer import show
-from .sizes import sized, solve_sizes, static_bytes, strides, unknowns
+from .sizes import Variation, sized, solve_sizes, static_bytes, strides, unknowns
 from .traverse import locations, owner, rewrite, substitute, walk, written_buffers
 
 __all__ = [
@@ -62,6 +62,7 @@ __all__ = [
     "Store",
     "TileOp",
     "Var",
+    "Variation",
     "While",
     "as_int",
     "build",

@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from . import build, dtypes
@@ -13,6 +14,14 @@ from .nodes import Buffer, Const, Expr, Kernel, Var
 from .traverse import substitute, walk
 
 Size = TypeVar("Size")
+
+
+@dataclass(frozen=True)
+class Variation:
+    """What differs from call to call: axes, as (parameter, axis), and dynamic sizes by name."""
+
+    axes: frozenset[tuple[int, int]] = frozenset()
+    names: frozenset[str] = frozenset()
 
 
 def unknowns(kernel: Kernel) -> list[Var]:

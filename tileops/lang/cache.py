@@ -2,6 +2,7 @@
 
 An entry is the emitted module followed by one comment, which says how to call it and carries a
 checksum. Its name is a digest of the traced kernel, its sizes, the chip and the lowering's source.
+One that is shared by many sizes is named by its text instead.
 """
 
 from __future__ import annotations
@@ -21,11 +22,14 @@ from tileops import ir
 from tileops.diagnostics import BadInput, Diagnostic
 from tileops.lang.budget import Budget, note_use
 from tileops.lang.codes import CACHE_UNWRITABLE
+from tileops.npuir.mode import Mode
 from tileops.npuir.targets import TargetSoc
 from tileops.ownership import digest, link_to, read, sealed, unsealed, write
 
 if TYPE_CHECKING:
     from tileops.frontend.jit import Program
+    from tileops.lang.tensors import View
+    from tileops.lower import Lowered
 
 FORMAT = 2
 _TRAILER = "\n# tileops-port cache entry: "
@@ -43,9 +47,12 @@ class Entry:
     path: Path
     source: str
     factory: str
-    views: tuple[tuple[tuple[int, ...], str] | None, ...]
+    mode: Mode
+    views: tuple[View, ...]
     # Each with the number of the GPU statement that it is for. The key leaves lines out.
     numbered_loops: tuple[tuple[Diagnostic, int], ...]
+    # The run-time sizes that follow the arguments. They and `views` are of one call.
+    sizes: tuple[int, ...] = ()
 
     def scalar_loops(self, kernel: ir.Kernel) -> list[Diagnostic]:
         """The lowering's warnings, at the lines that `kernel` now has."""
@@ -71,19 +78,49 @@ def verdict_shelf() -> Path:
 
 def fetch(program: Program, target: TargetSoc, sizes: Mapping[str, int]) -> Entry:
     """The lowered form of a GPU kernel: from the cache if it is there and sound, or made anew."""
-    key = digest(repr((ir.show(program.kernel), sorted(sizes.items()), target)), 32)
-    path = shelf(program.package) / f"{_toolchain()}-{key}.py"
-    if entry := _read(path):
-        note_use(path)
+    path = _own_path(program, target, sizes)
+    if entry := _used(path):
         return entry
     from tileops.lower import lower
 
-    lowered = lower(program.kernel, target, sizes)
-    views = [None if p.shape is None else (p.shape, p.dtype) for p in lowered.parameters]
+    return _stored(path, program, lower(program.kernel, target, sizes))
+
+
+def fetch_shared(
+    program: Program, target: TargetSoc, sizes: Mapping[str, int], varying: ir.Variation
+) -> Entry:
+    """As `fetch`, but all the counts that lower to one text have one entry."""
+    # One that was made ahead of time for just these sizes is at least as fast.
+    if entry := _used(_own_path(program, target, sizes)):
+        return entry
+    from tileops.lower import Unshareable, lower
+
+    try:
+        lowered = lower(program.kernel, target, sizes, varying=varying)
+    except Unshareable:
+        return fetch(program, target, sizes)
+    path = _path(program, lowered.source, target)
+    entry = _used(path) or _stored(path, program, lowered)
+    return replace(entry, views=_views(lowered), sizes=lowered.sizes)
+
+
+def _path(program: Program, *identity: object) -> Path:
+    return shelf(program.package) / f"{_toolchain()}-{digest(repr(identity), 32)}.py"
+
+
+def _own_path(program: Program, target: TargetSoc, sizes: Mapping[str, int]) -> Path:
+    return _path(program, ir.show(program.kernel), sorted(sizes.items()), target)
+
+
+def _views(lowered: Lowered) -> tuple[View, ...]:
+    return tuple(None if p.shape is None else (p.shape, p.dtype) for p in lowered.parameters)
+
+
+def _stored(path: Path, program: Program, lowered: Lowered) -> Entry:
     numbers = {astuple(place): at for at, place in enumerate(ir.locations(program.kernel))}
     loops = [(asdict(d), numbers.get((d.file, d.line), 0)) for d in lowered.scalar_loops]
-    fields = {"factory": lowered.factory, "views": views, "scalar_loops": loops}
-    text = lowered.source + _TRAILER + json.dumps(fields)
+    fields = {"factory": lowered.factory, "mode": lowered.mode, "views": _views(lowered)}
+    text = lowered.source + _TRAILER + json.dumps(fields | {"loops": loops})
     try:
         write(directory(), _inside(path), sealed(text))
     except OSError as error:
@@ -133,6 +170,12 @@ def _inside(path: Path) -> str:
     return path.relative_to(directory()).as_posix()
 
 
+def _used(path: Path) -> Entry | None:
+    if entry := _read(path):
+        note_use(path)
+    return entry
+
+
 def _read(path: Path) -> Entry | None:
     try:
         text = unsealed(read(path))
@@ -145,8 +188,8 @@ def _entry(path: Path, text: str) -> Entry:
     source, _, trailer = text.rpartition(_TRAILER)
     fields = json.loads(trailer)
     views = tuple(view and (tuple(view[0]), view[1]) for view in fields["views"])
-    loops = tuple((Diagnostic(**found), number) for found, number in fields["scalar_loops"])
-    return Entry(path, source, fields["factory"], views, loops)
+    loops = tuple((Diagnostic(**found), number) for found, number in fields["loops"])
+    return Entry(path, source, fields["factory"], Mode(fields["mode"]), views, loops)
 
 
 @functools.cache

@@ -10,7 +10,7 @@ An integrated kernel is chosen before this, by `replacement`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -25,9 +25,14 @@ from tileops.frontend.recent import Recent
 from tileops.lang import cache
 from tileops.lang.choice import selected_kernels, selected_target
 from tileops.lang.files import KernelFile
+from tileops.lang.history import varied
 from tileops.lang.record import current_rehearsal
 from tileops.lang.tensors import Packing, written_positions
 from tileops.npuir.mode import Mode
+from tileops.npuir.targets import TargetSoc
+
+# The compiled functions that serve many sizes.
+_SHARED: Recent[Hashable, Callable[..., Any]] = Recent()
 
 
 class Routed(Compiled):
@@ -51,10 +56,14 @@ class Routed(Compiled):
         else:
             target = selected_target()
             key = target.name, sizes
-            lowered = self._lowered.get(key) or self._lowered.keep(
-                key, Lowered(program, cache.fetch(program, target, dict(sizes)))
-            )
+            lowered = self._lowered.get(key) or self._lowered.keep(key, self._lower(target, sizes))
             lowered.launch(arguments)
+
+    def _lower(self, target: TargetSoc, sizes: Sizes) -> Lowered:
+        program = self.program
+        if varying := varied(program, sizes):
+            return Lowered(program, cache.fetch_shared(program, target, dict(sizes), varying))
+        return Lowered(program, cache.fetch(program, target, dict(sizes)))
 
 
 class Lowered:
@@ -62,18 +71,24 @@ class Lowered:
 
     def __init__(self, program: Program, entry: cache.Entry) -> None:
         self.packing = Packing(entry.views, written_positions(program.kernel))
-        file = KernelFile(entry.path, program.function, "lowered", Mode.DEVELOPER)
-        # Every kernel is traced and compiled here, so a launch needs neither mode nor source.
-        with file.in_its_mode():
-            function = file.load(entry.source, entry.factory)()
-        file.unload()
-        file.expect_writes(function, program.outputs)
-        self.function = file.launching(function)
+        self.sizes, key = entry.sizes, (entry.path, program.function, get_device_backend())
+        shared = _SHARED if entry.sizes else Recent()
+        self.function = shared.get(key) or shared.keep(key, _compiled(program, entry))
 
     def launch(self, arguments: Sequence[Any]) -> None:
         packed = self.packing.packed(arguments)
-        self.function(*packed)
+        self.function(*packed, *self.sizes)
         self.packing.write_back(packed, arguments)
+
+
+def _compiled(program: Program, entry: cache.Entry) -> Callable[..., Any]:
+    file = KernelFile(entry.path, program.function, "lowered", entry.mode)
+    # Every kernel is traced and compiled here, so a launch needs neither mode nor source.
+    with file.in_its_mode():
+        function = file.load(entry.source, entry.factory)()
+    file.unload()
+    file.expect_writes(function, program.outputs)
+    return file.launching(function)
 
 
 tilelang = facades.package(Routed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import inf
 
@@ -20,9 +20,12 @@ from tileops.lower.passes.bits import compare_magnitudes
 from tileops.lower.passes.elementwise import ELEMENTWISE
 from tileops.lower.passes.hazards import check_order, reads_first
 from tileops.lower.passes.masks import remove_masks
+from tileops.lower.passes.narrowing import narrow_choices
 from tileops.lower.passes.nesting import unnested
 from tileops.lower.passes.padding import drop_padding
+from tileops.lower.passes.redundancy import drop_choices
 from tileops.lower.passes.selections import expand_selections
+from tileops.lower.sharing import Unshareable, Widening, size_of, with_whole_tiles
 from tileops.lower.targets.npuir import Npuir
 from tileops.lower.targets.npuir.module import emit
 from tileops.lower.terms.axes import recover_axes
@@ -33,39 +36,64 @@ from tileops.lower.threads.launches import as_written, runs_as_written
 from tileops.lower.tiles.nodes import Launch, TileProgram
 from tileops.lower.tiles.target import Target
 from tileops.lower.vector.schedule import schedule, schedule_apart
+from tileops.lower.vector.splitting import split_rows
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 
 from .codes import DEPENDENCE, DTYPE, SIZE, refuse
 from .result import Lowered
 
-# From a program with no matrix product to one that a vector unit can compute.
-PASSES: tuple[Callable[[Program], Program], ...] = (
+Pass = Callable[[Program], Program]
+
+# From a program with no matrix product to one over the problem's own axes,
+SHAPING: tuple[Pass, ...] = (
     recover_axes,
     check_order,
     compare_magnitudes,
     drop_padding,
     remove_masks,
-    expand_selections,
-    *ELEMENTWISE,
+    drop_choices,
 )
-# About two seconds of looking for structure, where the kernel could also run as it is written.
-_EFFORT = 80_000
+# and from that to one that a vector unit can compute.
+LEGALISING: tuple[Pass, ...] = (expand_selections, *ELEMENTWISE, narrow_choices)
+# About a second of looking for structure, where the kernel could also run as it is written.
+_EFFORT = 100_000
+# More launches cost the host too, which the model leaves out.
+_GAIN = 1.15
+_FIXED = ir.Variation()
 
 
 def lower(
-    kernel: ir.Kernel, target: TargetSoc = DEFAULT_TARGET, sizes: Mapping[str, int] | None = None
+    kernel: ir.Kernel,
+    target: TargetSoc = DEFAULT_TARGET,
+    sizes: Mapping[str, int] | None = None,
+    *,
+    rank: int = 0,
+    varying: ir.Variation | None = None,
 ) -> Lowered:
-    """Lower a GPU-dialect kernel for one chip. `sizes` gives its dynamic sizes by name."""
+    """Lower a GPU-dialect kernel for one chip. `sizes` gives its dynamic sizes by name.
+
+    With a `rank` of 1, each launch has the schedule that the cost model puts second, and so on.
+    What is `varying` becomes a run-time size. `Unshareable` is raised where it cannot.
+    """
     kernel = with_draws(kernel)
+    # Transposes need a mode in which our products have no form.
+    chip = Npuir(target, turns=not multiplies(kernel), rank=rank)
 
     def by(route: Callable[..., TileProgram], effort: float = inf, **options: bool) -> Lowered:
         with workspace(effort):
             try:
-                return emit(route(kernel, Npuir(target), sizes or {}, **options))
+                return emit(route(kernel, chip, sizes or {}, **options))
             except (RecursionError, TooManyTerms):
                 message = "the kernel's expressions grow too large once its buffers are forwarded"
                 refuse(SIZE, message, kernel.location)
 
+    if varying:
+        try:
+            return by(
+                partial(tile_program, varying=varying), _EFFORT * 4, patient=multiplies(kernel)
+            )
+        except Refused as refusal:
+            raise Unshareable from refusal
     if multiplies(kernel):
         return by(tile_program, patient=True)
     has_last_resort = runs_as_written(kernel)
@@ -77,7 +105,7 @@ def lower(
             # One launch is best, but more can keep an order or keep expressions short.
             if refusal.diagnostic.code not in (DEPENDENCE.code, SIZE.code):
                 raise
-        return by(tile_program, effort / 2, patient=True)
+        return by(tile_program, effort, patient=True)
     except Refused as refusal:
         if refusal.diagnostic.code == DTYPE.code or not has_last_resort:
             raise
@@ -85,9 +113,15 @@ def lower(
 
 
 def tile_program(
-    kernel: ir.Kernel, target: Target, sizes: Mapping[str, int], patient: bool
+    kernel: ir.Kernel,
+    target: Target,
+    sizes: Mapping[str, int],
+    patient: bool,
+    varying: ir.Variation = _FIXED,
 ) -> TileProgram:
-    source = Source(with_carries(in_lockstep(kernel)), sizes, patient)
+    symbolic = {name: size_of(name, sizes[name]) for name in sorted(varying.names)}
+    passed = {size: sizes[name] for name, size in symbolic.items()}
+    source = Source(with_carries(in_lockstep(kernel)), {**sizes, **symbolic}, patient)
 
     def staged(launch: ir.Launch, slab: Sequence[int]) -> list[Stage | Repeat[Stage]]:
         renew_allowance()
@@ -100,22 +134,44 @@ def tile_program(
         stages += in_slabs(source.grid(launch), slab_order(launch), partial(staged, launch))
     if patient:
         stages = _each_program(stages, reads_first)
+    stages = _each_program(stages, lambda program: [_through(SHAPING, program)])
+    parameters = source.parameters
+    if varying.axes:
+        widening = Widening(stages, parameters, varying.axes)
+        stages, parameters = widening.stages, widening.parameters
+        passed[widening.size] = widening.count
+    stages = expanded(stages, with_whole_tiles)
 
-    def scheduled(stage: Stage) -> Iterator[Launch]:
+    def scheduled(stage: Stage) -> list[Launch]:
         if isinstance(stage, Multiplication):
-            yield cube_launch(stage, target)
-            return
+            return [cube_launch(stage, target)]
         assert isinstance(stage, Program)
-        renew_allowance()
-        for step in PASSES:
-            stage = step(stage)
         alone = len(stages) == 1 and not isinstance(stages[0], Repeat)
-        yield from [schedule(stage, target)] if alone else schedule_apart(stage, target)
+        return _vector_launches(stage, target, alone)
 
     idle = Program(kernel.name, kernel.location, ())
-    return TileProgram(
-        kernel.name, source.parameters, expanded(stages, scheduled) or [schedule(idle, target)]
-    )
+    steps = expanded(stages, scheduled) or [schedule(idle, target)]
+    return TileProgram(kernel.name, (*parameters, *passed), steps, passed)
+
+
+def _through(passes: Sequence[Pass], program: Program) -> Program:
+    renew_allowance()
+    for step in passes:
+        program = step(program)
+    return program
+
+
+def _vector_launches(program: Program, target: Target, alone: bool) -> list[Launch]:
+    """With its rows whole, or split among the cores if that is clearly faster."""
+    legal = _through(LEGALISING, program)
+    whole = [schedule(legal, target)] if alone else schedule_apart(legal, target)
+    parts = split_rows(program, target.vector_cores)
+    if not parts:
+        return whole
+    merged = (_through((recover_axes, *LEGALISING), each) for each in parts)
+    split = [launch for each in merged for launch in schedule_apart(each, target)]
+    times = [sum(target.estimate(each).microseconds for each in way) for way in (whole, split)]
+    return split if times[1] * _GAIN < times[0] else whole
 
 
 def _each_program(

@@ -41,6 +41,10 @@ class Lowered:
     parameters: tuple[Parameter, ...]
     kernels: tuple[Kernel, ...]
     scratch_bytes: int
+    # The value of TILELANG_ASCEND_MODE for which it is written.
+    mode: str
+    # The run-time sizes of this call, to be passed after the parameters.
+    sizes: tuple[int, ...]
 
     @property
     def cores(self) -> int:

@@ -43,6 +43,11 @@ def vector_demand(
         return work.scalar_operations(rows * columns)
     if name == "reshape":
         return {}
+    bits = max(ir.dtypes.BITS[dtype] for dtype in dtypes)
+    if name == "cumsum":
+        # Each row waits for the one before it.
+        one = work.vector_instruction("binary", 1, columns, bits, by_row=True)
+        return {field: amount * rows for field, amount in one.items()}
     # An operand that lacks the last axis is spread along it, or is what is left of it.
     across = len(shapes) > 1 and any(np.all(shape[-1] == 1) for shape in shapes)
     kind = _KINDS.get(name, "simple")
@@ -50,7 +55,6 @@ def vector_demand(
         kind = "reduction" if across else "binary"
     elif name in BINARY and kind == "binary" and len(shapes) == 2:
         kind = "simple"
-    bits = max(ir.dtypes.BITS[dtype] for dtype in dtypes)
     return work.vector_instruction(kind, rows, columns, bits, across and bool(np.any(columns > 1)))
 
 
@@ -72,12 +76,10 @@ def measure(
             blocks += runs.total(-(-runs.each(statement.grid[0]) // cores))
         meter.statement(statement, runs)
     count, blocks = len(launches), max(blocks, len(launches))
-    overlapped = launch_of(kernel).attributes.get("multi_buffer", True)
 
     def busiest(unit: Unit) -> Core:
         sums = {name: float(each.max()) / count for name, each in meter.sums[unit].items()}
-        steps = meter.steps[unit] / blocks if overlapped or mode is Mode.EXPERT else 1
-        return Core(**sums, steps=max(steps, 1))
+        return Core(**sums, steps=max(meter.steps[unit] / blocks, 1))
 
     def from_memory(moved: Mapping[ir.Buffer, int]) -> float:
         """What is touched again is taken to be still in L2."""
@@ -208,10 +210,12 @@ def _leading_copies(kernel: ir.Kernel) -> Iterator[ir.Stmt]:
 
 
 def _stalling_loads(kernel: ir.Kernel) -> Iterator[ir.Stmt]:
+    doubled = launch_of(kernel).attributes.get("multi_buffer", True)
     for loop in (node for node in ir.walk(kernel) if isinstance(node, ir.For)):
         copies = [*filter(None, map(_as_copy, _each_step(loop.body)))]
         uses = Counter(copy.tile for copy in copies)
-        yield from (copy.op for copy in copies if copy.inward and uses[copy.tile] > 1)
+        single = (copy for copy in copies if uses[copy.tile] > 1 or not doubled)
+        yield from (copy.op for copy in single if copy.inward)
 
 
 def _each_step(body: ir.Body) -> Iterator[ir.Stmt]:

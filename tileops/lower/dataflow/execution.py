@@ -20,6 +20,7 @@ from tileops.lower.terms.nodes import (
     ZERO,
     Const,
     Load,
+    Size,
     Tensor,
     Term,
     Var,
@@ -37,7 +38,7 @@ class Execution:
     """One thread of one block stands for all: their indices are variables, and run in lockstep."""
 
     def __init__(
-        self, location: ir.Location, sizes: Mapping[str, int], patient: bool = False
+        self, location: ir.Location, sizes: Mapping[str, int | Size], patient: bool = False
     ) -> None:
         self.location, self.sizes = location, sizes
         # Whether to take more launches where forwarding would grow large or lose an order.
@@ -86,9 +87,23 @@ class Execution:
             refuse(SIZE, f"the size `{ir.show(extent)}` is known only at run time", self.location)
         return term.value
 
+    def shape(self, buffer: ir.Buffer) -> tuple[int, ...]:
+        """A parameter's axis that is a run-time size has that size's capacity."""
+        passed = buffer.scope == "global" and ir.owner(buffer) is buffer
+        named = (
+            self.sizes.get(n.name) if passed and isinstance(n, ir.Var) else None
+            for n in buffer.shape
+        )
+        return tuple(
+            size.capacity if isinstance(size, Size) else self.size(extent)
+            for size, extent in zip(named, buffer.shape, strict=True)
+        )
+
     def allocate(self, buffer: ir.Buffer) -> Memory:
         dtype = self.checked(buffer.dtype, f"`{buffer.name}`")
-        tensor = Tensor(buffer.name, tuple(map(self.size, buffer.shape)), dtype)
+        sizes = (self.sizes.get(n.name) if isinstance(n, ir.Var) else None for n in buffer.shape)
+        varying = tuple((axis, size) for axis, size in enumerate(sizes) if isinstance(size, Size))
+        tensor = Tensor(buffer.name, self.shape(buffer), dtype, varying=varying)
         if not indices.is_addressable(tensor.shape):
             message = f"an axis or a stride of `{buffer.name}` has 2**31 elements or more"
             refuse(SIZE, message, self.location)
@@ -120,7 +135,8 @@ class Execution:
             case ir.Var(name) if expression not in self.values:
                 if name not in self.sizes:
                     refuse(SIZE, f"no value is given for the dynamic size `{name}`", self.location)
-                return Const(self.sizes[name])
+                size = self.sizes[name]
+                return size.index if isinstance(size, Size) else Const(size)
             case ir.Var():
                 return self.values[expression]
             case ir.Load(buffer, coordinates):
@@ -160,10 +176,12 @@ class Execution:
         memory = self.memories[ir.owner(buffer)]
         if buffer.dtype != memory.tensor.dtype:
             refuse(CONSTRUCT, f"`{buffer.name}` views memory as another dtype", self.location)
-        shape = [self.size(extent) for extent in buffer.shape]
+        if memory.tensor.varying and ir.owner(buffer) is not buffer:
+            refuse(SIZE, f"`{buffer.name}` views a tensor of a run-time size", self.location)
+        shape = self.shape(buffer)
         if memory.scope != "global":
             return memory, memory.element(indices.flatten(at, shape)), TRUE
-        inside = given(self.path, every(*map(algebra.in_range, at, shape)))
+        inside = given(self.path, every(*map(algebra.in_range, at, map(self.term, buffer.shape))))
         return memory, indices.load(memory.tensor, buffer.dtype, at, shape), inside
 
     def read(self, buffer: ir.Buffer, at: Sequence[Term]) -> Term:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from tileops import ir
 from tileops.lower.codes import CONSTRUCT, refuse
 from tileops.lower.terms import indices
-from tileops.lower.terms.nodes import Counter, Scalar, Tensor
+from tileops.lower.terms.nodes import Counter, Scalar, Size, Tensor
 from tileops.lower.terms.operators import convert
 from tileops.lower.terms.program import Program, Repeat, each_step, expanded
 
@@ -27,7 +27,7 @@ _PASSED_AS = {
 
 
 class Source:
-    def __init__(self, kernel: ir.Kernel, sizes: Mapping[str, int], patient: bool) -> None:
+    def __init__(self, kernel: ir.Kernel, sizes: Mapping[str, int | Size], patient: bool) -> None:
         self.kernel, self.sizes, self.patient = kernel, sizes, patient
         self.launches = [each for each in kernel.body if isinstance(each, ir.Launch)]
         self.parameters = self._started()[1]

@@ -1,6 +1,6 @@
 """One product as a launch of the cube unit.
 
-Each block computes one tile of the result. Every tile has exactly the size of what is loaded into
+Each core computes tiles of the result in turn. Every tile has exactly the size of what is loaded into
 it, so the remainders of the rows, the columns and the depth have tiles of their own.
 """
 
@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import gcd, prod
 
-from tileops.cost.model import Estimate, fastest
+from tileops.cost.model import Estimate
 from tileops.ir import Location, dtypes
 from tileops.lower.codes import CONSTRUCT, refuse
 from tileops.lower.terms import indices
@@ -131,19 +131,22 @@ def cube_launch(work: Multiplication, target: Target) -> Launch:
     """Narrower tiles are tried while they leave cores idle, as a product of few rows does."""
     timed: list[tuple[Estimate, Launch]] = []
     for sizes in dict.fromkeys(_tile_sizes(work, target, widest) for widest in _WIDTHS):
-        launch = _tiled(work, target, *sizes)
+        launch, tiles = _tiled(work, target, *sizes)
         timed.append((time := target.estimate(launch), launch))
-        if launch.core.extent >= 2 * target.cube_cores or time.limit in ("memory", "launch"):
+        if tiles >= 2 * target.cube_cores or target.is_settled(time):
             break
-    return fastest(timed)
+    return target.choose(timed)
 
 
-def _tiled(work: Multiplication, target: Target, rows: int, columns: int, depth: int) -> Launch:
+def _tiled(
+    work: Multiplication, target: Target, rows: int, columns: int, depth: int
+) -> tuple[Launch, int]:
+    """The launch, and how many tiles it makes."""
     parts = [*product(_runs(work.rows.extent, rows), _runs(work.columns.extent, columns))]
     batches = [var.extent for var in work.batch]
     counts = [prod(batches) * down.count * across.count for down, across in parts]
-    rounds = -(-sum(counts) // target.largest_grid)
-    core, turn = core_index(-(-sum(counts) // rounds)), variable("turn", "#turn", rounds)
+    rounds = -(-sum(counts) // target.cube_cores)
+    core, turn = core_index(min(sum(counts), target.cube_cores)), variable("turn", "#turn", rounds)
     number, views = indices.plus(core, turn, core.extent), Views()
     body: Body = []
     for position, ((down, across), count) in enumerate(zip(parts, counts, strict=True)):
@@ -161,7 +164,7 @@ def _tiled(work: Multiplication, target: Target, rows: int, columns: int, depth:
     if len(views.shape(result)) == 1:
         # The accumulator can be stored only to a matrix, even if that has one row.
         views.shapes[result] = (1, result.size)
-    return Launch(result.name, "cube", core, body, views.shapes, work.location)
+    return Launch(result.name, "cube", core, body, views.shapes, work.location), sum(counts)
 
 
 def _where(condition: Term, body: Body) -> Body:
@@ -241,7 +244,7 @@ class _Block:
             access, flipped = box(self.placed(load, outer), windows)
             shape = tuple(each.size for each in windows.values())[:: -1 if flipped else 1]
             tile = Tile(f"{load.tensor.name}_l1", shape, load.dtype, "operand", True)
-            copies.append(self.copy(access, tile, inward=True))
+            copies.append(self.copy(replace(access, inside=True), tile, inward=True))
             flips.append(flipped)
         return [
             *copies,

@@ -20,7 +20,36 @@ def shorten_for_halves(program: Program) -> Program:
 
 def _shortened(nest: Nest) -> Nest:
     only_halves = all(store.tensor.dtype in HALVES for store in nest.stores)
-    return nest.mapped(rewriter(_shorter)) if only_halves else nest
+    return nest.mapped(rewriter(_gate)).mapped(rewriter(_shorter)) if only_halves else nest
+
+
+def _gate(term: Term) -> Term | None:
+    """GELU's x (1 + tanh(u)) is 2x / (1 + exp(-2u)), which has no cancellation to mend."""
+    match term:
+        case Apply("mul", (x, Apply("add", (Const(1.0), Apply("tanh" | "erf" as op, (u,)))))):
+            return (_scaled(x, 2) / (_argument(op, u, -2).call("exp") + 1)).term
+    return None
+
+
+def _factored(term: Term) -> tuple[float, Term]:
+    match term:
+        case Apply("mul", (Const(factor), rest) | (rest, Const(factor))) if 2**-8 < factor < 2**8:
+            return factor, rest
+    return 1, term
+
+
+def _scaled(term: Term, scale: float) -> Number:
+    factor, rest = _factored(term)
+    return Number(rest) if factor * scale == 1 else Number(rest) * (factor * scale)
+
+
+def _argument(op: str, value: Term, scale: float) -> Number:
+    """`scale` times the number whose tanh is the function's value."""
+    if op == "tanh":
+        return _scaled(value, scale)
+    factor, x = _factored(value)
+    coefficients = [each * scale * factor ** (2 * power + 1) for power, each in enumerate(_ERF)]
+    return Number(x) * polynomial(Number(x) * Number(x), coefficients)
 
 
 def _shorter(term: Term) -> Term | None:
@@ -28,17 +57,21 @@ def _shorter(term: Term) -> Term | None:
         case Apply("tanh", (Apply("log", (value,)),)) if _is_at_least_one(value):
             return _tanh_of_log(Number(value) * Number(value)).term
         case Apply("tanh", (value,)):
-            return _tanh(Number(value)).term
+            return _tanh(Number(value), abs(Number(value)) < _LINEAR).term
         case Apply("erf", (value,)):
-            x = Number(value)
-            return _tanh(x * polynomial(x * x, _ERF)).term
+            factor, x = _factored(value)
+            is_small = Number(x) * Number(x) < (_LINEAR / factor) ** 2
+            return _tanh(_argument("erf", value, 1), is_small).term
+        case Cast(Apply("div", (value, Const(divisor))), dtype) if dtype in HALVES:
+            is_plain = 2**-24 < abs(divisor) < 2**24
+            return cast((Number(value) * (1 / divisor)).term, dtype) if is_plain else None
         case Apply("mul", (scale, Apply("sigmoid", (value,)))):
             return (Number(scale) / ((-Number(value)).call("exp") + 1)).term
     return None
 
 
-def _tanh(x: Number) -> Number:
-    return _tanh_of_log((x * 2).call("exp")).unless(abs(x) < _LINEAR, x)
+def _tanh(x: Number, is_small: Term) -> Number:
+    return _tanh_of_log((x * 2).call("exp")).unless(is_small, x)
 
 
 def _tanh_of_log(square: Number) -> Number:

@@ -223,7 +223,7 @@ def either(*conditions: Term) -> Term:
     return _connect("or", conditions)
 
 
-def in_range(index: Term, size: int) -> Term:
+def in_range(index: Term, size: Term | int) -> Term:
     return every(negate(indices.negative(index)), indices.less(index, size))
 
 

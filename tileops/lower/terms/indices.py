@@ -22,6 +22,7 @@ from .nodes import (
     Quotient,
     Remainder,
     Select,
+    Size,
     Sum,
     Tensor,
     Term,
@@ -59,6 +60,8 @@ def _bounds(term: Term) -> tuple[int, int]:
     match term:
         case Var(extent=extent) | Counter(extent=extent) if term.dtype == INDEX:
             return 0, extent - 1
+        case Size(capacity=capacity):
+            return 1, capacity
         case Sum():
             return _span(*linear(term))
         case Quotient(dividend, divisor):
@@ -256,8 +259,8 @@ def extreme(op: str, left: Term, right: Term) -> Term:
     return Apply(op, (left, right), INDEX)
 
 
-def clamp(term: Term, size: int) -> Term:
-    return extreme("min", extreme("max", term, ZERO), Const(size - 1))
+def clamp(term: Term, size: Term | int) -> Term:
+    return extreme("min", extreme("max", term, ZERO), plus(Const(-1), size))
 
 
 @remembered
@@ -295,6 +298,23 @@ def flatten(coordinates: Sequence[Term], shape: Sequence[int]) -> Term:
 def unflatten(offset: Term, shape: Sequence[int]) -> list[Term]:
     steps = zip(strides(shape), shape, strict=True)
     return [remainder(quotient(offset, step), size) for step, size in steps]
+
+
+def extents(tensor: Tensor, shape: Sequence[int]) -> list[Term] | None:
+    """The tensor's run-time size in this shape. None unless each varying axis begins one of its."""
+    found: list[Term] = [*map(Const, shape)]
+    spans = {
+        size * step: (axis, step)
+        for axis, (size, step) in enumerate(zip(shape, strides(shape), strict=True))
+        if size > 1
+    }
+    for own, size in tensor.varying:
+        unit = strides(tensor.shape)[own]
+        axis, step = spans.get(unit * size.capacity, (None, 1))
+        if axis is None or unit % step:
+            return None
+        found[axis] = times(size.index, unit // step)
+    return found
 
 
 def load(tensor: Tensor, dtype: str, coordinates: Sequence[Term], shape: Sequence[int]) -> Load:

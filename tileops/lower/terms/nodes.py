@@ -40,12 +40,16 @@ class TooManyTerms(Exception):
 
 @dataclass(frozen=True)
 class Tensor:
-    """An array in global memory. A parameter has no `serial`, and scratch has one of its own."""
+    """An array in global memory. A parameter has no `serial`, and scratch has one of its own.
+
+    Along an axis that is `varying`, it ends at that size, and `shape` has the most that can be.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: str
     serial: int = 0
+    varying: tuple[tuple[int, Size], ...] = field(default=(), repr=False)
 
     @property
     def size(self) -> int:
@@ -143,6 +147,17 @@ class Scalar(Term):
 
     name: str
     dtype: str
+
+
+@node
+class Size(Scalar):
+    """A count of rows that each call passes, from 1 to `capacity`."""
+
+    capacity: int
+
+    @property
+    def index(self) -> Term:
+        return Cast(self, INDEX)
 
 
 @node
@@ -382,7 +397,7 @@ def _new(kind: type[Kind], fields: tuple[Any, ...]) -> Kind:
 def workspace(effort: float = inf) -> Iterator[None]:
     """The lifetime of one kernel's terms, in which they may be asked for `effort` times."""
     token, thresholds = _WORKSPACE.set(_Workspace(effort)), gc.get_threshold()
-    # No term dies before the end, and looking among the old for dead ones takes a third of the time.
+    # No term dies before the end, and looking for dead ones would take a third of the time.
     gc.set_threshold(thresholds[0], 2**30)
     try:
         yield

@@ -244,7 +244,7 @@ class Lanes(Builder):
 
         def scanned() -> Tile:
             ranks = self.blank("ranks", "int32")
-            self.emit(Scan(ranks, self.tile(cast(among, "int32"), self.threads), "add"))
+            self.emit(Scan(ranks, self.tile(cast(among, "int32"), self.threads), "add", 0))
             return ranks
 
         return self.once((Scan, among), scanned)

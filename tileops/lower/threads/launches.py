@@ -10,7 +10,16 @@ from tileops import ir
 from tileops.lower.codes import CONSTRUCT, SIZE, refuse
 from tileops.lower.dataflow.kernels import parameter
 from tileops.lower.terms import indices
-from tileops.lower.terms.nodes import ZERO, Load, Tensor, TooManyTerms, find, scratch, variable
+from tileops.lower.terms.nodes import (
+    ZERO,
+    Const,
+    Load,
+    Tensor,
+    TooManyTerms,
+    find,
+    scratch,
+    variable,
+)
 from tileops.lower.tiles.nodes import Launch, Tile, TileProgram, Window, core_index, flattened
 from tileops.lower.tiles.target import Target
 from tileops.lower.vector.vectorise import tasks
@@ -100,7 +109,7 @@ class _Grids(Lockstep):
             ):
                 digits = indices.unflatten(indices.plus(index, 0), extents[::-1])[::-1]
                 self.values.update(zip(names, [*digits, ZERO, ZERO], strict=False))
-            with tasks(lanes, blocks, cores) as task, lanes.bound({block: Window(task)}):
+            with tasks(lanes, Const(blocks), cores) as task, lanes.bound({block: Window(task)}):
                 self.carry(self.tiles_of(piece), kept, inward=True)
                 self.run(piece)
                 later = self.tiles_of(pieces[number + 1 :])

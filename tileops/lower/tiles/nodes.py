@@ -11,9 +11,11 @@ from typing import Literal
 from tileops.ir import Location, dtypes
 from tileops.lower.terms.nodes import (
     ONE,
+    ZERO,
     Counter,
     Load,
     Scalar,
+    Size,
     Tensor,
     Term,
     Var,
@@ -108,13 +110,14 @@ class Access:
     """A box of global memory: `element` at every point of the windows, in the tile's order.
 
     A `clipped` access must stop where any of the element's coordinates leaves its axis. Otherwise
-    it need only stay inside the tensor.
+    it need only stay inside the tensor. One that is `inside` is known to end with its varying axes.
     """
 
     element: Load
     lanes: tuple[tuple[Var, Window], ...]
     rank: int
     clipped: bool = False
+    inside: bool = False
 
 
 @dataclass
@@ -144,11 +147,49 @@ class Reduction:
 
 @dataclass
 class Scan:
-    """The running result along the last axis."""
+    """The running result along one axis."""
 
     tile: Tile
     source: Tile
     by: str
+    axis: int
+
+
+@dataclass
+class Gather:
+    """Column `lane` of the tile is column `index` of the source.
+
+    The index may leave the source by its `margins`. If it has a step, `fill` is found there.
+    """
+
+    tile: Tile
+    source: Tile
+    lane: Var
+    index: Term
+    margins: tuple[int, int]
+    fill: Term
+
+
+@dataclass
+class Transpose:
+    tile: Tile
+    source: Tile
+
+
+@dataclass
+class Move:
+    """`count` rows from `start` of the source go to `first` of the tile, which keeps its others.
+
+    If the source has three axes, a row is one of those at `phase` of the second. In a body that is
+    still to be turned, it is columns that move.
+    """
+
+    tile: Tile
+    source: Tile
+    count: int
+    first: Term
+    start: Term
+    phase: Term = ZERO
 
 
 @dataclass
@@ -190,7 +231,8 @@ class Branch:
     body: Body
 
 
-Instruction = Copy | Map | Reduction | Scan | Gemm | Assign | Let | Loop | Branch
+Rearrangement = Gather | Transpose | Move
+Instruction = Copy | Map | Reduction | Scan | Rearrangement | Gemm | Assign | Let | Loop | Branch
 Body = list[Instruction]
 
 
@@ -213,7 +255,9 @@ class Launch:
     def arguments(self) -> list[Argument]:
         used = walk(*(term for each in flattened(self.body) for term in terms(each)))
         tensors = dict.fromkeys(each.tensor for each in used if isinstance(each, Load))
-        return [*tensors, *(each for each in used if isinstance(each, Scalar | Counter))]
+        sizes = (size for tensor in tensors for _, size in tensor.varying)
+        numbers = (each for each in used if isinstance(each, Scalar | Counter))
+        return [*tensors, *dict.fromkeys((*numbers, *sizes))]
 
     def shape(self, tensor: Tensor) -> Shape:
         return self.shapes.get(tensor) or declared_shape(tensor)
@@ -224,6 +268,8 @@ class TileProgram:
     name: str
     parameters: tuple[Tensor | Scalar, ...]
     steps: Sequence[Launch | Repeat[Launch]]
+    # What this call passes for its run-time sizes. Any others up to their capacities will do.
+    sizes: Mapping[Size, int] = field(default_factory=dict)
 
     @property
     def scratch(self) -> list[Tensor]:

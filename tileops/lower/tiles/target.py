@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tileops.cost.model import Estimate
+from tileops.cost.model import Choice, Estimate
 
 from .nodes import Body, Launch
 
@@ -28,7 +29,15 @@ class Target(Protocol):
     vector_bytes: int
     operand_bytes: int
     accumulator_bytes: int
+    # Whether tiles may be transposed.
+    turns: bool
 
     def assess(self, body: Body, overlapped: bool = True) -> Assessment: ...
 
     def estimate(self, launch: Launch) -> Estimate: ...
+
+    def choose(self, candidates: Sequence[tuple[Estimate, Choice]]) -> Choice:
+        """One of a launch's schedules, of which the plainest comes first."""
+
+    def is_settled(self, time: Estimate) -> bool:
+        """Whether a schedule that takes this time ends the search."""

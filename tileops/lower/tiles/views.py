@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from math import prod
 
 from tileops import ir
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import substitute
-from tileops.lower.terms.nodes import Const, Division, Load, Tensor, Term, find
+from tileops.lower.terms.nodes import TRUE, Const, Division, Load, Tensor, Term, find
 
 from .nodes import Access, Shape, declared_shape
 
@@ -60,6 +61,7 @@ def _shapes(tensor: Tensor, accesses: tuple[Access, ...]) -> Iterator[Shape]:
         for var, _ in access.lanes
     }
     steps.update(*(_edges(access) for access in accesses))
+    steps.update(prod(tensor.shape[axis:]) for axis, _ in tensor.varying)
     own = {step for access in accesses for step in ir.strides(access.element.shape)}
     for strides in (steps, steps | own):
         cuts = list(pairwise(sorted({tensor.size, 1, *strides}, reverse=True)))
@@ -117,12 +119,13 @@ def slices(access: Access, shape: Shape) -> Slices | None:
     found: Slices = []
     pending = list(access.lanes)
     every_lane = {var for var, _ in pending}
-    strides = ir.strides(shape)
-    if not _edges(access) <= set(strides) or not is_reachable(access.element, shape):
+    strides, ends = ir.strides(shape), indices.extents(access.element.tensor, shape)
+    if not (ends and _edges(access) <= set(strides) and is_reachable(access.element, shape)):
         return None
     for axis, position in enumerate(coordinates(access.element, shape)):
+        end = Const(shape[axis]) if access.inside else ends[axis]
         if position.free.isdisjoint(every_lane):
-            found.append((indices.clamp(position, shape[axis]), None))
+            found.append((indices.clamp(position, end), None))
             continue
         if not pending or position.free & every_lane != {pending[0][0]}:
             return None
@@ -137,8 +140,8 @@ def slices(access: Access, shape: Shape) -> Slices | None:
             return None
         length: Term
         start, length = substitute(position, {var: window.start}), window.live
-        if not indices.within(position, shape[axis]):
-            start = indices.clamp(start, shape[axis])
-            length = indices.extreme("min", length, indices.plus(Const(shape[axis]), start, -1))
+        if indices.less(position, end) is not TRUE:
+            start = indices.clamp(start, end)
+            length = indices.extreme("min", length, indices.plus(end, start, -1))
         found.append((start, (window.slot, length)))
     return None if pending else found

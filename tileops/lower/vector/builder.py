@@ -56,14 +56,18 @@ class Tiling:
     """`lanes` are task axes with their sizes in a tile, and `inner` the sizes of the other axes.
 
     A row that is longer than a tile goes by in chunks. If it is `resident`, each chunk has a tile
-    of its own and is read once, however many passes use it. Unless the kernel is `persistent`, it
-    has a block for each task: with no loop, the back end does not double its buffers.
+    of its own and is read once, however many passes use it. Unless it is `overlapped`, a copied
+    tile has one buffer, and not two. Unless it is `persistent`, the kernel has a block for each
+    task, and so keeps nothing from one to the next. A `turned` tile has its two axes exchanged on
+    the chip, so that a scan or a window steps from row to row.
     """
 
     lanes: tuple[tuple[Var, int], ...]
     inner: tuple[int, ...]
     resident: bool = False
+    overlapped: bool = True
     persistent: bool = True
+    turned: bool = False
 
 
 # For each kind of term, the function of a builder and a term that computes it.
@@ -87,6 +91,8 @@ class Builder:
         # The last map holds the variables of the emitted code, which mean the same everywhere.
         self.windows: ChainMap[Var, Window] = ChainMap({})
         self.scalar_loops: list[str] = []
+        # The task axes that end at a run-time size, each with its last value.
+        self.lasts: dict[Var, Term] = {}
 
     @property
     def depth(self) -> int:
@@ -182,8 +188,8 @@ class Builder:
     @contextmanager
     def together(self, roots: Sequence[Term]) -> Iterator[None]:
         outer, self.roots = self.roots, roots
-        # Loading first lets the copies overlap the arithmetic.
-        for load in filter(self.knows, find(Load, *roots)):
+        # Loading first lets the copies overlap the arithmetic. A turned load depends on its use.
+        for load in () if self.tiling.turned else filter(self.knows, find(Load, *roots)):
             self.value(load)
         yield
         self.roots = outer

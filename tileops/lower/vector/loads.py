@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from math import prod
 
 from tileops.lower.terms import indices
-from tileops.lower.terms.algebra import constant
-from tileops.lower.terms.nodes import ZERO, Const, Load, Term, Var, find, variable
+from tileops.lower.terms.algebra import constant, substitute
+from tileops.lower.terms.nodes import TRUE, ZERO, Const, Load, Term, Var, find, variable
 from tileops.lower.tiles.nodes import Access, Copy, Element, Tile, Window
 
 from .builder import Builder, Rules
@@ -22,15 +22,32 @@ def access_to(builder: Builder, load: Load, clipped: bool = False) -> Access | N
         return None
     local = indices.moved(load, (scalar(builder, each) for each in load.at))
     lanes = tuple((var, builder.windows[var]) for var in builder.lanes(load.free).values())
-    access = Access(local, lanes, builder.rank, clipped)
+    access = Access(local, lanes, builder.rank, clipped, _is_inside(builder, load))
     return access if builder.views.admit(access) else None
 
 
-def _load(builder: Builder, load: Load) -> Tile:
+def _is_inside(builder: Builder, load: Load) -> bool:
+    """Whether the task axes end no later than the tensor's varying ones."""
+    for axis, size in load.tensor.varying:
+        unit = prod(load.tensor.shape[axis + 1 :])
+        offset = indices.remainder(indices.address(load), unit * size.capacity)
+        if any(
+            (indices.stride(offset, var) or 0) <= 0 for var in builder.lasts.keys() & offset.free
+        ):
+            return False
+        excess = indices.plus(substitute(offset, builder.lasts), size.index, -unit)
+        if indices.negative(excess) is not TRUE:
+            return False
+    return True
+
+
+def loaded(builder: Builder, load: Load) -> Tile:
     tile = Tile(f"{load.tensor.name}_ub", builder.shape(load.free), load.dtype)
+    lanes = builder.lanes(load.free)
     if access := access_to(builder, load):
         axes = zip(load.at, load.shape, strict=True)
-        if any(builder.lanes(at.free) and not indices.within(at, size) for at, size in axes):
+        leaves = any(builder.lanes(at.free) and not indices.within(at, size) for at, size in axes)
+        if leaves or not access.inside:
             builder.map(tile, constant(0, load.dtype))
         builder.emit(Copy(access, tile, inward=True))
         return tile
@@ -40,7 +57,17 @@ def _load(builder: Builder, load: Load) -> Tile:
         return _staged(builder, direct, [*position.values()]) or direct
 
     why = f"`{load.tensor.name}` is gathered"
-    return builder.each_element(tile, builder.lanes(load.free), gathered, why)
+    return builder.each_element(tile, lanes, gathered, why)
+
+
+def around(
+    builder: Builder, index: Term, depth: int, lanes: Sequence[Var]
+) -> tuple[Term, int, int]:
+    """The part of an index that is known in a scope, and the bounds of the rest."""
+    inner = {var for var in index.free if builder.windows[var].depth > depth} | {*lanes}
+    factors = indices.linear(index)[0].items()
+    base = indices.total(item for item in factors if inner.isdisjoint(item[0].free))
+    return base, *indices.bounds(indices.plus(index, base, -1))
 
 
 def _staged(builder: Builder, load: Load, position: Sequence[Var]) -> Term | None:
@@ -49,13 +76,10 @@ def _staged(builder: Builder, load: Load, position: Sequence[Var]) -> Term | Non
     The copy is made as far out as that saves traffic, so that overlapping windows share it.
     """
     tensor, address = load.tensor, indices.address(load)
-    if find(Element, address):
+    if find(Element, address) or tensor.varying:
         return None
     for depth, scope in enumerate(builder.scopes):
-        inner = {var for var in address.free if builder.windows[var].depth > depth} | {*position}
-        factors = indices.linear(address)[0].items()
-        base = indices.total(item for item in factors if inner.isdisjoint(item[0].free))
-        low, high = indices.bounds(indices.plus(address, base, -1))
+        base, low, high = around(builder, address, depth, position)
         length = min(high - low + 1, tensor.size)
         uses = prod(each.trips for each in builder.scopes[depth + 1 :])
         if length > min(uses, _MOST_STAGED_PER_LANE) * prod(var.extent for var in position):
@@ -74,4 +98,4 @@ def _staged(builder: Builder, load: Load, position: Sequence[Var]) -> Term | Non
     return None
 
 
-RULES: Rules = {Load: _load}
+RULES: Rules = {Load: loaded}

@@ -9,6 +9,7 @@ from tileops.lower.terms import algebra, indices
 from tileops.lower.terms.algebra import conjuncts, every, identity, select, substitute
 from tileops.lower.terms.nodes import (
     TRUE,
+    ZERO,
     Apply,
     Binder,
     Const,
@@ -22,7 +23,7 @@ from tileops.lower.terms.nodes import (
     find,
     walk,
 )
-from tileops.lower.tiles.nodes import Reduction, Scan, Tile, whole
+from tileops.lower.tiles.nodes import Move, Reduction, Scan, Tile, whole
 
 from .builder import Builder, Rules
 from .folds import follows, iterate
@@ -123,18 +124,21 @@ def _end_of_scan(builder: Builder, term: Reduce) -> Tile | None:
     lane = counter(builder, var, last)
     for _ in sweep(builder, lane, last):
         scan = builder.value(algebra.reduce(term.by, var, term.body, indices.plus(lane, 1)))
+    tile, lanes = builder.tile_for(term), builder.lanes(term.free)
+    if builder.tiling.turned:
+        builder.emit(Move(tile, scan, 1, ZERO, Const(var.extent - 1)))
+        return tile
 
     def end(position: Mapping[int, Term]) -> Term:
         return element(scan, {**position, last: Const(var.extent - 1)})
 
-    lanes = builder.lanes(term.free)
-    return builder.each_element(builder.tile_for(term), lanes, end, "a carry is taken")
+    return builder.each_element(tile, lanes, end, "a carry is taken")
 
 
 def _scan(builder: Builder, term: Reduce, lane: Var) -> Tile:
     output = builder.tile_for(term)
     source = builder.filled(substitute(term.body, {term.var: lane}), output.shape)
-    builder.emit(Scan(output, source, term.by))
+    builder.emit(Scan(output, source, term.by, builder.rank - 1))
     return output
 
 

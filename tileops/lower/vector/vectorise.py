@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import product
 from math import prod
 
 from tileops.ir import Location
 from tileops.lower.terms import indices
-from tileops.lower.terms.algebra import conjuncts, every, given
+from tileops.lower.terms.algebra import apply, conjuncts, every, given
 from tileops.lower.terms.axes import sequential
-from tileops.lower.terms.nodes import TRUE, ZERO, Binder, Const, Load, Negative, Term, Var, find
+from tileops.lower.terms.nodes import (
+    ONE,
+    TRUE,
+    ZERO,
+    Binder,
+    Const,
+    Load,
+    Negative,
+    Size,
+    Term,
+    Var,
+    find,
+)
 from tileops.lower.terms.program import Nest
 from tileops.lower.tiles.nodes import (
     Body,
@@ -23,26 +37,16 @@ from tileops.lower.tiles.nodes import (
     core_index,
     flattened,
 )
+from tileops.lower.tiles.turning import turn
 from tileops.lower.tiles.views import Views
 
-from . import loads, reductions, values
+from . import loads, reductions, turned, values
 from .builder import Builder, Tiling, Unsuitable
 from .folds import follows, iterate
+from .groups import Group
 from .sweeps import counter, sweep
 
 RULES = {**values.RULES, **loads.RULES, **reductions.RULES}
-
-
-@dataclass(frozen=True)
-class Group:
-    """Nests that share their task axes, and so the reductions of each task."""
-
-    axes: tuple[Var, ...]
-    nests: tuple[Nest, ...]
-
-    @property
-    def terms(self) -> list[Term]:
-        return [term for nest in self.nests for term in nest.terms]
 
 
 @dataclass(frozen=True)
@@ -52,17 +56,24 @@ class Vectorised:
     views: Views
     location: Location
     scalar_loops: tuple[str, ...]
+    overlapped: bool
 
 
 def vectorise(group: Group, tiling: Tiling, cores: int, views: Views) -> Vectorised:
-    builder = Builder(tiling, views.copy(), RULES)
+    builder = Builder(tiling, views.copy(), {**RULES, **turned.RULES} if tiling.turned else RULES)
     sizes = dict(tiling.lanes)
-    counts = [-(-axis.extent // sizes.get(axis, 1)) for axis in group.axes]
-    cores = min(cores, prod(counts)) if tiling.persistent else prod(counts)
+    limits = _limits(group)
+    builder.lasts = {axis: indices.plus(limit, -1) for axis, limit in limits.items()}
+    # With its varying axis first, no task's number is divided by a run-time size.
+    ends = limits | {axis: Const(axis.extent) for axis in group.axes if axis not in limits}
+    counts = [_tiles_along(end, sizes.get(axis, 1)) for axis, end in ends.items()]
+    count = reduce(partial(apply, "mul"), counts, ONE)
+    most = indices.bounds(count)[1]
+    cores = min(cores, most) if tiling.persistent else most
     with (
-        tasks(builder, prod(counts), cores) as task,
-        builder.bound(_decoded(builder, task, group.axes, counts)),
-        _if_stored(builder, group) as known,
+        tasks(builder, count, cores) as task,
+        builder.bound(_decoded(builder, task, ends, [indices.bounds(n)[1] for n in counts])),
+        _if_stored(builder, group, limits) as known,
     ):
         builder.roots = group.terms
         for nest in group.nests:
@@ -70,7 +81,27 @@ def vectorise(group: Group, tiling: Tiling, cores: int, views: Views) -> Vectori
             _walk(builder, nest, [axis for axis in nest.axes if axis not in group.axes])
     body = builder.scopes[0].body
     slow = builder.scalar_loops + ["memory is copied" for _ in filter(_trickles, flattened(body))]
-    return Vectorised(body, cores, builder.views, group.nests[0].location, tuple(slow))
+    body, location = turn(body) if tiling.turned else body, group.nests[0].location
+    return Vectorised(body, cores, builder.views, location, tuple(slow), tiling.overlapped)
+
+
+def _limits(group: Group) -> dict[Var, Term]:
+    """The first task axis that every nest ends at a run-time size, if there is one."""
+    for condition, axis in product(_shared_conditions(group), group.axes):
+        if isinstance(condition, Negative) and find(Size, condition):
+            limit = indices.plus(axis, condition.index, -1)
+            if not limit.free and indices.bounds(limit)[1] <= axis.extent:
+                return {axis: limit}
+    return {}
+
+
+def _shared_conditions(group: Group) -> list[Term]:
+    guards = [conjuncts(nest.guard) for nest in group.nests]
+    return [each for each in guards[0] if all(each in guard for guard in guards)]
+
+
+def _tiles_along(extent: Term, size: int) -> Term:
+    return indices.quotient(indices.plus(extent, size - 1), size)
 
 
 def _trickles(loop: Instruction) -> bool:
@@ -79,50 +110,50 @@ def _trickles(loop: Instruction) -> bool:
 
 
 @contextmanager
-def tasks(builder: Builder, count: int, cores: int) -> Iterator[Term]:
+def tasks(builder: Builder, count: Term, cores: int) -> Iterator[Term]:
     """Each core takes every `cores`-th task."""
     core = core_index(cores)
     builder.windows[core] = Window(core)
-    if count == cores:
+    if count is Const(cores):
         yield indices.plus(core, 0)
         return
-    with builder.loop("step", Const(-(-count // cores))) as step:
+    with builder.loop("step", _tiles_along(count, cores)) as step:
         number = indices.plus(core, step, cores)
         exists = indices.less(number, count)
         with builder.scope(lambda body: body if exists is TRUE else [Branch(exists, body)]):
-            yield builder.let("task", number, count)
+            yield builder.let("task", number, indices.bounds(count)[1])
 
 
 @contextmanager
-def _if_stored(builder: Builder, group: Group) -> Iterator[Term]:
+def _if_stored(builder: Builder, group: Group, limits: Mapping[Var, Term]) -> Iterator[Term]:
     """Skip a task if data says that it will store nothing. Yields what then holds."""
-    guards = [conjuncts(nest.guard) for nest in group.nests]
-    shared = (each for each in guards[0] if all(each in guard for guard in guards))
+    held = [indices.less(*each) for each in limits.items()]
+    shared = (each for each in _shared_conditions(group) if each not in held)
     known = (each for each in shared if isinstance(each, Negative) and builder.knows(each))
     tests = [each for each in known if indices.from_data(each) and not builder.lanes(each.free)]
     if not tests:
-        yield TRUE
+        yield every(*held)
         return
     condition = values.scalar(builder, every(*tests))
     with builder.scope(lambda body: [Branch(condition, body)]):
         windows = {axis: replace(builder.windows[axis], depth=builder.depth) for axis in group.axes}
         with builder.bound(windows):
-            yield every(*tests)
+            yield every(*held, *tests)
 
 
 def _decoded(
-    builder: Builder, task: Term, axes: Sequence[Var], counts: list[int]
+    builder: Builder, task: Term, ends: Mapping[Var, Term], counts: list[int]
 ) -> dict[Var, Window]:
     """Where a task lies on each axis."""
     windows = {}
     slots = {axis: (slot, size) for slot, (axis, size) in enumerate(builder.tiling.lanes)}
-    for axis, count, digit in zip(axes, counts, indices.unflatten(task, counts), strict=True):
+    for axis, count, digit in zip(ends, counts, indices.unflatten(task, counts), strict=True):
         name, (slot, size) = axis.label or axis.name, slots.get(axis, (None, 1))
         number = builder.let(name if slot is None else f"{name}_tile", digit, count)
         start = indices.times(number, size)
         live: Term = Const(size)
-        if axis.extent % size:
-            rest = indices.plus(Const(axis.extent), start, -1)
+        if indices.remainder(ends[axis], size) is not ZERO:
+            rest = indices.plus(ends[axis], start, -1)
             live = builder.let("live", indices.extreme("min", live, rest), size + 1)
         windows[axis] = Window(start, slot, size, live, builder.depth if count > 1 else 0)
     return windows

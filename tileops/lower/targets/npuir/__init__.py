@@ -1,16 +1,17 @@
-"""Developer-mode TileLang for the npuir fork, on the Ascend 910B and its kin."""
+"""TileLang for the npuir fork, on the Ascend 910B and its kin."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from tileops.cost.model import Estimate, estimate
-from tileops.lower.tiles.nodes import Body, Launch, Scan, flattened
+from tileops.cost.model import Choice, Estimate, estimate, ranked
+from tileops.lower.tiles.nodes import Body, Launch, flattened
 from tileops.lower.tiles.target import Assessment
 from tileops.npuir.targets import TargetSoc
 
 from .capacity import needed_bytes
-from .instructions import legalised, runs_by_element
+from .instructions import is_serial_scan, legalised, runs_by_element
 from .metering import measure
 from .traps import fails_on_device
 
@@ -19,7 +20,10 @@ _USABLE_SHARE = 0.8125
 
 
 class Npuir:
-    def __init__(self, chip: TargetSoc) -> None:
+    """With a `rank` above 0, each launch takes a schedule that the model likes less."""
+
+    def __init__(self, chip: TargetSoc, turns: bool = False, rank: int = 0) -> None:
+        self.turns, self.rank = turns, rank
         self.vector_cores, self.cube_cores = chip.vector_cores, chip.cube_cores
         self.largest_grid, self.speeds = chip.max_blocks, chip.speeds
         self.vector_bytes = int(chip.ub_bytes * _USABLE_SHARE)
@@ -30,11 +34,16 @@ class Npuir:
     def assess(self, body: Body, overlapped: bool = True) -> Assessment:
         legal = legalised(body, overlapped)
         slow = [*filter(None, map(runs_by_element, flattened(legal)))]
-        serial = (each for each in flattened(body) if isinstance(each, Scan) and each.by != "add")
-        slow += ["a running result is computed" for _ in serial]
+        slow += ["a running result is computed" for _ in filter(is_serial_scan, flattened(body))]
         return Assessment(needed_bytes(legal, overlapped), not fails_on_device(legal), tuple(slow))
 
     def estimate(self, launch: Launch) -> Estimate:
         legal = replace(launch, body=legalised(launch.body, launch.overlapped))
         cores = self.vector_cores if launch.unit == "vector" else self.cube_cores
         return estimate(measure(legal, cores), self.speeds)
+
+    def choose(self, candidates: Sequence[tuple[Estimate, Choice]]) -> Choice:
+        return ranked(candidates)[: self.rank + 1][-1]
+
+    def is_settled(self, time: Estimate) -> bool:
+        return time.limit in ("memory", "launch") and not self.rank

@@ -24,6 +24,7 @@ from tileops.lower.tiles.nodes import (
     Scan,
     Shape,
     Tile,
+    Transpose,
     Whole,
     tiles,
     whole,
@@ -31,6 +32,8 @@ from tileops.lower.tiles.nodes import (
 from tileops.npuir.casts import cast_route
 from tileops.npuir.schema import Support
 from tileops.npuir.table import OPERATIONS
+
+Computation = Map | Reduction | Scan | Transpose
 
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq"}
 _COMMUTATIVE = ("add", "mul", "max", "min", "and", "or", "bitwise_and", "bitwise_or", "bitwise_xor")
@@ -58,16 +61,18 @@ class Call:
     keywords: Mapping[str, object] = field(default_factory=dict)
 
 
-def call_for(instruction: Map | Reduction | Scan) -> Call:
+def call_for(instruction: Computation) -> Call:
     """The instruction must be legal."""
     match instruction:
         case Reduction(_, source, by, axis):
             return Call(
                 "reduce", (whole(source),), {"dims": [axis], "reduce_mode": _REDUCE_MODES[by]}
             )
-        case Scan(tile, source):
-            return Call("cumsum", (whole(source),), {"dim": len(tile.shape) - 1})
-        case Map(tile, Whole(source) as value) if len(source.shape) < len(tile.shape):
+        case Scan(_, source, _, axis):
+            return Call("cumsum", (whole(source),), {"dim": axis})
+        case Transpose(_, source):
+            return Call("transpose", (whole(source),), {"permutation": [1, 0]})
+        case Map(_, value) if is_reshape(instruction):
             return Call("reshape", (value,))
         case Map(tile, Whole(source) as value) if source.shape >= tile.shape:
             return Call("copy", (value,))
@@ -84,9 +89,13 @@ def call_for(instruction: Map | Reduction | Scan) -> Call:
     return Call("vbrc", (instruction.value,))
 
 
+def is_reshape(step: Map) -> bool:
+    return isinstance(step.value, Whole) and len(step.value.tile.shape) < len(step.tile.shape)
+
+
 def runs_by_element(instruction: Instruction) -> str | None:
     """What a legal instruction does at scalar speed, though its text has no loop over elements."""
-    if not isinstance(instruction, Map | Reduction | Scan):
+    if not isinstance(instruction, Computation):
         return None
     call, dtype = call_for(instruction), tiles(instruction)[0].dtype
     slow = OPERATIONS[call.name].support(dtype, variant_of(call)) is Support.SCALAR_LOOP
@@ -96,10 +105,26 @@ def runs_by_element(instruction: Instruction) -> str | None:
 def variant_of(call: Call) -> str:
     """Which of the table's variants of its operation a call is."""
     if call.name == "cumsum":
-        return "last"
+        (source,) = find(Whole, *call.inputs)
+        return "last" if call.keywords["dim"] == len(source.tile.shape) - 1 else ""
     if call.name in ("vshl", "vshr"):
         return "" if isinstance(call.inputs[1], Whole) else "scalar"
     return str(call.keywords.get("cmp_mod") or call.keywords.get("reduce_mode", ""))
+
+
+def is_serial_scan(instruction: Instruction) -> bool:
+    """The only scan that the dialect has is a sum. Any other goes by rows, or else by elements."""
+    match instruction:
+        case Scan(tile, _, by, axis):
+            return by != "add" and axis == len(tile.shape) - 1
+    return False
+
+
+def by_rows(instruction: Instruction) -> str | None:
+    """The call that makes each row of a legal scan, if the dialect lacks that scan."""
+    if not isinstance(instruction, Scan) or instruction.by == "add":
+        return None
+    return _CALLS["mul" if instruction.by == "chain" else instruction.by][0]
 
 
 def legalised(body: Body, hoisting: bool = True) -> Body:
@@ -127,7 +152,7 @@ class _Legaliser:
                 self.body = outer
             case Map(tile, value):
                 self.map(tile, value)
-            case Scan() if instruction.by != "add":
+            case Scan() if is_serial_scan(instruction):
                 self.body += _by_elements(instruction)
             case _:
                 self.body.append(instruction)

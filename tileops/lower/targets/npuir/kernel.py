@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from tileops.lower.passes.dtypes import STORAGE
-from tileops.lower.terms.nodes import INDEX, ONE, ZERO, Const, Tensor, Term
+from tileops.lower.terms import indices
+from tileops.lower.terms.nodes import INDEX, ONE, ZERO, Const, Tensor, Term, variable
 from tileops.lower.tiles.memory import allocate
 from tileops.lower.tiles.nodes import (
     Argument,
@@ -18,15 +19,18 @@ from tileops.lower.tiles.nodes import (
     Let,
     Loop,
     Map,
+    Move,
     Reduction,
     Scan,
     Tile,
+    Transpose,
     Whole,
     tiles,
 )
 from tileops.lower.tiles.views import slices
+from tileops.npuir.mode import Mode
 
-from .instructions import call_for
+from .instructions import Computation, by_rows, call_for
 from .scalars import PRODUCT, Names, Scalars, number
 
 # These wrap a Python number in the tile's dtype themselves. The others want a traced constant.
@@ -37,14 +41,15 @@ def indented(lines: Iterable[str]) -> list[str]:
     return ["    " + line if line else line for line in lines]
 
 
-def kernel_lines(launch: Launch, arguments: Sequence[Argument]) -> list[str]:
+def kernel_lines(launch: Launch, arguments: Sequence[Argument], mode: Mode) -> list[str]:
     """The body of the jit function. The launch's instructions must be legal."""
-    return _Printer(launch).kernel(arguments)
+    return _Printer(launch, mode).kernel(arguments)
 
 
 class _Printer:
-    def __init__(self, launch: Launch) -> None:
-        self.launch, self.names = launch, Names()
+    def __init__(self, launch: Launch, mode: Mode) -> None:
+        self.launch, self.mode, self.names = launch, mode, Names()
+        self.symbols: dict[Term, str] = {}
         self.allocation = allocate(launch.body, launch.overlapped)
         scalars = Scalars(self.names, self.tile, launch.shape, launch.location)
         self.scalar, self.listed = scalars.scalar, scalars.listed
@@ -55,18 +60,29 @@ class _Printer:
         opening = f"with T.Kernel({core.extent}, is_npu=True) as ({self.scalar(core)}, _):"
         lines = [*self.allocations(), "", *self.block(body)] if body else ["T.evaluate(0)"]
         main = ["def main(", *indented(declared), "):", *indented([opening, *indented(lines)])]
-        return ["@T.prim_func", *main, "", "return main"]
+        symbols = [f'{name} = T.symbolic("{name}")' for name in self.symbols.values()]
+        return [*symbols, *[""] * bool(symbols), "@T.prim_func", *main, "", "return main"]
 
     def declaration(self, argument: Argument) -> str:
         name = self.names(argument, argument.name)
         if isinstance(argument, Tensor):
-            return f'{name}: T.Tensor({self.launch.shape(argument)}, "{STORAGE[argument.dtype]}"),'
+            ends = indices.extents(argument, self.launch.shape(argument)) or ()
+            axes = [self.length(name, end) for end in ends]
+            shape = f"({', '.join(axes)}{',' * (len(axes) == 1)})"
+            return f'{name}: T.Tensor({shape}, "{STORAGE[argument.dtype]}"),'
         return f"{name}: T.{'int32' if argument.dtype == INDEX else argument.dtype},"
+
+    def length(self, tensor: str, end: Term) -> str:
+        """The launcher reads a run-time size from a tensor only if it is the whole of an axis."""
+        if isinstance(end, Const):
+            return str(end.value)
+        return self.symbols.setdefault(end, self.names(("axis", end), f"{tensor}_length"))
 
     def allocations(self) -> Iterator[str]:
         staged = self.allocation.staged
         for tile in dict.fromkeys(self.allocation.homes.values()):
             kind = "shared" if tile in staged and tile.space != "accumulator" else "fragment"
+            kind = "ub" if self.mode is Mode.EXPERT else kind
             yield f'{self.tile(tile)} = T.alloc_{kind}({tile.shape}, "{tile.dtype}")'
 
     def tile(self, tile: Tile) -> str:
@@ -76,8 +92,13 @@ class _Printer:
     def block(self, body: Body) -> Iterator[str]:
         for instruction in body:
             match instruction:
-                case Map() | Reduction() | Scan():
+                case Scan(tile, source) if call := by_rows(instruction):
+                    yield from self.scan(tile, source, call)
+                case Map() | Reduction() | Scan() | Transpose():
                     yield self.call(instruction)
+                case Move(tile, source, count, first, start, phase):
+                    taken = self.rows(source, start, count, phase)
+                    yield f"T.copy({taken}, {self.rows(tile, first, count)})"
                 case Copy():
                     yield self.copy(instruction)
                 case Gemm():
@@ -93,7 +114,21 @@ class _Printer:
                     yield f"if {self.scalar(condition)}:"
                     yield from indented(self.block(inner))
 
-    def call(self, instruction: Map | Reduction | Scan) -> str:
+    def scan(self, tile: Tile, source: Tile, call: str) -> Iterator[str]:
+        row = variable("row", "#scan", tile.shape[0] - 1)
+        before, after = (self.rows(tile, indices.plus(row, shift), 1) for shift in (0, 1))
+        yield f"T.copy({self.tile(source)}, {self.tile(tile)})"
+        yield f"for {self.scalar(row)} in T.serial({row.extent}):"
+        yield f"    T.{call}({before}, {after}, {after})"
+
+    def rows(self, tile: Tile, start: Term, count: int, phase: Term = ZERO) -> str:
+        if (count, *tile.shape[-1:]) == tile.shape:
+            return self.tile(tile)
+        middle = [self.scalar(phase)] if len(tile.shape) == 3 else []
+        axes = self.span(start, Const(count)), *middle, f"0:{tile.shape[-1]}"
+        return f"{self.tile(tile)}[{', '.join(axes)}]"
+
+    def call(self, instruction: Computation) -> str:
         call, output = call_for(instruction), instruction.tile
         operands = [*(self.operand(call.name, each) for each in call.inputs), self.tile(output)]
         if call.name == "copy" and tiles(instruction)[0].shape != output.shape:

@@ -20,8 +20,10 @@ from tileops.lower.tiles.nodes import (
     Launch,
     Loop,
     Map,
+    Move,
     Reduction,
     Scan,
+    Transpose,
     terms,
     tiles,
 )
@@ -43,11 +45,13 @@ def measure(launch: Launch, cores: int) -> Work:
             tensor = instruction.access.element.tensor
             moved[instruction.inward][tensor] += size * times * launch.core.extent
             steps = max(steps, times)
+            if instruction.inward and times > 1 and not launch.overlapped:
+                sums["stalls"] += times * blocks
     read, written = (
         float(sum(min(size, tensor.bytes) for tensor, size in moved[inward].items()))
         for inward in (True, False)
     )
-    busiest = Core(**sums, steps=steps if launch.overlapped else 1)
+    busiest = Core(**sums, steps=steps)
     vector, cube = (busiest if launch.unit == unit else Core() for unit in ("vector", "cube"))
     return Work(vector, cube, blocks, read, written)
 
@@ -72,7 +76,9 @@ def _demand(instruction: Instruction, before: Instruction | None) -> Demand:
         case Assign():
             parts = walk(*terms(instruction))
             return work.scalar_operations(1 + sum(not isinstance(p, Var | Const) for p in parts))
-        case Map() | Reduction() | Scan():
+        case Move(tile, _, count):
+            return vector_demand("copy", [(count, tile.shape[-1])], [tile.dtype])
+        case Map() | Reduction() | Scan() | Transpose():
             operands, call = tiles(instruction), call_for(instruction)
             shapes, dtypes = [t.shape for t in operands], [t.dtype for t in operands]
             return vector_demand(call.name, shapes, dtypes, variant_of(call))

@@ -8,14 +8,26 @@ from dataclasses import replace
 from tileops.lower.codes import SCALAR_LOOP
 from tileops.lower.passes.dtypes import STORAGE
 from tileops.lower.result import Kernel, Lowered, Parameter
-from tileops.lower.terms.nodes import Tensor
-from tileops.lower.terms.program import Repeat
-from tileops.lower.tiles.nodes import Argument, Launch, TileProgram, declared_shape
+from tileops.lower.terms import indices
+from tileops.lower.terms.algebra import replacer
+from tileops.lower.terms.nodes import Const, Tensor
+from tileops.lower.terms.program import Repeat, each_step
+from tileops.lower.tiles.nodes import (
+    Argument,
+    Launch,
+    Move,
+    Shape,
+    TileProgram,
+    Transpose,
+    declared_shape,
+    flattened,
+)
+from tileops.npuir.mode import Mode
 
 from .capacity import needed_bytes
 from .instructions import legalised
 from .kernel import indented, kernel_lines
-from .scalars import Names
+from .scalars import Names, Scalars
 
 _SINGLE_BUFFERS = '{"npuir.enable_auto_multi_buffer": False}'
 
@@ -28,6 +40,10 @@ class _Module:
     def __init__(self, program: TileProgram) -> None:
         self.program, self.names = program, Names()
         self.factory = self.names(program.name, f"{program.name.strip('_')}_npuir")
+        # In Developer mode, the fork's sources of June and August drop the result of a transpose.
+        steps = (each for launch, _ in each_step(program.steps) for each in flattened(launch.body))
+        turns = any(isinstance(each, Transpose | Move) for each in steps)
+        self.mode = Mode.EXPERT if turns else Mode.DEVELOPER
         # Launches that come out as the same text share a kernel.
         self.kernels: dict[tuple[str, ...], Kernel] = {}
 
@@ -41,11 +57,11 @@ class _Module:
                 imports.append("import torch")
                 shape, host = declared_shape, [self.host()]
         head = [
-            '"""Lowered from a GPU kernel by tileops-port, for fixed shapes and dtypes."""',
+            f'"""Lowered from a GPU kernel by tileops-port, for {self.range()}."""',
             "",
             *imports,
             "",
-            'ASCEND_MODE = "Developer"',
+            f'ASCEND_MODE = "{self.mode.value}"',
         ]
         kernels = [
             [decorator, f"def {kernel.factory}():", *indented(lines)]
@@ -55,21 +71,36 @@ class _Module:
             "\n\n\n".join(map("\n".join, (head, *kernels, *host))) + "\n",
             self.factory,
             tuple(
-                Parameter(each.name, shape(each), STORAGE[each.dtype])
+                Parameter(each.name, self.actual(each, shape(each)), STORAGE[each.dtype])
                 if isinstance(each, Tensor)
                 else Parameter(each.name, None, each.dtype)
                 for each in program.parameters
+                if each not in program.sizes
             ),
             tuple(self.kernels.values()),
             sum(tensor.bytes for tensor in program.scratch),
+            self.mode.value,
+            tuple(program.sizes.values()),
         )
+
+    def range(self) -> str:
+        sizes = " and ".join(f"`{size.name}`" for size in self.program.sizes)
+        return f"fixed dtypes and one class of {sizes}" if sizes else "fixed shapes and dtypes"
+
+    def actual(self, tensor: Tensor, shape: Shape) -> Shape:
+        """The shape at this call's sizes."""
+        given = replacer({size.index: Const(n) for size, n in self.program.sizes.items()})
+        return tuple(indices.bounds(given(end))[0] for end in indices.extents(tensor, shape) or ())
 
     def kernel(
         self, launch: Launch, arguments: Sequence[Argument], factory: str = "", times: int = 1
     ) -> Kernel:
         launch = replace(launch, body=legalised(launch.body, launch.overlapped))
         options = "" if launch.overlapped else f", pass_configs={_SINGLE_BUFFERS}"
-        lines = f'@tilelang.jit(target="npuir"{options})', *kernel_lines(launch, arguments)
+        lines = (
+            f'@tilelang.jit(target="npuir"{options})',
+            *kernel_lines(launch, arguments, self.mode),
+        )
         known = self.kernels.get(lines) or Kernel(
             factory or self.names(lines, f"{launch.name}_kernel"),
             launch.unit,
@@ -114,5 +145,7 @@ class _Module:
     def passed(self, launch: Launch, argument: Argument) -> str:
         name = self.names(argument, argument.name)
         if isinstance(argument, Tensor) and launch.shape(argument) != declared_shape(argument):
-            return f"{name}.view({', '.join(map(str, launch.shape(argument)))})"
+            scalars = Scalars(self.names, str, launch.shape, launch.location)
+            ends = indices.extents(argument, launch.shape(argument)) or ()
+            return f"{name}.view({scalars.listed(ends)})"
         return name

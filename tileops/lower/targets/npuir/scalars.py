@@ -91,7 +91,8 @@ class Scalars:
                 shape = self.shape(tensor)
                 if not is_reachable(term, shape):
                     refuse(SIZE, f"`{tensor.name}` would be indexed past 2**31", self.location)
-                inside = [*map(indices.clamp, coordinates(term, shape), shape)]
+                ends = indices.extents(tensor, shape) or ()
+                inside = [*map(indices.clamp, coordinates(term, shape), ends)]
                 return f"{self.names(tensor, tensor.name)}[{self.listed(inside)}]", _ATOM
             case Select():
                 return f"T.Select({self.listed(term.args)})", _ATOM

@@ -11,9 +11,11 @@ from tileops.lower.tiles.nodes import (
     Copy,
     Loop,
     Map,
+    Move,
     Reduction,
     Scan,
     Tile,
+    Transpose,
     Whole,
     flattened,
     tiles,
@@ -34,7 +36,7 @@ def _searches_narrow_rows(body: Body) -> bool:
     data: set[Tile] = set()
     selected: set[Tile] = set()
     for instruction in flattened(body):
-        if isinstance(instruction, Copy | Assign):
+        if isinstance(instruction, Copy | Assign | Transpose | Move):
             data.add(instruction.tile)
         if not isinstance(instruction, Map | Reduction | Scan):
             continue
