@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from tileops import device, ir
+from tileops.frontend.recent import Recent
+from tileops.lang import history
 from tileops.npuir.standin import Fork
 
 
@@ -17,6 +19,7 @@ def simulator(monkeypatch, tmp_path):
     monkeypatch.setenv("TILEOPS_CACHE_DIR", str(tmp_path / "a cache"))
     for name in ("TILEOPS_KERNELS", "TILEOPS_TARGET", "TILELANG_ASCEND_MODE"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(history, "_FAMILIES", Recent())
     device.reset_device_backend()
     yield
     device.reset_device_backend()
@@ -37,7 +40,9 @@ class RawKernel:
 def raw(argument, param):
     if isinstance(param, ir.Var):
         return argument
-    return argument.as_strided((argument.numel(),), (1,)).view(ir.static_shape(param.shape))
+    return argument.as_strided((argument.numel(),), (1,)).view(
+        ir.static_shape(param.shape) or argument.shape
+    )
 
 
 @pytest.fixture

@@ -72,3 +72,16 @@ def biased_product():
                 c[i, j] = total[i, j] + 1
 
     return main
+
+
+@tilelang.jit(out_idx=[2])
+def biased_rows(m, n):
+    rows = T.Tensor((m, n), "float32")
+
+    @T.prim_func
+    def main(x: rows, bias: T.Tensor((n,), "float32"), y: rows):
+        with T.Kernel(m, threads=32) as bx:
+            for i in T.Parallel(n):
+                y[bx, i] = x[bx, i] + bias[i]
+
+    return main

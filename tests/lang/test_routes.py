@@ -13,7 +13,7 @@ from tests.lang.gpu_kernels import halve_and_mark, product, scale
 from tileops import ir, lower
 from tileops.diagnostics import BadInput, Diagnostic, Refused
 from tileops.frontend import recent
-from tileops.lang import cache
+from tileops.lang import cache, history
 from tileops.lang.choice import using
 from tileops.lang.record import recording
 from tileops.npuir.targets import DEFAULT_TARGET
@@ -31,7 +31,9 @@ def fresh(factor=2.0, n=1000):
 @pytest.fixture
 def lowerings(monkeypatch):
     made, real = [], lower.lower
-    monkeypatch.setattr(lower, "lower", lambda *given: made.append(given) or real(*given))
+    monkeypatch.setattr(
+        lower, "lower", lambda *given, **more: made.append(given) or real(*given, **more)
+    )
     return made
 
 
@@ -84,6 +86,7 @@ def test_the_cache_is_keyed_on_kernel_chip_and_toolchain(lowerings, monkeypatch)
     assert len(lowerings) == 1
     assert torch.equal(fresh(3.0)(X), X * 3)
     fresh(n=10)(X[:10])
+    history._FAMILIES.clear()
     monkeypatch.setenv("TILEOPS_TARGET", "910B3")
     fresh()(X)
     assert len(lowerings) == 4

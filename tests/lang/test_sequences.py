@@ -97,6 +97,7 @@ def sequence(provider, tmp_path, monkeypatch):
             factory="biased_product",
             parameters=[SimpleNamespace(shape=shape, dtype=dtype) for shape, dtype in views],
             scalar_loops=(),
+            mode="Developer",
         )
         monkeypatch.setattr(lower, "lower", lambda *_: result)
         return Routed(biased_product().program)

@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import torch
 
-from tileops import ir, sim
+from tileops import hivm, ir, sim
 from tileops.diagnostics import Refused
 from tileops.lang.tensors import Scratch
 from tileops.lower import lower
@@ -21,13 +21,13 @@ from tileops.npuir.targets import DEFAULT_TARGET
 from tileops.sim import functions
 from tileops.sim.numeric import NUMPY, as_array, convert
 
-HEADER = "from tileops.lang import T\n\n\n@T.prim_func\n"
+HEADER = "from tileops.lang import T\n{}\n\n@T.prim_func\n"
 
 
-def trace(text, folder):
+def trace(text, folder, preamble=""):
     """The IR of `def main(...)`, given as source text."""
     path = folder / f"gpu_{len(list(folder.iterdir()))}.py"
-    path.write_text(HEADER + textwrap.dedent(text).lstrip("\n"))
+    path.write_text(HEADER.format(preamble) + textwrap.dedent(text).lstrip("\n"))
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -222,6 +222,18 @@ def _apply(op, args, dtype):
     if op in ("and", "or") and len(args) > 2:
         args = [args[0], _apply(op, args[1:], dtype)]
     return functions.apply(op, [*map(np.asarray, args)], "int64" if dtype == INDEX else dtype)
+
+
+def judged(lowered, folder):
+    """The findings of the linter and of Huawei's compiler, and the latter's scalar loops."""
+    mode, found = Mode(lowered.mode), []
+    for kernel in retrace_all(lowered, folder):
+        verdict = hivm.check(kernel, mode=mode)
+        found += [
+            *lint(kernel, mode, DEFAULT_TARGET),
+            *verdict.diagnostics * (verdict.compiler != "not-run"),
+        ]
+    return found
 
 
 def outcome(kernel, arguments, folder, tolerance=0):

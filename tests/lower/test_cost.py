@@ -105,7 +105,7 @@ def test_the_constants_fit_the_published_timings():
 @pytest.mark.parametrize("family", [broadcast, rows, windows, scans, gemm])
 def test_the_tile_program_and_its_text_are_priced_alike(family, seed, tmp_path):
     text = case(gemm, seed).text if family is gemm else kernel_text(family, seed)
-    kernel, target = trace(text, tmp_path), Npuir(DEFAULT_TARGET)
+    kernel, target = trace(text, tmp_path), Npuir(DEFAULT_TARGET, turns=family is not gemm)
     with workspace():
         launches = pipeline.tile_program(kernel, target, {}, patient=family is gemm).steps
         planned = sum(target.estimate(launch).microseconds for launch in launches)

@@ -188,7 +188,7 @@ def test_a_broadcast_row_is_seldom_read_again(m, n, tmp_path):
 def test_the_text_keeps_the_names(tmp_path):
     text = lower(trace(SOFTMAX.format(m=50, n=300), tmp_path)).source
     assert 'x: T.Tensor((50, 300), "bfloat16")' in text
-    assert 'T.reduce(values, row_max, dims=[0], reduce_mode="max")' in text
+    assert 'T.reduce(values, row_max, dims=[1], reduce_mode="max")' in text
 
 
 def test_argmax_over_threads_is_two_reductions(tmp_path):

@@ -3,7 +3,14 @@
 import pytest
 import torch
 
-from tests.lower.running import assert_same, outcome, retrace, run_lowered, small_integers, trace
+from tests.lower.running import (
+    assert_same,
+    outcome,
+    retrace_all,
+    run_lowered,
+    small_integers,
+    trace,
+)
 from tileops import hivm
 from tileops.lower import lower
 
@@ -121,4 +128,5 @@ def test_a_long_row_of_bits_is_merged_in_a_form_that_the_compiler_takes(tmp_path
         9,
         6,
     ]
-    assert hivm.check(retrace(lower(kernel), tmp_path)).compiler in ("accepted", "not-run")
+    for emitted in retrace_all(lower(kernel), tmp_path):
+        assert hivm.check(emitted).compiler in ("accepted", "not-run")

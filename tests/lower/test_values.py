@@ -6,7 +6,15 @@ import re
 import pytest
 import torch
 
-from tests.lower.running import assert_same, retrace, run_lowered, run_original, run_text, trace
+from tests.lower.running import (
+    assert_same,
+    retrace,
+    retrace_all,
+    run_lowered,
+    run_original,
+    run_text,
+    trace,
+)
 from tests.lower.test_kernels import ARGMAX, FIRST_GREATEST
 from tileops import sim
 from tileops.diagnostics import Refused
@@ -76,7 +84,9 @@ def test_tiles_that_are_wholly_masked_do_not_show(n, tile, update, tmp_path):
     x = normal(4, n) * 30
     x[0, :-1] = x[1, 1:] = x[2, : n // 2] = -math.inf
     torch.testing.assert_close(run_text(lowered, [x, torch.zeros(4)], tmp_path)[1], x.logsumexp(1))
-    assert sim.count(retrace(lowered, tmp_path)).bytes_read == x.nbytes
+    assert sim.count(retrace_all(lowered, tmp_path)[0]).bytes_read >= x.nbytes * 0.999
+    read = sum(sim.count(each).bytes_read for each in retrace_all(lowered, tmp_path))
+    assert read <= x.nbytes * 1.001
 
 
 @pytest.mark.parametrize(

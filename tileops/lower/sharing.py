@@ -14,6 +14,7 @@ from math import gcd, prod
 from typing import Any
 
 from tileops.lower.matrix.cube import Multiplication
+from tileops.lower.matrix.layout import natural_order
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import (
     constant,
@@ -24,7 +25,18 @@ from tileops.lower.terms.algebra import (
 )
 from tileops.lower.terms.axes import sequential
 from tileops.lower.terms.inequalities import implies
-from tileops.lower.terms.nodes import Division, Load, Scalar, Size, Tensor, Term, Var, derived, find
+from tileops.lower.terms.nodes import (
+    Division,
+    Load,
+    Scalar,
+    Size,
+    Tensor,
+    Term,
+    Var,
+    age,
+    derived,
+    find,
+)
 from tileops.lower.terms.program import Nest, Program, Repeat, Stage, each_step, expanded, keeping
 from tileops.lower.tiles.views import coordinates
 
@@ -213,7 +225,7 @@ def with_whole_tiles(stage: Stage) -> list[Stage]:
             # Along the depth, what is past the end must add nothing.
             deep = every(*(each for each in limits if stage.depth[-1] in each.free))
             value = select(deep, load, constant(0, load.dtype))
-            axes = sorted(load.free, key=lambda var: (-_span(load, var) // var.extent, var.rank))
+            axes = sorted(sorted(load.free, key=age), key=natural_order(load))
             nest, load = keeping(value, axes, load.tensor.name, stage.location)
             wanted = (each for each in stage.wanted if len(each.free) == 1 and each.free <= {*axes})
             copies.append(replace(nest, guard=every(*(w for w in wanted if find(Size, w)))))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tileops.lower.terms.algebra import cast, rebuilt, reduce, rewriter, select
+from tileops.lower.terms.algebra import cast, labelled, rebuilt, reduce, rewriter, select
 from tileops.lower.terms.nodes import Apply, Cast, Const, Reduce, Select, Term
 from tileops.lower.terms.program import Program
 
@@ -21,7 +21,7 @@ def _narrowed(term: Term) -> Term | None:
         case Select(condition, chosen, otherwise) if halves := _halves(chosen, otherwise):
             return cast(select(condition, *halves), term.dtype)
         case Reduce(var, count, body, "min" | "max" as by) if halves := _halves(body):
-            return cast(reduce(by, var, halves[0], count), term.dtype)
+            return cast(labelled(reduce(by, var, halves[0], count), term.label), term.dtype)
     return None
 
 
