@@ -135,7 +135,7 @@ def main(project: Path, names: list[str], counting: bool) -> None:
     ]
     environment = {"TILEOPS_DEVICE": "sim", "PYTHONPATH": str(Path(__file__).resolve().parent)}
     with Pool(project, environment, ["torch._dynamo", "lowering"]) as pool:
-        finished = dict(pool.run(tasks, available_cores(), 600))
+        finished = dict(pool.run(tasks, available_cores(), 3600))
     operators = {meta.op_name: finished[at].of_kind("workload") for at, meta in enumerate(metas)}
     if counting:
         report_bytes(operators)

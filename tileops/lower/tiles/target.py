@@ -39,5 +39,9 @@ class Target(Protocol):
     def choose(self, candidates: Sequence[tuple[Estimate, Choice]]) -> Choice:
         """One of a launch's schedules, of which the plainest comes first."""
 
+    @property
+    def is_hurried(self) -> bool:
+        """Whether the search has taken so long that the rest must take what first fits."""
+
     def is_settled(self, time: Estimate) -> bool:
         """Whether a schedule that takes this time ends the search."""

@@ -67,7 +67,7 @@ def _slot_for(builder: Builder, term: Reduce) -> int | None:
     steps = {indices.stride(indices.address(load), var) for load in loads or find(Load, body)}
     if free and (not nested or 1 in steps):
         return free[-1]
-    return free[0] if len(free) > 1 and var.extent <= builder.capacity[free[0]] else None
+    return free[0] if len(free) > 1 else None
 
 
 def _siblings(builder: Builder, term: Binder) -> list[Binder]:

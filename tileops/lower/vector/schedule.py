@@ -26,7 +26,16 @@ from tileops.lower.tiles.views import Views
 from .builder import Tiling, Unsuitable
 from .groups import SMALLEST_TILE, Group, groups
 from .online import in_one_pass
-from .tilings import Layout, Series, layouts, points, series, turned_layouts, worthwhile_cores
+from .tilings import (
+    Layout,
+    Series,
+    layouts,
+    points,
+    series,
+    stacked_layouts,
+    turned_layouts,
+    worthwhile_cores,
+)
 from .vectorise import Vectorised, vectorise
 
 # Every tiling that is tried visits them all. The library's kernels have under 400.
@@ -94,6 +103,10 @@ def _launch(name: str, location: Location, parts: Sequence[Vectorised]) -> Launc
 def _best(group: Group, target: Target, views: Views) -> Vectorised:
     tried = _searched(group, layouts(group), target, views)
     best = target.choose([(each.time, each) for each in tried]) if tried else None
+    if best and best.time.limit in ("copies", "scalar") and not target.is_settled(best.time):
+        for regrouped, layout in stacked_layouts(group):
+            tried += _searched(regrouped, [layout], target, views)
+        best = target.choose([(each.time, each) for each in tried])
     if best and target.turns and (best.part.scalar_loops or best.is_strided):
         tried += _searched(group, turned_layouts(group), target, views)
         # The price of a scalar loop is only a floor, so any form without one is better.
@@ -115,7 +128,7 @@ def _searched(
             tried.append(found)
             if found.is_wide and target.is_settled(found.time):
                 return tried
-        if any(each.is_wide for each in tried):
+        if any(each.is_wide or target.is_hurried for each in tried):
             break
     return tried
 

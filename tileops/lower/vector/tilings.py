@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 
@@ -16,6 +16,7 @@ _MOST_RANK = 3
 _LARGEST_TILE = 16384
 _LONGEST_ROW = 32768
 _MOST_RESIDENT_CHUNKS = 16
+_WIDEST_STACK = 2048
 # How many times a broadcast operand should be used for each time that it is read.
 _REUSE = 16
 _ALIGNMENT = 32
@@ -55,6 +56,29 @@ def layouts(group: Group) -> Iterator[Layout]:
         most = min(len(group.axes), rank - len(inner))
         for count in range(most, 0 if inner in ((), (1,)) else -1, -1):
             yield Layout(group.axes[len(group.axes) - count :], inner)
+
+
+def stacked_layouts(group: Group) -> Iterator[tuple[Group, Layout]]:
+    """Where a loop would copy one short row at each step, a tile may hold several steps' rows."""
+    reductions = find(Reduce, *group.terms)
+    nested = [
+        (outer.var.extent, inner.var.extent)
+        for outer in reductions
+        for inner in find(Reduce, outer.body)
+        if outer.var in inner.free
+    ]
+    if nested:
+        yield group, Layout((), max(nested, key=prod))
+    if not reductions:
+        return
+    depth = max(term.var.extent for term in reductions)
+    # A reduction down the columns of a matrix has those columns as the last axis of its task.
+    if group.axes and group.axes[-1].extent <= _WIDEST_STACK:
+        *others, columns = group.axes
+        nests = (
+            replace(n, axes=tuple(sorted(n.axes, key=lambda a: a is columns))) for n in group.nests
+        )
+        yield Group(tuple(others), tuple(nests)), Layout((), (depth, columns.extent))
 
 
 def turned_layouts(group: Group) -> Iterator[Layout]:
@@ -105,6 +129,15 @@ def series(group: Group, layout: Layout, cores: int, largest_grid: int) -> Itera
         largest = max(min(_LARGEST_TILE, max(-(-points // cores) * row, SMALLEST_TILE)), row)
         for even in (True, False):
             yield Series(partial(whole_rows, even=even), largest, row)
+    if len(layout.inner) == 2 and not layout.lanes and layout.inner[1] <= _WIDEST_STACK:
+        width = _padded(layout.inner[1:])
+
+        def stacked(size: int) -> Tiling:
+            return Tiling((), (_length(layout.inner[0], size // width), layout.inner[1]))
+
+        yield Series(
+            stacked, max(min(_LARGEST_TILE, row // 2), 2 * width), 2 * width, last_resort=True
+        )
     if len(layout.inner) != 1 or layout.inner[0] <= SMALLEST_TILE:
         return
     largest, again = min(_LARGEST_TILE, -(-layout.inner[0] // 2)), group.passes > 1

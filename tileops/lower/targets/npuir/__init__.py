@@ -17,6 +17,8 @@ from .traps import fails_on_device
 
 # The back end's plan has gaps that the estimate cannot see.
 _USABLE_SHARE = 0.8125
+# Instructions, in all the schedules tried for one kernel: about a second of search.
+_MOST_ASSESSED = 8000
 
 
 class Npuir:
@@ -24,6 +26,7 @@ class Npuir:
 
     def __init__(self, chip: TargetSoc, turns: bool = False, rank: int = 0) -> None:
         self.turns, self.rank = turns, rank
+        self.assessed = 0
         self.vector_cores, self.cube_cores = chip.vector_cores, chip.cube_cores
         self.largest_grid, self.speeds = chip.max_blocks, chip.speeds
         self.vector_bytes = int(chip.ub_bytes * _USABLE_SHARE)
@@ -33,6 +36,7 @@ class Npuir:
 
     def assess(self, body: Body, overlapped: bool = True) -> Assessment:
         legal = legalised(body, overlapped)
+        self.assessed += sum(1 for _ in flattened(legal))
         slow = [*filter(None, map(runs_by_element, flattened(legal)))]
         slow += ["a running result is computed" for _ in filter(is_serial_scan, flattened(body))]
         return Assessment(needed_bytes(legal, overlapped), not fails_on_device(legal), tuple(slow))
@@ -46,4 +50,8 @@ class Npuir:
         return ranked(candidates)[: self.rank + 1][-1]
 
     def is_settled(self, time: Estimate) -> bool:
-        return time.limit in ("memory", "launch") and not self.rank
+        return self.is_hurried or (time.limit in ("memory", "launch") and not self.rank)
+
+    @property
+    def is_hurried(self) -> bool:
+        return self.assessed > _MOST_ASSESSED
