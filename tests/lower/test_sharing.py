@@ -15,7 +15,8 @@ from tileops.lower import Unshareable, lower
 NORM = """
     def main(x: T.Tensor(({m}, 200), "float32"), y: T.Tensor(({m}, 200), "float32")):
         with T.Kernel(T.ceildiv({m}, {block}), threads=64) as bx:
-            rows, top = T.alloc_fragment(({block}, 200), "float32"), T.alloc_fragment({block}, "float32")
+            rows = T.alloc_fragment(({block}, 200), "float32")
+            top = T.alloc_fragment({block}, "float32")
             T.copy(x[bx * {block}, 0], rows)
             T.reduce_max(rows, top, dim=1)
             for i, j in T.Parallel({block}, 200):
@@ -38,7 +39,8 @@ GEMM = """
         c: T.Tensor(({m}, 40), "float16"),
     ):
         with T.Kernel(T.ceildiv({m}, {block} * 8), threads=32) as bx:
-            left, right = T.alloc_shared(({block} * 8, 48), "float16"), T.alloc_shared((48, 40), "float16")
+            left = T.alloc_shared(({block} * 8, 48), "float16")
+            right = T.alloc_shared((48, 40), "float16")
             total = T.alloc_fragment(({block} * 8, 40), "float32")
             T.copy(a[bx * {block} * 8, 0], left)
             T.copy(b, right)

@@ -89,11 +89,13 @@ def lower(
 
     if varying:
         try:
-            return by(
-                partial(tile_program, varying=varying), _EFFORT * 4, patient=multiplies(kernel)
-            )
+            route = partial(tile_program, varying=varying)
+            shared = by(route, _EFFORT * 4, patient=multiplies(kernel))
         except Refused as refusal:
             raise Unshareable from refusal
+        if shared.scalar_loops and not lower(kernel, target, sizes).scalar_loops:
+            raise Unshareable
+        return shared
     if multiplies(kernel):
         return by(tile_program, patient=True)
     has_last_resort = runs_as_written(kernel)

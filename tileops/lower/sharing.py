@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 from math import gcd, prod
 from typing import Any
 
@@ -21,7 +22,6 @@ from tileops.lower.terms.algebra import (
     every,
     replacer,
     select,
-    substitute,
 )
 from tileops.lower.terms.axes import sequential
 from tileops.lower.terms.inequalities import implies
@@ -36,6 +36,7 @@ from tileops.lower.terms.nodes import (
     age,
     derived,
     find,
+    free_in,
 )
 from tileops.lower.terms.program import Nest, Program, Repeat, Stage, each_step, expanded, keeping
 from tileops.lower.tiles.views import coordinates
@@ -68,32 +69,34 @@ class Widening:
     ) -> None:
         pairs = ((parameters[at], axis) for at, axis in sorted(axes))
         growing = {each: axis for each, axis in pairs if isinstance(each, Tensor)}
-        self.growing = set(growing)
-        self.count = gcd(*(tensor.shape[axis] for tensor, axis in growing.items()))
         steps = [stage for stage, _ in each_step(stages)]
-        walkers = [
+        self.walkers = {
             var
             for free, terms in (part for stage in steps for part in _parts(stage))
-            for load in find(Load, *terms)
+            for load, var in product(find(Load, *terms), free)
             if load.tensor in growing
-            for var in free
-            if _span(load, var) == _block(load.tensor, growing[load.tensor])
-        ]
-        if not any(var.extent % self.count == 0 for var in walkers):
+            if _span(load, var) == prod(load.tensor.shape[growing[load.tensor] :])
+        }
+        self.count = gcd(*(tensor.shape[axis] for tensor, axis in growing.items()))
+        if all(var.extent % self.count for var in self.walkers):
             # A flat tensor shows only the product of its rows and their length.
-            self.count = gcd(self.count, *(var.extent for var in walkers))
-        if not walkers or self.count == 1:
+            self.count = gcd(self.count, *(var.extent for var in self.walkers))
+        if not self.walkers or self.count == 1:
             raise Unshareable
         self.size = size_of("rows", self.count, has_scratch=len(steps) > 1)
-        # What one unit of the count takes of each tensor's blocks, and the tensor at capacity.
+        self.growing, self.stages = set(growing), stages
+        # How much of each tensor its axis walks, and the tensor at capacity.
         self.layouts: dict[Tensor, tuple[int, Tensor]] = {}
-        self.walkers = set(walkers)
-        self.stages = expanded(stages, lambda stage: [self._stage(stage)])
-        if any(tensor not in growing and not tensor.serial for tensor in self.layouts):
+        # Scratch may have been used before the stage that makes it grow.
+        known: set[Tensor] = set()
+        while known != self.growing:
+            known = set(self.growing)
+            self.stages = expanded(stages, lambda stage: [self._stage(stage)])
+        if any(tensor not in growing and not tensor.serial for tensor in self.growing):
             raise Unshareable
         # A kernel may be passed a tensor that it never touches.
-        for tensor in growing.keys() - self.layouts.keys():
-            self.layouts[tensor] = self._laid(tensor, _block(tensor, growing[tensor]))
+        for tensor, axis in growing.items():
+            self._laid(tensor, self.layouts.get(tensor, (prod(tensor.shape[axis:]),))[0])
         wide: dict[Any, Tensor] = {tensor: layout[1] for tensor, layout in self.layouts.items()}
         self.parameters = tuple(wide.get(each, each) for each in parameters)
 
@@ -101,16 +104,19 @@ class Widening:
         if isinstance(stage, Program):
             return stage.having([self._nest(nest) for nest in stage.nests])
         assert isinstance(stage, Multiplication)
-        ((axes, loads),) = _parts(stage)
-        if not (var := self._walker(axes, loads)):
+        ((axes, terms),) = _parts(stage)
+        if not (var := self._walker(axes, terms)):
             return stage
-        long, limit, widened = self._widened(var, loads, [stage.target])
-        renamed = {var: long}
+        # A tile of an operand that stays as it is could not be loaded past its end.
+        operands = (each for each in (stage.left, stage.right) if var in each.free)
+        if any(each.tensor not in self.growing for each in operands):
+            raise Unshareable
+        limit, widened = self._widened(var, terms, [stage.target])
         return replace(
             stage,
-            batch=tuple(renamed.get(each, each) for each in stage.batch),
-            rows=renamed.get(stage.rows, stage.rows),
-            columns=renamed.get(stage.columns, stage.columns),
+            batch=tuple(map(widened, stage.batch)),
+            rows=widened(stage.rows),
+            columns=widened(stage.columns),
             left=widened(stage.left),
             right=widened(stage.right),
             target=widened(stage.target),
@@ -119,88 +125,83 @@ class Widening:
         )
 
     def _nest(self, nest: Nest) -> Nest:
-        ((axes, terms),) = _parts(Program("", nest.location, (nest,)))
-        if not (var := self._walker(axes, terms)):
+        if not (var := self._walker(_independent(nest), nest.terms)):
             return nest
-        long, limit, widened = self._widened(var, terms, [each.target for each in nest.stores])
+        limit, widened = self._widened(var, nest.terms, [each.target for each in nest.stores])
         nest = nest.mapped(widened)
-        longer = tuple(long if axis is var else axis for axis in nest.axes)
-        return replace(nest, axes=longer, guard=every(limit, nest.guard))
+        return replace(nest, axes=tuple(map(widened, nest.axes)), guard=every(limit, nest.guard))
 
     def _walker(self, axes: Collection[Var], terms: Sequence[Term]) -> Var | None:
         """The one axis that walks all the growing tensors among the terms."""
         loads = [load for load in find(Load, *terms) if load.tensor in self.growing]
-        for var in axes if loads else ():
-            fits = (
-                _span(load, var) == self.layouts[load.tensor][0] * self.count
-                if load.tensor in self.layouts
-                else _span(load, var) and var in self.walkers
-                for load in loads
-            )
-            if var.extent % self.count == 0 and all(fits):
+        if not loads:
+            return None
+
+        def walks(var: Var, load: Load) -> bool:
+            if load.tensor in self.layouts:
+                return _span(load, var) == self.layouts[load.tensor][0]
+            return var in self.walkers and _span(load, var) > 0
+
+        for var in axes:
+            if var.extent % self.count == 0 and all(walks(var, load) for load in loads):
                 return var
-        if loads:
-            raise Unshareable
-        return None
+        raise Unshareable
 
     def _widened(
         self, var: Var, terms: Sequence[Term], targets: Iterable[Load]
-    ) -> tuple[Var, Term, Callable[[Any], Any]]:
+    ) -> tuple[Term, Callable[[Any], Any]]:
+        """The guard that ends the longer axis, and the function that takes a term to it."""
         self.growing.update(target.tensor for target in targets)
-        per_unit = var.extent // self.count
-        long = derived(var, per_unit * self.size.capacity)
-        loads = (load for load in find(Load, *terms) if load.tensor in self.growing)
-        widened = replacer({var: long} | {load: self._moved(load, var, long) for load in loads})
-        return long, indices.less(long, indices.times(self.size.index, per_unit)), widened
+        share = var.extent // self.count
+        known: dict[Term, Term] = {var: derived(var, share * self.size.capacity)}
+        for load in find(Load, *terms):
+            if load.tensor in self.growing:
+                known[load] = self._moved(load, var, replacer(known))
+        return indices.less(known[var], indices.times(self.size.index, share)), replacer(known)
 
-    def _moved(self, load: Load, var: Var, long: Var) -> Load:
+    def _moved(self, load: Load, var: Var, widened: Callable[[Term], Term]) -> Load:
         """The same element, in the tensor at its capacity."""
-        tensor, span = load.tensor, _span(load, var)
-        inside = all(map(indices.within, load.at, load.shape))
-        if not (span and inside) or tensor.size % span or find(Load, *load.at):
+        span, (length, *others) = _span(load, var), load.shape
+        wide, inside = self._laid(load.tensor, span), [*map(indices.within, load.at, load.shape)]
+        if span == load.tensor.size and inside[0] and var not in free_in(*load.at[1:]):
+            shape = length // self.count * self.size.capacity, *others
+            return indices.load(wide, load.dtype, [*map(widened, load.at)], shape)
+        block, offset = coordinates(load, (load.tensor.size // span, span))
+        divides = len(find(Division, offset)) > len(find(Division, load))
+        if not all(inside) or divides or var in block.free:
             raise Unshareable
-        unit, wide = self.layouts.setdefault(tensor, self._laid(tensor, span))
-        block, offset = coordinates(load, (tensor.size // span, span))
-        if (
-            unit * self.count != span
-            or var in block.free
-            or len(find(Division, offset)) > len(find(Division, load))
-        ):
-            raise Unshareable
-        address = indices.plus(substitute(offset, {var: long}), block, unit * self.size.capacity)
+        step = span // self.count * self.size.capacity
+        address = indices.plus(widened(offset), widened(block), step)
         return indices.load(wide, load.dtype, [address], [wide.size])
 
-    def _laid(self, tensor: Tensor, span: int) -> tuple[int, Tensor]:
-        """Its rows are the count's. Axes that vary already keep their places, within a row."""
-        unit, blocks = span // self.count, tensor.size // span
+    def _laid(self, tensor: Tensor, span: int) -> Tensor:
+        """With an axis for the count. Any that varies already must lie within that one."""
         first = min((axis for axis, _ in tensor.varying), default=len(tensor.shape))
         kept = tensor.shape[first:]
-        if unit % _block(tensor, first):
+        if not span or tensor.size % span or span % (self.count * prod(kept)):
             raise Unshareable
-        own = (
-            [blocks] * (blocks > 1),
-            [unit // _block(tensor, first)] * (unit > _block(tensor, first)),
-        )
-        shape = (*own[0], self.size.capacity, *own[1], *kept)
+        outer, inner = tensor.size // span, span // (self.count * prod(kept))
+        shape = (*[outer] * (outer > 1), self.size.capacity, *[inner] * (inner > 1), *kept)
         moved = ((axis - len(tensor.shape) + len(shape), size) for axis, size in tensor.varying)
         # Scratch is ours, and is simply as large as the class allows.
-        varying = () if tensor.serial else ((len(own[0]), self.size), *moved)
-        if not indices.is_addressable(shape):
+        varying = () if tensor.serial else ((int(outer > 1), self.size), *moved)
+        layout = span, replace(tensor, shape=shape, varying=varying)
+        if self.layouts.setdefault(tensor, layout) != layout or not indices.is_addressable(shape):
             raise Unshareable
-        return unit, replace(tensor, shape=shape, varying=varying)
+        return layout[1]
 
 
 def _parts(stage: Stage) -> list[tuple[list[Var], list[Term]]]:
     """Sets of axes whose points are independent, each with its terms."""
     if isinstance(stage, Multiplication):
-        return [
-            ([*stage.batch, stage.rows, stage.columns], [stage.left, stage.right, stage.target])
-        ]
+        terms = [stage.left, stage.right, stage.target, *stage.wanted, *stage.nonzero]
+        return [([*stage.batch, stage.rows, stage.columns], terms)]
     assert isinstance(stage, Program)
-    return [
-        ([axis for axis in nest.axes if axis not in sequential(nest)], nest.terms)
-        for nest in stage.nests
-    ]
+    return [(_independent(nest), nest.terms) for nest in stage.nests]
+
+
+def _independent(nest: Nest) -> list[Var]:
+    return [axis for axis in nest.axes if axis not in sequential(nest)]
 
 
 def _span(load: Load, var: Var) -> int:
@@ -208,27 +209,26 @@ def _span(load: Load, var: Var) -> int:
     return max(indices.stride(indices.address(load), var) or 0, 0) * var.extent
 
 
-def _block(tensor: Tensor, axis: int) -> int:
-    return prod(tensor.shape[axis:])
-
-
 def with_whole_tiles(stage: Stage) -> list[Stage]:
     """A product loads whole tiles, so an operand that may end within one goes through scratch."""
     if not isinstance(stage, Multiplication):
         return [stage]
-    copies, operands = [], []
-    for load in (stage.left, stage.right):
+    copies: list[Nest] = []
+    tiled, wanted = {stage.rows, stage.columns, stage.depth[-1]}, every(*stage.wanted)
+
+    def whole(load: Load) -> Any:
         at = coordinates(load, load.tensor.shape)
-        tiled = {stage.rows, stage.columns, stage.depth[-1]}
         limits = [indices.less(at[axis], size.index) for axis, size in load.tensor.varying]
-        if any(tiled & each.free or not implies(every(*stage.wanted), each) for each in limits):
-            # Along the depth, what is past the end must add nothing.
-            deep = every(*(each for each in limits if stage.depth[-1] in each.free))
-            value = select(deep, load, constant(0, load.dtype))
-            axes = sorted(sorted(load.free, key=age), key=natural_order(load))
-            nest, load = keeping(value, axes, load.tensor.name, stage.location)
-            wanted = (each for each in stage.wanted if len(each.free) == 1 and each.free <= {*axes})
-            copies.append(replace(nest, guard=every(*(w for w in wanted if find(Size, w)))))
-        operands.append(load)
-    first = [Program("", stage.location, tuple(copies))] if copies else []
-    return [*first, replace(stage, left=operands[0], right=operands[1])]
+        if all(tiled.isdisjoint(each.free) and implies(wanted, each) for each in limits):
+            return load
+        # Along the depth, what is past the end must add nothing.
+        deep = every(*(each for each in limits if stage.depth[-1] in each.free))
+        axes = sorted(sorted(load.free, key=age), key=natural_order(load))
+        value = select(deep, load, constant(0, load.dtype))
+        nest, element = keeping(value, axes, load.tensor.name, stage.location)
+        ends = (each for each in stage.wanted if len(each.free) == 1 and find(Size, each))
+        copies.append(replace(nest, guard=every(*(each for each in ends if each.free <= {*axes}))))
+        return element
+
+    padded = replace(stage, left=whole(stage.left), right=whole(stage.right))
+    return [Program("", stage.location, tuple(copies)), padded] if copies else [stage]

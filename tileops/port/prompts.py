@@ -13,7 +13,7 @@ _TEMPLATE = """\
 {meta.op_name} 的规格见 {prefix}tileops/manifest/{meta.family}.yaml中 {meta.op_name} 的 workloads 部分。
 精度用例见 {prefix}tests/ops/test_{meta.test_slug}.py，
 性能用例见 {prefix}benchmarks/ops/bench_{meta.bench_slug}.py
-用 developer 模式实现。"""
+用 developer 模式实现。"""  # noqa: E501
 
 
 def prompts(meta: Meta, prefix: str) -> list[str]:

@@ -31,7 +31,8 @@ def most_trips(state: Execution, var: ir.Var, body: ir.Body) -> int | None:
 
     def at(index: ir.Expr, step: int) -> int:
         variables = (node for node in ir.walk(index) if isinstance(node, ir.Var))
-        values = {each: ir.const(state.sizes.get(each.name, 0), "int64") for each in variables}
+        sizes = {each: state.size(each) if each.name in state.sizes else 0 for each in variables}
+        values = {each: ir.const(size, "int64") for each, size in sizes.items()}
         with suppress(ZeroDivisionError):
             return ir.as_int(ir.substitute(index, values | {var: ir.const(step, "int64")})) or 0
         return 0

@@ -1,7 +1,7 @@
 """One product as a launch of the cube unit.
 
-Each core computes tiles of the result in turn. Every tile has exactly the size of what is loaded into
-it, so the remainders of the rows, the columns and the depth have tiles of their own.
+Each core computes tiles of the result in turn. Every tile has exactly the size of what is loaded
+into it, so the remainders of the rows, the columns and the depth have tiles of their own.
 """
 
 from __future__ import annotations

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 from itertools import product
 from math import prod
 
 from tileops.ir import Location
 from tileops.lower.terms import indices
-from tileops.lower.terms.algebra import apply, conjuncts, every, given
+from tileops.lower.terms.algebra import combined, conjuncts, every, given
 from tileops.lower.terms.axes import sequential
 from tileops.lower.terms.nodes import (
     ONE,
@@ -67,7 +66,7 @@ def vectorise(group: Group, tiling: Tiling, cores: int, views: Views) -> Vectori
     # With its varying axis first, no task's number is divided by a run-time size.
     ends = limits | {axis: Const(axis.extent) for axis in group.axes if axis not in limits}
     counts = [_tiles_along(end, sizes.get(axis, 1)) for axis, end in ends.items()]
-    count = reduce(partial(apply, "mul"), counts, ONE)
+    count = combined("mul", [ONE, *counts])
     most = indices.bounds(count)[1]
     cores = min(cores, most) if tiling.persistent else most
     with (

@@ -57,8 +57,9 @@ def needed_bytes(body: Body, overlapped: bool = True) -> int:
 def _placed_bytes(body: Body, allocation: Allocation, sizes: Mapping[Tile, int]) -> Iterator[int]:
     """Where a kernel places its own tiles, the back end reuses none within an outermost loop."""
     views = {each.tile for each in flattened(body) if isinstance(each, Map) and is_reshape(each)}
-    blocks = [[each] for each in body if isinstance(each, Loop | Branch)]
-    for block in (*blocks, [each for each in body if not isinstance(each, Loop | Branch)]):
+    blocks: list[Body] = [[each] for each in body if isinstance(each, Loop | Branch)]
+    blocks.append([each for each in body if not isinstance(each, Loop | Branch)])
+    for block in blocks:
         used = {allocation.homes[tile] for each in flattened(block) for tile in tiles(each)} - views
         spilled = (tile for each in flattened(block) if _spills(each) for tile in tiles(each))
         temporary = max((sizes[tile] for tile in spilled), default=0)

@@ -1,5 +1,6 @@
 # Generated from the dialect table by `python -m tileops.npuir.reference`.
 # fmt: off
+# ruff: noqa: E501
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
