@@ -1,6 +1,6 @@
 """The Llama decoder, on ported operators.
 
-Kernels are lowered for fixed shapes, so every step has the same ones. It takes ROWS tokens, from
+Every step has the same shapes, so that each kernel is compiled once. It takes ROWS tokens, from
 prompts and answers alike, and the cache has one size. Positions and lengths are passed as tensors.
 """
 

@@ -23,12 +23,12 @@ from tileops.lower.terms.nodes import (
     find,
     walk,
 )
-from tileops.lower.tiles.nodes import Move, Reduction, Scan, Tile, whole
+from tileops.lower.tiles.nodes import Branch, Map, Move, Reduction, Scan, Tile, whole
 
 from .builder import Builder, Rules
 from .folds import follows, iterate
 from .sweeps import counter, sweep
-from .values import element
+from .values import element, scalar, uniform_parts
 
 
 def scans(builder: Builder, term: Binder, axis: Var) -> bool:
@@ -94,15 +94,19 @@ def _reduce(builder: Builder, terms: Sequence[Reduce], slot: int | None) -> None
     masks = [conjuncts(_mask(body, term.by)) for term, body in zip(terms, bodies, strict=True)]
     needed = every(*(each for each in masks[0] if all(each in mask for mask in masks)))
     for window in sweep(builder, var, slot, needed):
-        with builder.together(bodies):
-            for term, body, total in zip(terms, bodies, totals, strict=True):
+        # A turned tile may be changed under a branch, which is cheaper than a choice.
+        tests = uniform_parts(builder, needed) if builder.tiling.turned and slot is None else []
+        steps = [_assuming(tests, body) for body in bodies]
+        with builder.together(steps):
+            for term, body, total in zip(terms, steps, totals, strict=True):
                 part = builder.filled(body, builder.shape(term.free | {var}))
                 if slot is not None and window.size > 1:
                     output = total if at_once else Tile("partial", total.shape, total.dtype)
                     builder.emit(Reduction(output, part, term.by, slot))
                     part = output
                 if not at_once:
-                    builder.map(total, Apply(term.by, (whole(total), whole(part)), total.dtype))
+                    step = Map(total, Apply(term.by, (whole(total), whole(part)), total.dtype))
+                    builder.emit(Branch(scalar(builder, every(*tests)), [step]) if tests else step)
     for term, total in zip(terms, totals, strict=True):
         builder.remember(term, total)
 
@@ -114,6 +118,10 @@ def _mask(body: Term, by: str) -> Term:
     if isinstance(body, Select) and body.otherwise is identity(by, body.dtype):
         return every(body.condition, _mask(body.chosen, by))
     return TRUE
+
+
+def _assuming(tests: Sequence[Term], body: Term) -> Term:
+    return algebra.replacer(dict.fromkeys(tests, TRUE))(body) if tests else body
 
 
 def _end_of_scan(builder: Builder, term: Reduce) -> Tile | None:

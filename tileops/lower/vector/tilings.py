@@ -168,7 +168,7 @@ def _turned(group: Group, layout: Layout, cores: int) -> Iterator[Series]:
     # Short rows of a turned tile waste instructions, and long ones may leave cores idle.
     spread = -(-planes.extent * others // (cores * _FEWEST_PLANES)) * _FEWEST_PLANES
     widest = min(_MOST_PLANES, -(-planes.extent // _FEWEST_PLANES) * _FEWEST_PLANES)
-    for count in dict.fromkeys(min(each, widest) for each in (spread, 128, 64, 32)):
+    for count in dict.fromkeys(min(each, widest) for each in (spread, 128, 64, 48, 32)):
         yield Series(partial(tiling, count), min(_LARGEST_TILE, count * length), count)
 
 

@@ -31,7 +31,6 @@ from tileops.lower.terms.nodes import (
     node,
     variable,
 )
-from tileops.lower.terms.operators import is_of_indices
 from tileops.lower.tiles.nodes import Access, Branch, Copy, Gather, Map, Move, Tile, Window
 
 from . import values
@@ -118,9 +117,8 @@ def _by_planes(load: Load, plane: Var) -> Load | None:
 
 
 def _chosen(builder: Builder, term: Select) -> Tile:
-    conditions = conjuncts(term.condition)
-    uniform = [each for each in conditions if is_of_indices(each) and not builder.lanes(each.free)]
-    rest = every(*(each for each in conditions if each not in uniform))
+    uniform = values.uniform_parts(builder, term.condition)
+    rest = every(*(each for each in conjuncts(term.condition) if each not in uniform))
     tile = builder.tile_for(term)
     if uniform:
         chosen = builder.operand(select(rest, term.chosen, term.otherwise))

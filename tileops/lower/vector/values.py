@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tileops.lower.passes.functions import expand
 from tileops.lower.terms import indices
-from tileops.lower.terms.algebra import apply, cast, constant, rebuilt, rewriter, select
+from tileops.lower.terms.algebra import apply, cast, conjuncts, constant, rebuilt, rewriter, select
 from tileops.lower.terms.axes import EXACT_IN_FLOAT32
 from tileops.lower.terms.nodes import (
     INDEX,
@@ -66,6 +66,12 @@ def scalar(builder: Builder, term: Term, position: Mapping[int, Term] | None = N
         number = scalar(builder, Cast(term, "float32"), position)
         return apply("lt", constant(0.5, "float32"), number)
     return element(builder.value(term), position or {})
+
+
+def uniform_parts(builder: Builder, condition: Term) -> list[Term]:
+    """Those of its conjuncts that are of indices, and the same in every lane."""
+    known = (each for each in conjuncts(condition) if builder.knows(each))
+    return [each for each in known if is_of_indices(each) and not builder.lanes(each.free)]
 
 
 def element(tile: Tile, position: Mapping[int, Term]) -> Element:
