@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tests.lower.running import assert_same, judged, run_original, run_text, trace
+from tests.lower.running import assert_same, judged, run_original, run_text, small_integers, trace
 from tileops.lower import lower
 from tileops.lower.tiles import turning
 
@@ -48,6 +48,15 @@ ROW = """
             T.reduce_sum(row, total, dim=1)
             for j in T.Parallel({n}):
                 y[bx, j] = row[0, j] / total[0]
+"""
+COLUMNS = """
+    def main(x: T.Tensor((2, 1001, 24), "float32"), y: T.Tensor((2, 24), "float32")):
+        with T.Kernel(2, threads=32) as bx:
+            for j in T.Parallel(24):
+                total = T.alloc_var("float32", init=0.0)
+                for k in T.serial(1001):
+                    total += x[bx, k, j]
+                y[bx, j] = total
 """
 
 
@@ -102,6 +111,19 @@ def test_few_long_rows_are_split_among_the_cores(n, tmp_path):
     x = torch.randn(3, n, generator=torch.Generator().manual_seed(0)) * 30
     x[0, : n // 2], x[1, -1] = -math.inf, 200
     torch.testing.assert_close(run_text(lowered, [x, x * 0], tmp_path)[1], x.softmax(1))
+
+
+def test_a_long_row_may_be_updated_in_place(tmp_path):
+    kernel = trace(ROW.replace("y[bx, j] =", "x[bx, j] =").format(n=65536), tmp_path)
+    lowered, x = lower(kernel), torch.randn(3, 65536, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(run_text(lowered, [x, x * 0], tmp_path)[0], x.softmax(1))
+
+
+def test_a_sum_down_columns_stacks_its_rows(tmp_path):
+    kernel = trace(COLUMNS, tmp_path)
+    lowered, arguments = lower(kernel), small_integers(kernel)
+    assert "dims=[0]" in lowered.source and judged(lowered, tmp_path) == []
+    assert_same(run_text(lowered, arguments, tmp_path), run_original(kernel, arguments))
 
 
 def test_each_rank_of_schedule_is_right(tmp_path):

@@ -140,7 +140,7 @@ def tile_program(
     parameters = source.parameters
     if varying.axes:
         widening = Widening(stages, parameters, varying.axes)
-        stages, parameters = widening.stages, widening.parameters
+        stages, parameters = [*widening.stages], widening.parameters
         passed[widening.size] = widening.count
     stages = expanded(stages, with_whole_tiles)
 

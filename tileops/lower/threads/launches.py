@@ -51,7 +51,7 @@ def as_written(kernel: ir.Kernel, target: Target, sizes: Mapping[str, int]) -> T
         launches = [each for each in program.steps if isinstance(each, Launch)]
         if any(len([*flattened(each.body)]) > _MOST_INSTRUCTIONS for each in launches):
             raise TooManyTerms
-        assessed = [target.assess(each.body, overlapped=False) for each in launches]
+        assessed = [target.assess(each.body, each.buffering) for each in launches]
         if all(each.safe and each.vector_bytes <= target.vector_bytes for each in assessed):
             return program
     refuse(SIZE, "the values of one block's threads overflow the unified buffer", kernel.location)
@@ -124,7 +124,7 @@ class _Grids(Lockstep):
                 {tensor: (tensor.size,) for tensor in self.tensors.values()},
                 launch.location,
                 (("the GPU's threads are followed", launch.location), *lanes.slow),
-                overlapped=False,
+                buffering="frugal",
             )
 
     def block_bytes(self, body: ir.Body, threads: int) -> int:

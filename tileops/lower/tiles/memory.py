@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .nodes import ANONYMOUS, Body, Branch, Copy, Instruction, Loop, Map, Tile, flattened, tiles
+from .nodes import (
+    ANONYMOUS,
+    Body,
+    Branch,
+    Buffering,
+    Copy,
+    Instruction,
+    Loop,
+    Map,
+    Tile,
+    flattened,
+    tiles,
+)
 
 # A tile this small keeps its name, which is worth more to a reader than its memory.
 _SMALLEST_SHARED_BYTES = 256
@@ -69,9 +81,9 @@ def _lives(body: Body) -> dict[Tile, Life]:
     return lives
 
 
-def allocate(body: Body, overlapped: bool = True) -> Allocation:
-    """Unless `overlapped`, a value shares only with its operand. The back end plans the rest."""
-    lives = _lives(body)
+def allocate(body: Body, buffering: Buffering) -> Allocation:
+    """If frugal, a value shares only with its operand. The back end plans the rest."""
+    lives, overlapped = _lives(body), buffering != "frugal"
     loaded = {each.tile for each in flattened(body) if isinstance(each, Copy) and each.inward}
     homes: dict[Tile, Tile] = {}
     spans: dict[Tile, list[int]] = {}

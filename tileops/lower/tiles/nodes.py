@@ -28,6 +28,9 @@ from tileops.lower.terms.program import Repeat, each_step
 
 Space = Literal["vector", "operand", "accumulator"]
 Unit = Literal["vector", "cube"]
+# A tile that a loop copies has two buffers or one to itself, so that copies overlap the arithmetic.
+# In a frugal launch it has none, and every value lives as briefly as it can.
+Buffering = Literal["double", "single", "frugal"]
 Shape = tuple[int, ...]
 Argument = Tensor | Scalar | Counter
 
@@ -248,8 +251,7 @@ class Launch:
     location: Location
     # What runs one element at a time, and where the source asks for it.
     scalar_loops: tuple[tuple[str, Location], ...] = ()
-    # Whether the tiles that a loop copies get two buffers, so that copies overlap the arithmetic.
-    overlapped: bool = True
+    buffering: Buffering = "double"
 
     @cached_property
     def arguments(self) -> list[Argument]:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from tileops.cost.model import Choice, Estimate
 
-from .nodes import Body, Launch
+from .nodes import Body, Buffering, Launch
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Target(Protocol):
     # Whether tiles may be transposed.
     turns: bool
 
-    def assess(self, body: Body, overlapped: bool = True) -> Assessment: ...
+    def assess(self, body: Body, buffering: Buffering) -> Assessment: ...
 
     def estimate(self, launch: Launch) -> Estimate: ...
 

@@ -19,6 +19,7 @@ from tileops.lower.tiles.nodes import (
     ANONYMOUS,
     Assign,
     Body,
+    Buffering,
     Instruction,
     Let,
     Loop,
@@ -56,16 +57,15 @@ class Tiling:
     """`lanes` are task axes with their sizes in a tile, and `inner` the sizes of the other axes.
 
     A row that is longer than a tile goes by in chunks. If it is `resident`, each chunk has a tile
-    of its own and is read once, however many passes use it. Unless it is `overlapped`, a copied
-    tile has one buffer, and not two. Unless it is `persistent`, the kernel has a block for each
-    task, and so keeps nothing from one to the next. A `turned` tile has its two axes exchanged on
-    the chip, so that a scan or a window steps from row to row.
+    of its own and is read once, however many passes use it. Unless it is `persistent`, the kernel
+    has a block for each task, and so keeps nothing from one to the next. A `turned` tile has its
+    two axes exchanged on the chip, so that a scan or a window steps from row to row.
     """
 
     lanes: tuple[tuple[Var, int], ...]
     inner: tuple[int, ...]
     resident: bool = False
-    overlapped: bool = True
+    buffering: Buffering = "double"
     persistent: bool = True
     turned: bool = False
 

@@ -19,7 +19,16 @@ from tileops.lower.codes import SIZE, refuse
 from tileops.lower.terms import indices
 from tileops.lower.terms.nodes import TooManyTerms, walk
 from tileops.lower.terms.program import Program
-from tileops.lower.tiles.nodes import Body, Branch, Copy, Launch, Loop, core_index, flattened
+from tileops.lower.tiles.nodes import (
+    Body,
+    Branch,
+    Buffering,
+    Copy,
+    Launch,
+    Loop,
+    core_index,
+    flattened,
+)
 from tileops.lower.tiles.target import Assessment, Target
 from tileops.lower.tiles.views import Views
 
@@ -96,8 +105,8 @@ def _launch(name: str, location: Location, parts: Sequence[Vectorised]) -> Launc
         body += part.body if part.cores == core.extent else [Branch(takes_part, part.body)]
     slow = tuple((what, part.location) for part in parts for what in part.scalar_loops)
     shapes = parts[-1].views.shapes if parts else {}
-    overlapped = all(part.overlapped for part in parts)
-    return Launch(name, "vector", core, body, shapes, location, slow, overlapped)
+    buffering: Buffering = "single" if any(p.buffering == "single" for p in parts) else "double"
+    return Launch(name, "vector", core, body, shapes, location, slow, buffering)
 
 
 def _best(group: Group, target: Target, views: Views) -> Vectorised:
@@ -140,7 +149,7 @@ def _fitted(group: Group, layout: Layout, target: Target, views: Views) -> Itera
     @cache
     def attempt(tiling: Tiling) -> tuple[Vectorised, Assessment]:
         part = vectorise(_streamed(group, tiling), tiling, cores, views)
-        assessed = target.assess(part.body, part.overlapped)
+        assessed = target.assess(part.body, part.buffering)
         return replace(part, scalar_loops=(*part.scalar_loops, *assessed.scalar_loops)), assessed
 
     def largest(each: Series) -> Tiling | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
+from typing import Any
 
 from tileops.lower.terms.nodes import Load, Reduce, Var, find
 
@@ -122,7 +123,7 @@ def series(group: Group, layout: Layout, cores: int, largest_grid: int) -> Itera
         most = max(size // row, 1) if even else -(-points // (steps * cores))
         return Tiling(_lane_sizes(group, layout.lanes, most, even), layout.inner)
 
-    def chunks(size: int, resident: bool = False, **form: bool) -> Tiling:
+    def chunks(size: int, resident: bool = False, **form: Any) -> Tiling:
         return Tiling((), (_length(layout.inner[0], size),), resident, **form)
 
     if row <= _LONGEST_ROW:
@@ -144,12 +145,12 @@ def series(group: Group, layout: Layout, cores: int, largest_grid: int) -> Itera
     if again:
         shortest = max(SMALLEST_TILE, -(-layout.inner[0] // _MOST_RESIDENT_CHUNKS))
         if row <= _LONGEST_ROW and points > cores:
-            yield Series(lambda _: Tiling((), layout.inner, overlapped=False), row, row)
+            yield Series(lambda _: Tiling((), layout.inner, buffering="single"), row, row)
         yield Series(partial(chunks, resident=True), largest, shortest)
         if points > cores:
-            yield Series(partial(chunks, resident=True, overlapped=False), largest, shortest)
+            yield Series(partial(chunks, resident=True, buffering="single"), largest, shortest)
         if cores < points <= largest_grid:
-            yield Series(partial(chunks, resident=True, persistent=False), largest, shortest, True)
+            yield Series(partial(chunks, resident=True, persistent=False), largest, shortest)
     # The model trusts L2 to hold a row between passes, which no timing has tested.
     yield Series(chunks, max(largest, SMALLEST_TILE), SMALLEST_TILE, last_resort=again)
 

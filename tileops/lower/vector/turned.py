@@ -47,7 +47,7 @@ class _Bordered(Term):
     """A load that gives `fill` where its last coordinate leaves the axis."""
 
     load: Load
-    fill: Const
+    fill: Term
     dtype: str
 
 
@@ -64,7 +64,7 @@ def _bordered(builder: Builder, term: _Bordered) -> Tile:
     raise Unsuitable
 
 
-def _gathered(builder: Builder, element: Load, fill: Const) -> Tile | None:
+def _gathered(builder: Builder, element: Load, fill: Term) -> Tile | None:
     """Columns out of one copy of a run of each plane, made as far out as that is short."""
     lanes = builder.lanes(element.free)
     regular = 0 in lanes and not indices.from_data(*element.at)
@@ -117,6 +117,8 @@ def _by_planes(load: Load, plane: Var) -> Load | None:
 
 
 def _chosen(builder: Builder, term: Select) -> Tile:
+    while isinstance(inner := term.chosen, Select) and inner.otherwise is term.otherwise:
+        term = term.having([every(term.condition, inner.condition), *inner.args[1:]])
     uniform = values.uniform_parts(builder, term.condition)
     rest = every(*(each for each in conjuncts(term.condition) if each not in uniform))
     tile = builder.tile_for(term)
@@ -138,15 +140,23 @@ def _chosen(builder: Builder, term: Select) -> Tile:
 def _with_border(builder: Builder, term: Select) -> Term | None:
     """The choice as a load with a border, if all that it asks is whether a column exists."""
     load = term.chosen.value if isinstance(term.chosen, Cast) else term.chosen
-    if not isinstance(load, Load) or not isinstance(term.otherwise, Const):
+    lanes = builder.lanes(load.free)
+    if not isinstance(load, Load) or not isinstance(term.otherwise, Const) or len(lanes) < 2:
         return None
-    column, lanes = load.at[-1], builder.lanes(load.free)
-    is_edge = {*conjuncts(term.condition)} <= {*conjuncts(in_range(column, load.shape[-1]))}
+    (*rows, column), (*outer, width), asked = load.at, load.shape, {*conjuncts(term.condition)}
+    if (step := indices.stride(column, lanes[0])) and step > 1 and width % step == 0:
+        # In a flat tensor the border is the next plane, so the choice must rule out all of it.
+        rows, outer, width = [*rows, lanes[0]], [*outer, width // step], step
+        column = indices.plus(column, lanes[0], -step)
+        if not asked >= {*conjuncts(in_range(column, width))}:
+            return None
     fill = cast(term.otherwise, load.dtype)
-    if not is_edge or len(lanes) < 2 or not isinstance(fill, Const) or lanes[0] in column.free:
+    is_exact = isinstance(fill, Const) and cast(fill, term.dtype) is term.otherwise
+    steps = lanes[0] not in column.free and (indices.stride(column, lanes[1]) or 0) > 0
+    if not (is_exact and steps and asked <= {*conjuncts(in_range(column, width))}):
         return None
-    exact = cast(fill, term.dtype) is term.otherwise and (indices.stride(column, lanes[1]) or 0) > 0
-    return cast(_Bordered(load, fill, load.dtype), term.dtype) if exact else None
+    planar = Load(load.tensor, (*outer, width), (*rows, column), load.dtype)
+    return cast(_Bordered(planar, fill, load.dtype), term.dtype)
 
 
 def _first_columns(builder: Builder, condition: Term) -> int:

@@ -29,6 +29,7 @@ from tileops.lower.terms.program import Nest
 from tileops.lower.tiles.nodes import (
     Body,
     Branch,
+    Buffering,
     Copy,
     Instruction,
     Loop,
@@ -55,7 +56,7 @@ class Vectorised:
     views: Views
     location: Location
     scalar_loops: tuple[str, ...]
-    overlapped: bool
+    buffering: Buffering
 
 
 def vectorise(group: Group, tiling: Tiling, cores: int, views: Views) -> Vectorised:
@@ -81,7 +82,7 @@ def vectorise(group: Group, tiling: Tiling, cores: int, views: Views) -> Vectori
     body = builder.scopes[0].body
     slow = builder.scalar_loops + ["memory is copied" for _ in filter(_trickles, flattened(body))]
     body, location = turn(body) if tiling.turned else body, group.nests[0].location
-    return Vectorised(body, cores, builder.views, location, tuple(slow), tiling.overlapped)
+    return Vectorised(body, cores, builder.views, location, tuple(slow), tiling.buffering)
 
 
 def _limits(group: Group) -> dict[Var, Term]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tileops.cost.model import Choice, Estimate, estimate, ranked
-from tileops.lower.tiles.nodes import Body, Launch, flattened
+from tileops.lower.tiles.nodes import Body, Buffering, Launch, flattened
 from tileops.lower.tiles.target import Assessment
 from tileops.npuir.targets import TargetSoc
 
@@ -34,15 +34,15 @@ class Npuir:
         self.operand_bytes = chip.l1_bytes // 2
         self.accumulator_bytes = chip.l0c_bytes
 
-    def assess(self, body: Body, overlapped: bool = True) -> Assessment:
-        legal = legalised(body, overlapped)
+    def assess(self, body: Body, buffering: Buffering) -> Assessment:
+        legal = legalised(body, buffering)
         self.assessed += sum(1 for _ in flattened(legal))
         slow = [*filter(None, map(runs_by_element, flattened(legal)))]
         slow += ["a running result is computed" for _ in filter(is_serial_scan, flattened(body))]
-        return Assessment(needed_bytes(legal, overlapped), not fails_on_device(legal), tuple(slow))
+        return Assessment(needed_bytes(legal, buffering), not fails_on_device(legal), tuple(slow))
 
     def estimate(self, launch: Launch) -> Estimate:
-        legal = replace(launch, body=legalised(launch.body, launch.overlapped))
+        legal = replace(launch, body=legalised(launch.body, launch.buffering))
         cores = self.vector_cores if launch.unit == "vector" else self.cube_cores
         return estimate(measure(legal, cores), self.speeds)
 

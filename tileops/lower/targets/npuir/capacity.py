@@ -9,6 +9,7 @@ from tileops.lower.tiles.memory import Allocation, allocate, numbered
 from tileops.lower.tiles.nodes import (
     Body,
     Branch,
+    Buffering,
     Instruction,
     Loop,
     Map,
@@ -23,6 +24,7 @@ from tileops.lower.tiles.nodes import (
 from .instructions import is_reshape
 
 _ROW_ALIGNMENT_BITS = 256
+_BUFFERS = {"double": 2, "single": 1, "frugal": 0}
 
 
 def padded_bytes(tile: Tile, narrowest_bits: int | None = None) -> int:
@@ -31,16 +33,16 @@ def padded_bytes(tile: Tile, narrowest_bits: int | None = None) -> int:
     return prod(tile.shape[:-1]) * -(-tile.shape[-1] // unit) * unit * tile.bits // 8
 
 
-def needed_bytes(body: Body, overlapped: bool = True) -> int:
-    allocation = allocate(body, overlapped)
+def needed_bytes(body: Body, buffering: Buffering) -> int:
+    allocation, buffers = allocate(body, buffering), _BUFFERS[buffering]
     lives = {tile: life for tile, life in allocation.lives.items() if tile.space == "vector"}
     # The back end pads the rows of all the tiles of one shape as it pads the narrowest one's.
     narrowest: dict[Shape, int] = {}
     for tile in (tile for tile in lives if tile.shape[-1] > 1):
         narrowest[tile.shape] = min(tile.bits, narrowest.get(tile.shape, tile.bits))
     sizes = {tile: padded_bytes(tile, narrowest.get(tile.shape)) for tile in lives}
-    # It gives a streamed tile two buffers for good, and reuses the others.
-    single = {tile: life for tile, life in lives.items() if not (life.streamed and overlapped)}
+    # It gives a streamed tile its buffers for good, and reuses the others.
+    single = {tile: life for tile, life in lives.items() if not (life.streamed and buffers)}
     peak = 0
     living: list[Tile] = []
     for position, instruction, _ in numbered(body):
@@ -49,7 +51,7 @@ def needed_bytes(body: Body, overlapped: bool = True) -> int:
         live = {allocation.homes[tile] for tile in living}
         temporary = max(map(sizes.__getitem__, tiles(instruction))) if _spills(instruction) else 0
         peak = max(peak, temporary + sum(sizes[tile] for tile in live))
-    peak += 2 * sum(sizes[tile] for tile in lives.keys() - single.keys())
+    peak += buffers * sum(sizes[tile] for tile in lives.keys() - single.keys())
     turns = any(isinstance(each, Transpose) for each in flattened(body))
     return max(peak, *_placed_bytes(body, allocation, sizes)) if turns else peak
 

@@ -15,6 +15,7 @@ from tileops.lower.tiles.nodes import (
     Assign,
     Body,
     Branch,
+    Buffering,
     Element,
     Instruction,
     Loop,
@@ -127,9 +128,9 @@ def by_rows(instruction: Instruction) -> str | None:
     return _CALLS["mul" if instruction.by == "chain" else instruction.by][0]
 
 
-def legalised(body: Body, hoisting: bool = True) -> Body:
-    """Without `hoisting`, a tile of one constant is made at each use, and so lives less long."""
-    legaliser = _Legaliser(hoisting)
+def legalised(body: Body, buffering: Buffering) -> Body:
+    """If frugal, a tile of one constant is made at each use, and so lives less long."""
+    legaliser = _Legaliser(hoisting=buffering != "frugal")
     for instruction in body:
         legaliser.add(instruction)
     return legaliser.outermost

@@ -50,7 +50,7 @@ class _Printer:
     def __init__(self, launch: Launch, mode: Mode) -> None:
         self.launch, self.mode, self.names = launch, mode, Names()
         self.symbols: dict[Term, str] = {}
-        self.allocation = allocate(launch.body, launch.overlapped)
+        self.allocation = allocate(launch.body, launch.buffering)
         scalars = Scalars(self.names, self.tile, launch.shape, launch.location)
         self.scalar, self.listed = scalars.scalar, scalars.listed
 

@@ -45,7 +45,7 @@ def measure(launch: Launch, cores: int) -> Work:
             tensor = instruction.access.element.tensor
             moved[instruction.inward][tensor] += size * times * launch.core.extent
             steps = max(steps, times)
-            if instruction.inward and times > 1 and not launch.overlapped:
+            if instruction.inward and times > 1 and launch.buffering != "double":
                 sums["stalls"] += times * blocks
     read, written = (
         float(sum(min(size, tensor.bytes) for tensor, size in moved[inward].items()))

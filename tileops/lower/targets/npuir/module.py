@@ -95,8 +95,8 @@ class _Module:
     def kernel(
         self, launch: Launch, arguments: Sequence[Argument], factory: str = "", times: int = 1
     ) -> Kernel:
-        launch = replace(launch, body=legalised(launch.body, launch.overlapped))
-        options = "" if launch.overlapped else f", pass_configs={_SINGLE_BUFFERS}"
+        launch = replace(launch, body=legalised(launch.body, launch.buffering))
+        options = "" if launch.buffering == "double" else f", pass_configs={_SINGLE_BUFFERS}"
         lines = (
             f'@tilelang.jit(target="npuir"{options})',
             *kernel_lines(launch, arguments, self.mode),
@@ -105,7 +105,7 @@ class _Module:
             factory or self.names(lines, f"{launch.name}_kernel"),
             launch.unit,
             launch.core.extent,
-            needed_bytes(launch.body, launch.overlapped),
+            needed_bytes(launch.body, launch.buffering),
             tuple(
                 SCALAR_LOOP.at(f"{what} one element at a time", place.file, place.line)
                 for what, place in launch.scalar_loops
