@@ -3,7 +3,7 @@
 import pytest
 
 from tests.lower.matrices import MATRICES, Case, attention, case, chunks, convolution, gemm, grouped
-from tests.lower.running import retrace, retrace_all, trace
+from tests.lower.running import judged, retrace, retrace_all, trace
 from tileops import hivm, ir
 from tileops.lower import lower
 from tileops.lower.matrix import cube, layout, slabs
@@ -224,3 +224,8 @@ def test_attention_s_tolerance_does_not_hide_one_key(tmp_path, monkeypatch):
     monkeypatch.setattr("tests.lower.running.lower", lambda _: lowered(narrow, tmp_path))
     with pytest.raises(AssertionError, match="not close"):
         wide.outcome(tmp_path)
+
+
+def test_a_core_that_takes_tiles_of_several_sizes_holds_one_accumulator(tmp_path):
+    kernel = trace(case(gemm, **PLAIN | {"m": 1901, "n": 751, "k": 64}).text, tmp_path)
+    assert judged(lower(kernel), tmp_path) == []

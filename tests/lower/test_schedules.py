@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from tests.lower.running import assert_same, judged, run_original, run_text, small_integers, trace
-from tileops.lower import lower
+from tileops.lower import lower, pipeline
 from tileops.lower.tiles import turning
 
 POOL = """
@@ -124,6 +124,11 @@ def test_a_sum_down_columns_stacks_its_rows(tmp_path):
     lowered, arguments = lower(kernel), small_integers(kernel)
     assert "dims=[0]" in lowered.source and judged(lowered, tmp_path) == []
     assert_same(run_text(lowered, arguments, tmp_path), run_original(kernel, arguments))
+
+
+def test_a_long_search_for_tiles_does_not_give_up_on_the_structure(tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "_EFFORT", 3000)
+    assert not lower(pooling(0, tmp_path)[0]).scalar_loops
 
 
 def test_each_rank_of_schedule_is_right(tmp_path):

@@ -145,12 +145,14 @@ def _tiled(
     parts = [*product(_runs(work.rows.extent, rows), _runs(work.columns.extent, columns))]
     batches = [var.extent for var in work.batch]
     counts = [prod(batches) * down.count * across.count for down, across in parts]
-    rounds = -(-sum(counts) // target.cube_cores)
-    core, turn = core_index(min(sum(counts), target.cube_cores)), variable("turn", "#turn", rounds)
-    number, views = indices.plus(core, turn, core.extent), Views()
+    core, views = core_index(min(sum(counts), target.cube_cores)), Views()
     body: Body = []
+    # Each size of tile has a loop of its own, so that only one accumulator is live at a time.
     for position, ((down, across), count) in enumerate(zip(parts, counts, strict=True)):
-        offset = indices.plus(number, -sum(counts[:position]))
+        # It begins at the core after the last one's end.
+        skipped = sum(counts[:position]) % core.extent
+        turn = variable("turn", f"#turn{position}", -(-(skipped + count) // core.extent))
+        offset = indices.total([(core, 1), (turn, core.extent)], -skipped)
         axes = [*(("batch", n) for n in batches), ("row", down.count), ("column", across.count)]
         digits = [variable(name, f"#{position}.{at}", n) for at, (name, n) in enumerate(axes)]
         values = indices.unflatten(offset, [digit.extent for digit in digits])
@@ -158,8 +160,8 @@ def _tiled(
         *batch, row, column = (indices.plus(each, 0) for each in digits)
         windows = {work.rows: down.window(row), work.columns: across.window(column)}
         block = _Block(work, views, dict(zip(work.batch, batch, strict=True)), windows)
-        body += _where(in_range(offset, count), [*lets, *block.computed(depth)])
-    body = [Loop(turn, Const(rounds), body)] if rounds > 1 else body
+        tile = _where(in_range(offset, count), [*lets, *block.computed(depth)])
+        body += _repeated(turn, Const(turn.extent), tile)
     result = work.target.tensor
     if len(views.shape(result)) == 1:
         # The accumulator can be stored only to a matrix, even if that has one row.

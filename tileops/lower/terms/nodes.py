@@ -420,6 +420,15 @@ def remembered(function: Callable[Arguments, Value]) -> Callable[Arguments, Valu
     return lookup
 
 
+@contextmanager
+def effortless() -> Iterator[None]:
+    """For work that has a bound of its own."""
+    space = _WORKSPACE.get()
+    left, space.effort = space.effort, inf
+    yield
+    space.effort = left
+
+
 def renew_allowance() -> None:
     """Each stage of a sequence may make as many terms as a kernel of one launch."""
     space = _WORKSPACE.get()

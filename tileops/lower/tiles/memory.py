@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from .nodes import (
     Instruction,
     Loop,
     Map,
+    Shape,
     Tile,
     flattened,
     tiles,
@@ -87,14 +89,16 @@ def allocate(body: Body, buffering: Buffering) -> Allocation:
     loaded = {each.tile for each in flattened(body) if isinstance(each, Copy) and each.inward}
     homes: dict[Tile, Tile] = {}
     spans: dict[Tile, list[int]] = {}
+    alike: dict[tuple[Shape, str], list[Tile]] = defaultdict(list)
     for tile, life in lives.items():
         home = None
         if tile not in loaded:
             # An operand that dies here is the first choice, so that the instruction is in place.
             operands = [homes[each] for each in tiles(life.maker) if each in homes]
-            others = (*operands, *(spans if overlapped else ()))
+            others = (*operands, *(alike[tile.shape, tile.dtype] if overlapped else ()))
             home = next((h for h in others if _fits(h, tile, lives, spans[h][1], overlapped)), None)
         homes[tile] = home or tile
+        alike[tile.shape, tile.dtype] += [] if home else [tile]
         spans.setdefault(homes[tile], [life.first, life.last])[1] = life.last
     return Allocation(lives, homes)
 
@@ -103,6 +107,8 @@ def _fits(
     home: Tile, tile: Tile, lives: dict[Tile, Life], busy_until: int, overlapped: bool
 ) -> bool:
     life = lives[tile]
+    if busy_until > life.first:
+        return False
     if (home.shape, home.dtype) != (tile.shape, tile.dtype) or home.pinned or tile.pinned:
         return False
     if tile.bytes < _SMALLEST_SHARED_BYTES and not home.name == tile.name in ANONYMOUS:

@@ -17,7 +17,7 @@ from tileops.cost.model import Estimate
 from tileops.ir import Location
 from tileops.lower.codes import SIZE, refuse
 from tileops.lower.terms import indices
-from tileops.lower.terms.nodes import TooManyTerms, walk
+from tileops.lower.terms.nodes import TooManyTerms, effortless, renew_allowance, walk
 from tileops.lower.terms.program import Program
 from tileops.lower.tiles.nodes import (
     Body,
@@ -93,7 +93,9 @@ def _scheduled(program: Program, parts: Sequence[Group], target: Target) -> Laun
         raise TooManyTerms
     done: list[Vectorised] = []
     for group in parts:
-        done.append(_best(group, target, done[-1].views if done else Views()))
+        renew_allowance()
+        with effortless():
+            done.append(_best(group, target, done[-1].views if done else Views()))
     return _launch(program.name, program.location, done)
 
 
@@ -116,7 +118,12 @@ def _best(group: Group, target: Target, views: Views) -> Vectorised:
         for regrouped, layout in stacked_layouts(group):
             tried += _searched(regrouped, [layout], target, views)
         best = target.choose([(each.time, each) for each in tried])
-    if best and target.turns and (best.part.scalar_loops or best.is_strided):
+    if (
+        best
+        and target.turns
+        and not target.is_hurried
+        and (best.part.scalar_loops or best.is_strided)
+    ):
         tried += _searched(group, turned_layouts(group), target, views)
         # The price of a scalar loop is only a floor, so any form without one is better.
         vectors = [(each.time, each) for each in tried if not each.part.scalar_loops]
@@ -162,7 +169,8 @@ def _fitted(group: Group, layout: Layout, target: Target, views: Views) -> Itera
                 return tiling
             # Not all that it needs shrinks with the tile, so this never goes too far.
             share = target.vector_bytes / assessed.vector_bytes
-            size = int(min(size, points(tiling)) * (min(share, 0.9) if share < 1 else 0.5))
+            most = 0.5 if share >= 1 or target.is_hurried else 0.9
+            size = int(min(size, points(tiling)) * min(share, most))
             # The smallest is tried before the series is given up.
             size = max(size, each.smallest) if tiling != each.at(each.smallest) else 0
         return None
@@ -170,6 +178,8 @@ def _fitted(group: Group, layout: Layout, target: Target, views: Views) -> Itera
     fitted: list[Tiling] = []
     with suppress(Unsuitable):
         for each in series(group, layout, cores, target.largest_grid):
+            if target.is_hurried and (fitted or layout.turned):
+                return
             tiling = None if fitted and each.last_resort else largest(each)
             if tiling and tiling not in fitted:
                 fitted.append(tiling)
