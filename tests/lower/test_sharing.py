@@ -48,6 +48,12 @@ GEMM = """
             T.gemm(left, right, total)
             T.copy(total, c[bx * {block} * 8, 0])
 """
+BIAS = """
+    def main(x: T.Tensor((900, 50), "float32"), bias: T.Tensor((50,), "float32")):
+        with T.Kernel(900, threads=32) as bx:
+            for i in T.Parallel(50):
+                x[bx, i] += bias[i]
+"""
 COLUMN_SUMS = """
     def main(x: T.Tensor(({m}, 32), "float32"), y: T.Tensor((32,), "float32")):
         with T.Kernel(1, threads=32):
@@ -84,6 +90,13 @@ def test_the_counts_of_a_class_come_to_one_text(name, tmp_path):
         texts.add(lowered.source)
     assert len(texts) == 1
     assert judged(lowered, tmp_path) == []
+
+
+def test_an_operand_that_every_task_shares_is_loaded_before_their_loop(tmp_path):
+    kernel = trace(BIAS, tmp_path)
+    lowered = lower(kernel, varying=ir.Variation(frozenset({(0, 1), (1, 0)})))
+    arguments = small_integers(kernel)
+    assert_same(run_text(lowered, arguments, tmp_path), run_original(kernel, arguments))
 
 
 def test_a_count_that_is_also_a_number_in_the_kernel_is_not_shared(tmp_path):

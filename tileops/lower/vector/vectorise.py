@@ -154,7 +154,9 @@ def _decoded(
         live: Term = Const(size)
         if indices.remainder(ends[axis], size) is not ZERO:
             rest = indices.plus(ends[axis], start, -1)
-            live = builder.let("live", indices.extreme("min", live, rest), size + 1)
+            live = indices.extreme("min", live, rest)
+            # An axis of one tile is known outside the tasks' loop, and so must its length be.
+            live = builder.let("live", live, size + 1) if count > 1 else live
         windows[axis] = Window(start, slot, size, live, builder.depth if count > 1 else 0)
     return windows
 
