@@ -249,9 +249,14 @@ class State:
         return {} if self.repairing and key not in self.objects else shares_from(self.objects[key])
 
 
+def is_host(root: Path) -> bool:
+    """Whether this is someone else's NPU project. Neither ours nor a GPU library has this file."""
+    return (root / "tileops/device.py").is_file()
+
+
 def state_of(root: Path, repairing: bool = False) -> State:
     """The state of a folder that must be a project."""
-    if not (root / STATE).is_dir():
+    if not (root / STATE).is_dir() and not is_host(root):
         raise BadInput(NOT_A_PROJECT.at("no operator has been ported here.", root))
     return State(root, repairing)
 

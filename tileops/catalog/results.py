@@ -13,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from tileops.catalog.host import own_operators
 from tileops.catalog.ported import state_of
 from tileops.catalog.stored import (
     RESULTS,
@@ -82,6 +83,7 @@ class Results:
         self.root = root.resolve()
         self._state = state_of(self.root)
         self.operators = self._state.operators
+        self.hosts_own = own_operators(self._state)
         self._began = time.time()
         # The simulator, the lowering and the checks are part of what a result depends on.
         self._version = version("tileops-port")
@@ -107,8 +109,8 @@ class Results:
         found = list(diagnostics)
         # A module that raises is not among the imported ones, but the diagnostic names it.
         named = {d.file for d in found if d.file and d.file.startswith(_CODE_FOLDERS)}
-        operator = self.operators[op]
-        others = {*imported, *named} - {*operator.files, *operator.shared}
+        operator = self.operators.get(op)
+        others = {*imported, *named} - ({*operator.files, *operator.shared} if operator else set())
         result = Result(passed, False, found, details, parts or _whole(passed, details), others)
         if (earlier := self.of(op).get(stage)) and not earlier.stale:
             result = result.after(earlier)
@@ -179,6 +181,11 @@ class Results:
 
     def _fingerprint(self, op: str) -> str:
         """A digest of everything in the project that the operator's behaviour depends on."""
+        if meta := self.hosts_own.get(op):
+            # The rest is among the files that its checks import.
+            manifests = sorted(self.root.glob("tileops/manifest/*.yaml"))
+            holding = (str(file) for file in manifests if f"{op}:" in self._read(str(file)))
+            return digest("".join(map(self._digest, [meta.test_path, meta.bench_path, *holding])))
         needed = [op]
         for name in needed:
             needed += sorted((self.operators.keys() & self.operators[name].requires) - {*needed})

@@ -17,6 +17,8 @@ from tileops.catalog.stored import to_json
 
 # The key of the block that stands above the imports.
 HEADER = ""
+# The header of our entries in a file of a host's. No line above it is ever changed.
+FENCE = "# Ported from TileOPs:\n"
 
 _LINE_LENGTH = 100
 _FIRST_PARTY = {"benchmarks", "tests", "tileops"}

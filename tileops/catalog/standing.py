@@ -37,6 +37,8 @@ class Standing:
     # The chips that each of its implementations is for.
     providers: Mapping[str, TargetSoc] = field(default_factory=dict)
     obstacles: list[Obstacle] = field(default_factory=list)
+    # Whether a host had it already.
+    is_hosts_own: bool = False
 
     def state(self, stage: str) -> str | None:
         """One of passed, failed, stale and not-run, or None if nothing was tried."""
@@ -73,13 +75,7 @@ class Blocker:
 def standings(results: Results) -> Iterator[Standing]:
     for op, operator in results.operators.items():
         recorded = results.of(op)
-        failed = {stage: result for stage, result in recorded.items() if result.state == "failed"}
-        obstacles = [
-            Obstacle(stage, diagnostic)
-            for stage in STAGES
-            for diagnostic in (failed[stage].diagnostics if stage in failed else ())
-            if diagnostic.severity == "error"
-        ]
+        failed = {stage for stage, result in recorded.items() if result.state == "failed"}
         providers = {}
         integrations = read_index(results.root / operator.meta.package).values()
         if integrations:
@@ -89,9 +85,22 @@ def standings(results: Results) -> Iterator[Standing]:
                 targets, key=lambda t: sum(map(t.is_portable_to, targets))
             )
         # Once a kernel is integrated, that is the one which the results are about.
-        if integrations or not failed.keys() & {"lowered", "compiler-checked"}:
+        if integrations or not failed & {"lowered", "compiler-checked"}:
             providers["lowered"] = ANY_TARGET
-        yield Standing(op, operator.meta.family, True, recorded, providers, obstacles)
+        yield Standing(op, operator.meta.family, True, recorded, providers, _obstacles(recorded))
+    for op, meta in results.hosts_own.items():
+        recorded = results.of(op)
+        yield Standing(op, meta.family, True, recorded, {}, _obstacles(recorded), is_hosts_own=True)
+
+
+def _obstacles(recorded: Mapping[str, Result]) -> list[Obstacle]:
+    return [
+        Obstacle(stage, diagnostic)
+        for stage in STAGES
+        if stage in recorded and recorded[stage].state == "failed"
+        for diagnostic in recorded[stage].diagnostics
+        if diagnostic.severity == "error"
+    ]
 
 
 def blockers(operators: Iterable[Standing]) -> list[Blocker]:

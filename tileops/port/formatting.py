@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ruff.__main__ import find_ruff_bin
@@ -17,6 +17,12 @@ _RUFF_RUNS = (
     ("check", "--select=F402", "--add-noqa"),
     ("format", "--line-length=100"),
 )
+_HOST_RUNS = (
+    ("check", "--select=I001,RUF022", "--fix"),
+    # Pyflakes' findings are faults, which Tier 1 has to see.
+    ("check", "--extend-ignore=F", "--add-noqa"),
+)
+_SETTINGS = (".ruff.toml", "ruff.toml", "pyproject.toml")
 
 
 def format_ports(ports: Iterable[Port]) -> None:
@@ -32,6 +38,24 @@ def format_ports(ports: Iterable[Port]) -> None:
         texts[key] = formatted[texts[key]]
 
 
+def restyle(ports: Sequence[Port], root: Path) -> None:
+    """Suit whole files to the project's own ruff settings, so that its lint passes on them.
+
+    Imports are sorted, and any other finding is marked as the library's way of writing.
+    """
+    settings = next(filter(Path.is_file, (root / name for name in _SETTINGS)), None)
+    texts = {path: t for port in ports for path, t in port.files.items() if path.endswith(".py")}
+    with tempfile.TemporaryDirectory() as folder:
+        for path, text in texts.items():
+            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, path).write_text(text, "utf-8", newline="\n")
+        for arguments in _HOST_RUNS:
+            _ruff(folder, *arguments, f"--config={settings}" if settings else "--isolated")
+        texts = {path: Path(folder, path).read_text("utf-8") for path in texts}
+    for port in ports:
+        port.files |= {path: texts[path] for path in port.files.keys() & texts.keys()}
+
+
 def _formatted(texts: Iterable[str]) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         files = {text: Path(folder, f"{number}.py") for number, text in enumerate(texts)}
@@ -39,6 +63,10 @@ def _formatted(texts: Iterable[str]) -> dict[str, str]:
             file.write_text(rename_globals(text), "utf-8", newline="\n")
         # A file that ruff cannot parse stays as it is, for Tier 1 to report with its real name.
         for arguments in _RUFF_RUNS:
-            command = [find_ruff_bin(), *arguments, "--isolated", "--no-cache", "."]
-            subprocess.run(command, cwd=folder, capture_output=True)
+            _ruff(folder, *arguments, "--isolated")
         return {text: file.read_text("utf-8") for text, file in files.items()}
+
+
+def _ruff(folder: str, *arguments: str) -> None:
+    command = [find_ruff_bin(), *arguments, "--no-cache", "."]
+    subprocess.run(command, cwd=folder, capture_output=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from inspect import Parameter, Signature
 from pathlib import Path
 
-from tileops.catalog.ported import Meta, State
+from tileops.catalog.ported import Meta, State, is_host
 from tileops.catalog.results import result_files
 from tileops.catalog.stored import STATE, subject
 from tileops.diagnostics import BadInput, Diagnostic
@@ -30,6 +30,7 @@ from tileops.port.project.originals import (
 )
 from tileops.port.project.store import Project
 from tileops.port.project.transaction import Transaction
+from tileops.port.verify.codes import NOT_IN_A_HOST
 from tileops.port.verify.tier2 import Options, tier2
 
 # All that the operator's tests need of a project.
@@ -76,6 +77,8 @@ def integrate(
     options: Options,
 ) -> Outcome:
     """Check the kernels, run the operator's tests on a copy that has them, and then switch over."""
+    if is_host(project.root):
+        raise BadInput(NOT_IN_A_HOST.at("a host's wrappers import their kernels.", project.root))
     names = [each.definition.name for each in candidates]
     if len(set(names)) < len(names):
         raise BadInput(codes.BAD_KERNEL_FILE.at("two of the files are for the same function."))

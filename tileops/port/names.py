@@ -57,6 +57,8 @@ class Places:
     op_name: str
     family: str
     slug: str
+    # Added to the name of the family's workloads, where a host has that module.
+    aside: str = ""
 
     @property
     def package(self) -> str:
@@ -76,7 +78,7 @@ class Places:
 
     @property
     def workloads(self) -> str:
-        return f"tileops.workloads.{self.family}"
+        return f"tileops.workloads.{self.family}{self.aside}"
 
     @property
     def test(self) -> str:

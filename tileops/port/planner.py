@@ -16,7 +16,11 @@ from tileops.catalog.ported import Meta
 from tileops.diagnostics import BadInput, Code, Diagnostic, DiagnosticError, Refused
 from tileops.port import generate
 from tileops.port.cases.selection import Selector
-from tileops.port.formatting import format_ports
+from tileops.port.formatting import format_ports, restyle
+from tileops.port.host import fitting
+from tileops.port.host.bases import HostedModules
+from tileops.port.host.detaching import detach
+from tileops.port.host.reading import Host
 from tileops.port.link.effects import Effects
 from tileops.port.link.extract import Extractor
 from tileops.port.link.graph import Graph
@@ -73,8 +77,10 @@ def open_library(path: Path) -> Iterator[Library]:
 class Planner:
     """`families` holds the operators whose family in the project is not the manifest's."""
 
-    def __init__(self, library: Library, families: Mapping[str, str] | None = None) -> None:
-        self._library = library
+    def __init__(
+        self, library: Library, families: Mapping[str, str] | None = None, host: Host | None = None
+    ) -> None:
+        self._library, self._host = library, host
         self._manifest = Manifest(library.layout.manifest, library.root)
         self.entries = self._manifest.entries
         self.families = dict(families or {})
@@ -94,7 +100,7 @@ class Planner:
             graph,
             effects,
             Extractor(graph),
-            SharedModules(graph, taken),
+            HostedModules(graph, taken, host) if host else SharedModules(graph, taken),
             cache(self._places),
             cache(self._linker),
         )
@@ -150,6 +156,8 @@ class Planner:
                 refusals[name] = gap
         planned = [port for name, port in ports.items() if name not in refusals]
         format_ports(planned)
+        if self._host:
+            restyle(planned, self._host.root)
         return planned, refusals
 
     def unclaimed_tests(self, ported: Collection[str]) -> list[Diagnostic]:
@@ -166,15 +174,19 @@ class Planner:
         entry = self.entries[name]
         if entry.status == "implemented":
             self._resolver.check_pointers(entry)
-        return Draft(self._context, entry, self._context.linker(name))
+        return Draft(self._context, entry, self._context.linker(name), bool(self._host))
 
     def _port(self, name: str) -> Port:
+        if host := self._host:
+            host.admit(self._context.places(name))
         draft = self._draft(name)
         classes = kernel.kernel_classes(draft)
         meta = self._meta(draft, classes[0].name)
         # Tests may need more of the kernel and op modules, so they are linked first.
         has_tests = cases.link_cases(draft, "test", self._resolver, self._selector)
         has_benchmarks = cases.link_cases(draft, "bench", self._resolver, self._selector)
+        if host:
+            fitting.link_fixtures(draft, host)
 
         op.write_manifest(draft, self._manifest, meta, classes)
         workload.write_workloads(draft, from_manifest=not (has_tests and has_benchmarks))
@@ -188,7 +200,12 @@ class Planner:
             cases.write_cases(draft, "bench")
         else:
             draft.files[meta.bench_path] = generate.bench_file(draft.entry, meta)
-        base.write_base(draft)
+        if host:
+            fitting.write_base(draft)
+            detach(draft, host)
+            fitting.fit(draft, host)
+        else:
+            base.write_base(draft)
 
         sections = dict.fromkeys(draft.sections)
         edits = dict.fromkeys(edit for section in sections for edit in section.edits)
@@ -228,7 +245,7 @@ class Planner:
                 raise BadInput(BAD_NAME.at(message, entry.file, entry.line))
         if places.family != entry.family and (taken := self._context.shared.clash(places.modules)):
             raise BadInput(BAD_NAME.at(f"family {places.family} would hide the module {taken}."))
-        return places
+        return self._host.places(places) if self._host else places
 
     @cached_property
     def _slugs(self) -> dict[str, list[str]]:

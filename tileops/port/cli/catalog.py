@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from tileops.catalog.ported import is_host
 from tileops.catalog.results import STAGES, Results
 from tileops.catalog.standing import Standing, standings
 from tileops.catalog.stored import STATE
@@ -27,7 +28,8 @@ def load(root: Path, source: Path | None) -> list[Standing]:
         return list(standings(Results(root)))
     from tileops.port.survey import survey  # It loads the whole porter.
 
-    return survey(source, load(root, None) if (root / STATE).is_dir() else [])
+    is_project = (root / STATE).is_dir() or is_host(root)
+    return survey(source, load(root, None) if is_project else [])
 
 
 def fields(standing: Standing) -> dict[str, Any]:

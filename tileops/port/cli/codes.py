@@ -12,7 +12,7 @@ _DECLARED_IN = {
     "F": ("frontend.codes",),
     "H": ("hivm.codes",),
     "I": ("lang.codes",),
-    "J": ("catalog.ported", "port.project.codes", "port.cli.report"),
+    "J": ("catalog.host", "port.project.codes", "port.cli.report"),
     "L": ("lower.codes",),
     "M": ("port.planner", "spec.workload"),
     "N": ("npuir.codes", "npuir.targets"),

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 import json
 import sys
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
+from tileops.catalog.ported import is_host
 from tileops.npuir.codes import BAD_FILE
 from tileops.npuir.mode import Mode
 from tileops.npuir.parsing import parse
@@ -62,9 +64,14 @@ def command(
     if unknown := sorted(values.keys() - taken):
         raise click.BadParameter(f"no function takes `{unknown[0]}`", param_hint="--set")
     from tileops.npuir.lint import lint_file
+    from tileops.port.verify.hosting import Hosting
 
     sys.path[:0] = [str(file.resolve().parent) for file in files]
-    found = [each for file in files for each in lint_file(file, values, mode, chip)]
+    found = []
+    for file in files:
+        host = next(filter(is_host, file.resolve().parents), None)
+        with Hosting(host, chip) if host else nullcontext():
+            found += lint_file(file, values, mode, chip)
     errors, warnings = (sum(f.severity == level for f in found) for level in ("error", "warning"))
     if as_json:
         click.echo(

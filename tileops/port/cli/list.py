@@ -57,7 +57,9 @@ def command(
             standing.family,
             standing.stage,
             *map(standing.mark, STAGES),
-            "integrated" if "integrated" in standing.providers else "",
+            "host's own"
+            if standing.is_hosts_own
+            else "integrated" * ("integrated" in standing.providers),
         )
         for standing in chosen
     ]

@@ -10,6 +10,7 @@ from tileops.catalog.ported import State
 from tileops.ownership import encoded
 from tileops.port.cli import options
 from tileops.port.cli.output import finish
+from tileops.port.host.reading import host_of
 from tileops.port.names import check_name
 from tileops.port.planner import Planner, open_library
 from tileops.port.porting import verify_and_prompt, write_ports
@@ -47,9 +48,12 @@ def command(
         check_name(family, "a family")
     with open_library(source) as library:
         project = Project(root)
-        kept = {name: ported.meta.family for name, ported in State(root).operators.items()}
-        planner = Planner(library, kept)
+        state = State(root)
+        kept = {name: ported.meta.family for name, ported in state.operators.items()}
+        planner = Planner(library, kept, host := host_of(state))
         chosen = options.select(names, every, planner.entries, "the GPU library")
+        if every and host:
+            chosen = [name for name in chosen if name not in host.operators]
         if family:
             planner.families |= dict.fromkeys(chosen, family)
         outcomes, metas, diff = write_ports(project, planner, chosen, dry_run)

@@ -12,6 +12,7 @@ from tileops.catalog.results import Results
 from tileops.ownership import encoded
 from tileops.port.cli import options
 from tileops.port.cli.output import finish
+from tileops.port.host.reading import host_of
 from tileops.port.planner import Planner, open_library
 from tileops.port.porting import verify_and_prompt
 from tileops.port.progress import progress
@@ -52,7 +53,7 @@ def command(
     if drop:
         options.select(drop, False, {*state.operators, *state.lost}, "this project")
     with open_library(source) as library:
-        planner = Planner(library)
+        planner = Planner(library, host=host_of(state))
         updated = update(
             Project(root),
             planner,

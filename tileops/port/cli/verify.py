@@ -67,8 +67,12 @@ def command(
     if tier == "1" and chosen != Options(jobs=chosen.jobs, timeout=chosen.timeout):
         raise click.UsageError("Tier 1 runs no kernel: these options need --tier 2")
     results = Results(root)
-    selected = options.select(names, every, results.operators, "this project")
-    metas = [results.operators[name].meta for name in selected]
+    known = {name: operator.meta for name, operator in results.operators.items()}
+    if tier == "2":
+        known |= results.hosts_own
+    elif own := [name for name in names if name in results.hosts_own]:
+        raise click.UsageError(f"{own[0]} is the host's own, so it needs --tier 2")
+    metas = [known[name] for name in options.select(names, every, known, "this project")]
     if tier == "1":
         from tileops.port.verify.tier1 import tier1  # It loads the rules, which Tier 2 spares.
 

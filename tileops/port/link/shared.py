@@ -86,17 +86,27 @@ class SharedModules:
         return list(reachable(modules, lambda module: self.mirror(module).needs))
 
     def _mirror(self, module: Module) -> Mirror:
-        adapted = [self._graph.adapted(statement) for statement in module.statements]
-        sections = [self._without_lost_names(s) for s in self._without_orphans(module, adapted)]
         listing, needs = Listing(), self._shared_packages(module)
+        adapted = [self._section(statement, listing) for statement in module.statements]
+        sections = [self._without_lost_names(s) for s in self._without_orphans(module, adapted)]
         for section in sections:
             listing.body.append((section, self._link(section, listing, needs)))
         if any(postpones_annotations(sections)):
             listing.imports.append(FUTURE_IMPORT)
         text = listing.text(self._graph.adapter.header(module))
-        path = path_of(self.name_of(module), module.is_package)
+        path = self._path(module)
         beside = assets(adapted, posixpath.dirname(path))
         return Mirror(path, text, adapted, list(dict.fromkeys(needs)), beside)
+
+    def _path(self, module: Module) -> str:
+        return path_of(self.name_of(module), module.is_package)
+
+    def _section(self, statement: Statement, listing: Listing) -> Section:
+        """What stands for a statement in its mirror, whose imports are in `listing`."""
+        return self._graph.adapted(statement)
+
+    def _defines(self, module: Module, statement: Statement) -> bool:
+        return statement.module is module
 
     def _shared_packages(self, module: Module) -> list[Module]:
         """The package above a module's new place, if the library has code of its own there."""
@@ -171,7 +181,9 @@ class SharedModules:
             if link.quoted:
                 if "." in link.spelling and isinstance(target, Location):
                     paths[repr(link.spelling)] = target.dotted
-            elif isinstance(link.target, Symbol) and link.target.statement.module is section.module:
+            elif isinstance(link.target, Symbol) and self._defines(
+                section.module, link.target.statement
+            ):
                 continue
             else:
                 binding = bind(name, target)

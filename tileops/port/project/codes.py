@@ -5,8 +5,9 @@ from tileops.diagnostics import Code
 FOREIGN_FOLDER = Code(
     "J3",
     "foreign-folder",
-    "A port is written into an existing project, a checkout of tileops-port, or a folder that is "
-    "empty but for version control, virtual environments and skills. Never into a GPU library.",
+    "A port is written into an existing project, an NPU project that has a `tileops/device.py`, a "
+    "checkout of tileops-port, or a folder that is empty but for version control, virtual "
+    "environments and skills. Never into a GPU library.",
     "Pass --project with a new folder.",
 )
 OTHER_REVISION = Code(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from tileops.catalog.ported import is_host
 from tileops.catalog.stored import STATE
 from tileops.diagnostics import BadInput
 from tileops.port.project.codes import FOREIGN_FOLDER
@@ -23,6 +24,10 @@ def check_folder(root: Path) -> None:
     if (root / STATE).is_dir():
         return
     for folder in (root, *root.parents):
+        if is_host(folder):
+            if folder == root:
+                return
+            raise BadInput(FOREIGN_FOLDER.at(f"this is inside the project {folder}.", root))
         if _is_gpu_library(folder):
             where = "this is" if folder == root else f"this is inside {folder},"
             raise BadInput(FOREIGN_FOLDER.at(f"{where} a GPU library, which is only read.", root))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tileops.catalog.shares import export_list, from_import, origin
+from tileops.catalog.shares import FENCE, export_list, from_import, origin
 from tileops.diagnostics import BadInput
 from tileops.ownership import BOM, decoded, encoded, normalised
 from tileops.port.project.codes import CANNOT_MERGE
@@ -29,9 +29,29 @@ def merge(path: str, base: str, yours: str, new: str, shared: bool = False) -> s
     base, plain, new = normalised(base), normalised(yours), normalised(new)
     if new in (base, plain):
         return yours
+    if shared and (new or base).startswith(FENCE):
+        head, tail = _cut_at_fence(yours)
+        if not base or (head and tail):
+            return _below(path, head, merge(path, base, tail, new, True) if tail else new)
     with needing_git(path):
         merged = _merge_shared(path, base, plain, new) if shared else _merge_lines(base, plain, new)
     return styled_as(yours, merged)
+
+
+def _cut_at_fence(text: str) -> tuple[str, str]:
+    fence = re.search(rf"(?m)^{re.escape(FENCE.strip())}\r?$", text)
+    return (text[: fence.start()], text[fence.start() :]) if fence else (text, "")
+
+
+def _below(path: str, head: str, entries: str) -> str:
+    """A host's own lines, byte for byte, and then ours."""
+    newline = "\r\n" if "\r\n" in head else "\n"
+    gap = newline * (2 if path.endswith(".py") else 1)
+    own = head.removesuffix(gap) if head.endswith(newline + gap) else head
+    if not entries:
+        return own
+    entries = normalised(entries).replace("\n", newline)
+    return own + ("" if own.endswith("\n") else newline) + gap + entries if own else entries
 
 
 @contextmanager

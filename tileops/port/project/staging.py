@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tileops.catalog.ported import Meta, Ported, State
 from tileops.catalog.results import files_under
-from tileops.catalog.shares import Share, assemble, joined, shares_text
+from tileops.catalog.shares import FENCE, Share, assemble, joined, shares_text
 from tileops.catalog.stored import Damaged
 from tileops.diagnostics import BadInput, Diagnostic
 from tileops.lang.integrated import INDEX, index_text, kernel_folder, read_index
@@ -240,7 +240,7 @@ class Staging:
                 self.files[path] = new
                 return None
             return _stays_deleted(path)
-        if new is None and normalised(yours) == base:
+        if new is None and normalised(yours) == base and not yours.startswith(FENCE):
             self.files[path] = None
             return None
         if new is None and not shared:

@@ -21,6 +21,8 @@ class Draft:
     context: Context
     entry: Entry
     linker: Linker
+    # Whether it is for a host, where nothing of ours is there to run the kernels.
+    is_hosted: bool = False
     files: dict[str, str] = field(default_factory=dict)
     shares: dict[str, Share] = field(default_factory=dict)
     # Every section that went into a file, or that a rule removed: they hold the rules' edits.

@@ -31,6 +31,13 @@ from {wrapper} import {classes}  # noqa: E402
 
 __all__ = {names}
 '''
+_HOSTED_PACKAGE = '''\
+"""The kernels of {op}."""
+
+from {wrapper} import {classes}
+
+__all__ = {names}
+'''
 
 
 def kernel_classes(draft: Draft) -> list[Location]:
@@ -61,6 +68,8 @@ def write_extracted(draft: Draft) -> None:
         "The functions are the GPU library's, verbatim. `tileops.lang` runs them as they are on "
         "CUDA or in the simulator, and lowers them to npuir for an NPU."
     )
+    if draft.is_hosted:
+        note = "The functions are the GPU library's, verbatim. An NPU needs npuir kernels for them."
     if not linker.extracted.sections:
         parts = ", ".join(part.op_class.name for part in linker.parts)
         note = f"It has none of its own: it runs those of {parts}."
@@ -79,7 +88,8 @@ def write_package(draft: Draft, classes: list[Location]) -> None:
     draft.files |= assets(linker.wrapper.sections, places.package.replace(".", "/"))
 
     names = sorted(location.name for location in classes)
-    draft.files[path_of(places.package, is_package=True)] = _PACKAGE.format(
+    package = _HOSTED_PACKAGE if draft.is_hosted else _PACKAGE
+    draft.files[path_of(places.package, is_package=True)] = package.format(
         op=name, wrapper=places.wrapper, classes=", ".join(names), names=names
     )
     family = places.package.rpartition(".")[0]

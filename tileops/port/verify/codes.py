@@ -121,6 +121,13 @@ HIDDEN_PROJECT = Code(
     "with an `__init__.py`, such as an installed TileOPs, and then sees none of the project.",
     "Uninstall that package, take it off PYTHONPATH, or use an environment without it.",
 )
+NOT_IN_A_HOST = Code(
+    "V26",
+    "not-in-a-host",
+    "A host runs on its own device layer and takes kernels in its own way. There, Tier 2 uses the "
+    "simulator only, and `integrate` has no part.",
+    "On a device, run the host's tests with pytest. Import your kernel in the operator's wrapper.",
+)
 BROKEN_TORCH = Code(
     "V20",
     "torch-does-not-import",

@@ -12,6 +12,7 @@ import os
 import traceback
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -20,6 +21,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from tileops.catalog.ported import is_host
 from tileops.device import get_device_backend, timing
 from tileops.device.launches import Launch, note
 from tileops.lang.record import recording
@@ -28,6 +30,7 @@ from tileops.lower.passes.dtypes import STORAGE
 from tileops.npuir.findings import Findings, collecting
 from tileops.port.verify.causes import explain, relative
 from tileops.port.verify.codes import CASE_FAILS
+from tileops.port.verify.hosting import replace_timer
 from tileops.port.verify.imports import newly_imported
 from tileops.port.verify.isolation import cap_memory
 from tileops.port.verify.server import SLOT
@@ -90,6 +93,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         for item in items:
             first.setdefault(item.nodeid.partition("[")[0], item)
         items[:] = first.values()
+    if is_host(Path.cwd()):
+        patch = pytest.MonkeyPatch()
+        config.add_cleanup(patch.undo)
+        replace_timer(patch.setattr)
 
 
 class _SkipHugeTensors(TorchFunctionMode):

@@ -18,8 +18,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from tileops.catalog.ported import is_host
 from tileops.diagnostics import Diagnostic
 from tileops.port.verify.codes import CRASH, HANG
+
+_SERVER = f"{__package__}.server"
+# Python would take a host's package for `tileops`, and then not find the server.
+_START_IN_HOST = f"""\
+import importlib.machinery, importlib.util, runpy, sys
+spec = importlib.machinery.ModuleSpec("tileops", None, is_package=True)
+spec.submodule_search_locations.append({str(Path(__file__).parents[2])!r})
+sys.modules["tileops"] = importlib.util.module_from_spec(spec)
+runpy.run_module({_SERVER!r}, run_name="__main__", alter_sys=True)
+"""
 
 
 @dataclass(frozen=True)
@@ -95,9 +106,10 @@ class Pool:
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")
         }
+        start = ["-c", _START_IN_HOST] if is_host(root) else ["-m", _SERVER]
         with self._log.open("wb") as log:
             self._server = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.server", self._scratch.name, *preload],
+                [sys.executable, *start, self._scratch.name, *preload],
                 cwd=root,
                 env={**inherited, **environment},
                 stdin=subprocess.PIPE,

@@ -13,6 +13,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tileops.catalog.ported import is_host
 from tileops.diagnostics import Diagnostic
 from tileops.port.verify.codes import BROKEN_TORCH, HIDDEN_PROJECT
 
@@ -84,6 +85,8 @@ def examine(root: Path) -> Machine:
 
 def hiding_packages(root: Path) -> list[Diagnostic]:
     """The regular package, if any, that Python would take for `tileops` inside `root`."""
+    if is_host(root):
+        return []  # Checks make room for a host's package.
     spec = importlib.machinery.PathFinder.find_spec("tileops", [str(root), *sys.path[1:]])
     if spec is None or spec.origin is None:
         return []

@@ -12,7 +12,7 @@ from tileops.port.verify.codes import MISSING_HELPER
 
 _ALWAYS_BOUND = {*vars(builtins), "__file__", "__builtins__", "__conditional_annotations__"}
 # What an extracted file may import from `tileops`: these are ours, not the GPU library's.
-_RUNTIME = ("tileops.lang", "tileops.device")
+_RUNTIME = ("tileops.lang", "tileops.device", "tileops.support")
 
 
 def missing_helpers(source: str, path: str, functions: Sequence[str]) -> Iterator[Diagnostic]:

@@ -23,6 +23,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+from tileops.catalog.ported import is_host
 from tileops.port.verify.imports import newly_imported
 from tileops.port.verify.isolation import Finished, Task, last_line
 
@@ -172,6 +173,10 @@ def main(scratch: str, *preload: str) -> None:
     for module in preload:
         importlib.import_module(module)
     sys.dont_write_bytecode = True  # From here on it would be written in the project.
+    if is_host(root := Path.cwd()):
+        from tileops.port.verify.hosting import Hosting
+
+        Hosting(root).__enter__()
     with contextlib.suppress(Exception):  # Each task meets the same error, and reports it.
         importlib.import_module("tileops.manifest").load_manifest()
     inherited = newly_imported()

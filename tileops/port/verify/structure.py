@@ -71,6 +71,6 @@ def _roofline(meta: Meta) -> None:
     if entry.get("status", "implemented") != "implemented":
         return  # It is here for another operator's sake, and its port carries a warning.
     owners = [base for base in operator_class(meta).__mro__ if "eval_roofline" in vars(base)]
-    if not owners or owners[0].__module__ == "tileops.ops.op_base":
+    if not owners or owners[0].__module__.startswith("tileops.ops.op_base"):
         message = f"{meta.op_class_name} has only the base class's `eval_roofline`, which raises."
         raise DiagnosticError(NO_ROOFLINE.at(message, meta.op_path))

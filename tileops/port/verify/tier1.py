@@ -7,11 +7,12 @@ import json
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from tileops.catalog.ported import Meta, Ported, ported
+from tileops.catalog.ported import Meta, State, is_host, state_of
+from tileops.catalog.shares import FENCE
 from tileops.diagnostics import Diagnostic
 from tileops.port.outcome import Outcome
 from tileops.port.progress import progress
@@ -37,14 +38,15 @@ def tier1(
         return [_outcome(meta, hidden) for meta in metas]
     check = "tileops.port.verify.structure:check"
     tasks = [Task(check, asdict(meta), family_packages(meta)) for meta in metas]
-    operators = ported(root)
+    state = state_of(root)
+    operators = state.operators
     # A family imports all of its operators. To count those would tie the bytes that a port writes
     # to the order of porting.
     generated = {path for each in operators.values() for path in (*each.files, *each.shared)}
     outcomes = {}
     # The server imports torch while the files are read here.
     with Pool(root, device_environment("sim"), _PRELOAD) as pool:
-        found = _read_files(root, operators, [meta.op_name for meta in metas])
+        found = _read_files(state, [meta.op_name for meta in metas])
         results = pool.run(tasks, jobs or available_cores(), timeout or _TIMEOUT)
         for index, finished in progress(results, len(tasks), "Tier 1"):
             outcomes[index] = _outcome(metas[index], found[index] + finished.diagnostics())
@@ -59,14 +61,17 @@ def _outcome(meta: Meta, diagnostics: list[Diagnostic]) -> Outcome:
     return Outcome(meta.op_name, "failed" if failed else "ok", summary, unique, {"tier": 1})
 
 
-def _read_files(
-    root: Path, operators: Mapping[str, Ported], names: Sequence[str]
-) -> list[list[Diagnostic]]:
+def _read_files(state: State, names: Sequence[str]) -> list[list[Diagnostic]]:
     """The checks that run no code. A file is checked once, however many operators use it."""
-    files = [
-        sorted(path for path in (*operator.files, *operator.shared) if path.endswith(".py"))
-        for operator in (operators[name] for name in names)
-    ]
+    root, operators = state.root, state.operators
+
+    def ours(op: str) -> list[str]:
+        """A host's own files are not for us to judge."""
+        hosts = (path for path, share in state.shares(op).items() if FENCE in share.blocks.values())
+        paths = {*operators[op].files, *operators[op].shared}.difference(hosts)
+        return sorted(path for path in paths if path.endswith(".py"))
+
+    files = [ours(name) for name in names]
     every = sorted({path for paths in files for path in paths})
     extracted = {op.meta.extracted_file: op.meta.extracted_functions for op in operators.values()}
     found = _lint(root, [path for path in every if (root / path).is_file()])
@@ -75,7 +80,7 @@ def _read_files(
             source = importlib.util.decode_source((root / path).read_bytes())
             if path in extracted:
                 found[path] += missing_helpers(source, path, extracted[path])
-            else:
+            elif not path.startswith("tileops/support/"):  # That is a host's device layer.
                 found[path] += leftovers(source, path)
         except (OSError, SyntaxError, ValueError) as error:
             reason = getattr(error, "strerror", None) or getattr(error, "msg", error)
@@ -88,7 +93,9 @@ def _lint(root: Path, paths: Collection[str]) -> dict[str, list[Diagnostic]]:
     found: dict[str, list[Diagnostic]] = defaultdict(list)
     if not paths:
         return found
-    options = ["--no-cache", "--no-fix", "--extend-select=F", "--output-format=json"]
+    # The library's code was not written to a host's style.
+    rules = "--select=E9,F" if is_host(root) else "--extend-select=F"
+    options = ["--no-cache", "--no-fix", rules, "--output-format=json"]
     done = subprocess.run(
         [sys.executable, "-m", "ruff", "check", *options, "--", *paths],
         cwd=root,

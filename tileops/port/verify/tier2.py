@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tileops.catalog.ported import Meta
+from tileops.catalog.ported import Meta, is_host
 from tileops.catalog.results import Results
 from tileops.diagnostics import BadInput
 from tileops.port.outcome import Outcome
 from tileops.port.progress import progress
-from tileops.port.verify.codes import NOTHING_TO_PROFILE, STILL_FAILING
+from tileops.port.verify.codes import NOT_IN_A_HOST, NOTHING_TO_PROFILE, STILL_FAILING
 from tileops.port.verify.compare.stage import PRELOAD, compare
 from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment
 from tileops.port.verify.machine import hiding_packages
@@ -51,6 +51,10 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
     """Run each operator's stages until one fails, and record the results in the project."""
     if hidden := hiding_packages(root):
         raise BadInput(hidden[0])
+    if in_host := is_host(root):
+        if (options.device or os.environ.get("TILEOPS_DEVICE") or "sim") != "sim":
+            raise BadInput(NOT_IN_A_HOST.at("Tier 2 runs a host in the simulator only.", root))
+        options = replace(options, device="sim")
     results = Results(root)
     for meta in metas:
         results.fingerprint(meta.op_name)  # An edit made during the run leaves the result stale.
@@ -70,14 +74,18 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
             going = [verdict for verdict in verdicts if verdict.status == "ok"]
             jobs = _jobs(stage, setup, options)
             if stage == COMPARISON:
+                # A host's own operators have no GPU original here.
+                going = [each for each in going if each.meta.op_name in results.operators]
                 ending = _compared(root, going, pool, jobs, timeout)
             else:
-                # Only jobs that were asked for are worth starting a worker for.
-                workers = jobs // max(len(going), 1) if options.jobs else 1
+                # Only jobs that were asked for are worth starting a worker for. One that started
+                # in a host would find the host's package, and not ours.
+                workers = jobs // max(len(going), 1) if options.jobs and not in_host else 1
                 ending = _tested(stage, going, pool, jobs, workers, timeout)
             for verdict in progress(ending, len(going), stage):
                 # Recorded at once, so that an interrupted run keeps what it has finished.
-                if verdict.status != "ok" or stage == _stages(options)[-1]:
+                stages = _stages(options, is_ported=verdict.meta.op_name in results.operators)
+                if verdict.status != "ok" or stage == stages[-1]:
                     _record(results, verdict, options)
     return [verdict.outcome() for verdict in verdicts]
 
@@ -142,10 +150,10 @@ def _probe(pool: Pool, timeout: float) -> Setup:
     return Setup(*finished.of_kind("setup")[0])
 
 
-def _stages(options: Options) -> list[str]:
+def _stages(options: Options, is_ported: bool = True) -> list[str]:
     if options.smoke:
         return ["smoke"]
-    optional = {COMPARISON: options.compare, "benchmarks": options.benchmarks}
+    optional = {COMPARISON: options.compare and is_ported, "benchmarks": options.benchmarks}
     return ["smoke", "full", *(stage for stage, is_wanted in optional.items() if is_wanted)]
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from tileops.catalog.ported import Meta, State, edited, state_of
+from tileops.catalog.ported import Meta, State, edited, is_host, state_of
+from tileops.catalog.shares import FENCE
+from tileops.catalog.stored import STATE
 from tileops.port.verify.isolation import (
     Finished,
     Pool,
@@ -71,6 +74,8 @@ def compare(
 
 def _write_as_ported(state: State, metas: Sequence[Meta], copy: Path) -> None:
     """All the library, since a family imports each of its operators, but only these ones' tests."""
+    if is_host(state.root):
+        _copy_host(state.root, copy)
     compared = {meta.op_name for meta in metas}
     paths = {
         path
@@ -79,6 +84,13 @@ def _write_as_ported(state: State, metas: Sequence[Meta], copy: Path) -> None:
         if name in compared or path.startswith("tileops/")
     }
     for path in paths:
-        if (text := state.as_ported(path)) is not None:
+        if (text := state.as_ported(path)) is not None and not text.startswith(FENCE):
             (copy / path).parent.mkdir(parents=True, exist_ok=True)
             (copy / path).write_text(text, "utf-8")
+
+
+def _copy_host(root: Path, copy: Path) -> None:
+    """Its ports stand on its own code."""
+    ignored = shutil.ignore_patterns("__pycache__")
+    for folder in filter(Path.is_dir, (root / "tileops", root / "tests", root / STATE)):
+        shutil.copytree(folder, copy / folder.name, ignore=ignored, ignore_dangling_symlinks=True)

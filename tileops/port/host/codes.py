@@ -1,0 +1,30 @@
+"""What can keep an operator out of a host, or is worth saying when one is added."""
+
+from tileops.diagnostics import Code
+
+HOST_HAS_IT = Code(
+    "P15",
+    "host-has-operator",
+    "The host has an operator of this name, and a host's own code is never replaced.",
+    "To compare the two, port it into a new folder with --project.",
+)
+NO_PLACE = Code(
+    "P16",
+    "no-place-in-host",
+    "An operator's files take its short name or, if the host uses that, a longer one. The host "
+    "has a file in the way of each.",
+    "Pass another --family, or move the host's file.",
+)
+NEEDS_US = Code(
+    "P17",
+    "needs-tileops-port",
+    "Nothing in a host may import tileops-port, and this operator's files would.",
+    "Port it into a project of its own, with --project.",
+)
+HOSTS_OWN = Code(
+    "P18",
+    "hosts-own-definition",
+    "The host's base modules define this name, so the operator uses the host's. If the GPU "
+    "library's class has more members, they go in a subclass, in a new file.",
+    severity="note",
+)

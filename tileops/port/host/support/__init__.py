@@ -1,0 +1,1 @@
+"""Helpers of the operators that were ported from TileOPs. They need nothing but this project."""
