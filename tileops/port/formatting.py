@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import subprocess
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ruff.__main__ import find_ruff_bin
@@ -39,21 +39,25 @@ def format_ports(ports: Iterable[Port]) -> None:
 
 
 def restyle(ports: Sequence[Port], root: Path) -> None:
-    """Suit whole files to the project's own ruff settings, so that its lint passes on them.
+    texts = {path: t for port in ports for path, t in port.files.items() if path.endswith(".py")}
+    texts = restyled(texts, root)
+    for port in ports:
+        port.files |= {path: texts[path] for path in port.files.keys() & texts.keys()}
+
+
+def restyled(texts: Mapping[str, str], root: Path) -> dict[str, str]:
+    """Whole files, suited to a host's own ruff settings so that its lint passes on them.
 
     Imports are sorted, and any other finding is marked as the library's way of writing.
     """
     settings = next(filter(Path.is_file, (root / name for name in _SETTINGS)), None)
-    texts = {path: t for port in ports for path, t in port.files.items() if path.endswith(".py")}
     with tempfile.TemporaryDirectory() as folder:
         for path, text in texts.items():
             Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, path).write_text(text, "utf-8", newline="\n")
         for arguments in _HOST_RUNS:
             _ruff(folder, *arguments, f"--config={settings}" if settings else "--isolated")
-        texts = {path: Path(folder, path).read_text("utf-8") for path in texts}
-    for port in ports:
-        port.files |= {path: texts[path] for path in port.files.keys() & texts.keys()}
+        return {path: Path(folder, path).read_text("utf-8") for path in texts}
 
 
 def _formatted(texts: Iterable[str]) -> dict[str, str]:

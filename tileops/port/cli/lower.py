@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from tileops.catalog.ported import ported
+from tileops.catalog.ported import is_host, ported
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.port.cli import options
 from tileops.port.cli.output import finish
@@ -43,6 +43,7 @@ jobs_option = click.option(
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     help=f"Where each operator's folder of kernels goes. Default: {DEFAULT_OUT} in the project.",
 )
+@click.option("--install", is_flag=True, help="In a host, also make the operators use the kernels.")
 @jobs_option
 @options.project
 @options.as_json
@@ -51,6 +52,7 @@ def command(
     every: bool,
     target: str,
     out: Path | None,
+    install: bool,
     jobs: int | None,
     root: Path,
     as_json: bool,
@@ -58,13 +60,18 @@ def command(
     """Write npuir kernels for the manifest's workloads, and ask Huawei's compiler about them."""
     chip = TargetSoc.parse(target)
     selected = options.select(names, every, ported(root), "this project")
+    if install and not is_host(root):
+        raise click.UsageError("--install is for a host: this project lowers kernels as it runs")
     outcomes = lower_operators(root, selected, chip, out, jobs)
+    if install:
+        from tileops.port.judge.install import install_kernels  # It loads the porter.
+
+        install_kernels(root, outcomes, chip, jobs)
     for outcome in outcomes:
         outcome.summary = "\n".join([outcome.summary, *_workload_lines(outcome)])
     passed = sum(outcome.status == "ok" for outcome in outcomes)
-    finish(
-        outcomes, as_json, f"Lowered for {chip}: {passed} of {len(outcomes)}. No kernel was run."
-    )
+    ran = "Their tests ran in the simulator." if install else "No kernel was run."
+    finish(outcomes, as_json, f"Lowered for {chip}: {passed} of {len(outcomes)}. {ran}")
 
 
 def _workload_lines(outcome: Outcome) -> Iterator[str]:

@@ -28,3 +28,11 @@ HOSTS_OWN = Code(
     "library's class has more members, they go in a subclass, in a new file.",
     severity="note",
 )
+NOT_INSTALLED = Code(
+    "P19",
+    "kernel-not-installed",
+    "An installed kernel is found by the values that its GPU function depends on. One of these "
+    "could not be told from another, so a file for it might be run for the wrong call.",
+    "Start from the file that `lower` wrote, and import it in the operator's wrapper.",
+    severity="warning",
+)

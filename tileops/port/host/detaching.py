@@ -47,17 +47,17 @@ def detach(draft: Draft, host: Host) -> None:
         # Other operators' blocks use the same import, so the choice cannot depend on these.
         share.imports = [_detached(line, None, host) for line in share.imports]
     texts = [*draft.files.values(), *(line for s in draft.shares.values() for line in s.imports)]
-    draft.files |= support_files(host, (name for text in texts for name in _imported(text)))
+    draft.files |= _support_files(host, (name for text in texts for name in _imported(text)))
 
 
-def support_files(host: Host, modules: Iterable[str]) -> dict[str, str]:
+def _support_files(host: Host, modules: Iterable[str]) -> dict[str, str]:
     """These modules of `tileops.support`, with all that they import."""
 
     def needs(module: str) -> list[str]:
         package = module.rpartition(".")[0]
-        return [*_imported(_copy(module)[1]), *([package] if module != SUPPORT else [])]
+        return [*_imported(support_file(module)[1]), *([package] if module != SUPPORT else [])]
 
-    files = dict(map(_copy, reachable(modules, needs)))
+    files = dict(map(support_file, reachable(modules, needs)))
     for path in files:
         if host.has(path) and path != path_of(SUPPORT, is_package=True):
             raise Refused(NO_PLACE.at("the host has a file where a helper would go.", path))
@@ -80,7 +80,7 @@ def _toolchain_imports(match: re.Match[str]) -> str:
         # TileLang puts its own TVM on the path.
         start = "from tilelang import" if name == "tvm" else "import"
         lines.append(f"{match[1]}{start} {module}{f' as {bound}' if bound != module else ''}")
-    return "\n".join(sorted(lines, reverse=True))
+    return "\n".join(sorted(lines, key=lambda line: ("from " in line, line)))
 
 
 def _imported(text: str) -> list[str]:
@@ -100,7 +100,8 @@ def _source(module: str) -> Path | None:
 
 
 @cache
-def _copy(module: str) -> tuple[str, str]:
+def support_file(module: str) -> tuple[str, str]:
+    """The path and text of a module of `tileops.support`."""
     file = _source(module)
     assert file is not None
     text = file.read_text("utf-8")

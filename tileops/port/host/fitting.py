@@ -56,7 +56,7 @@ def fit(draft: Draft, host: Host) -> None:
         draft.shares[path].blocks[HEADER] = FENCE
     name, path = f"{places.op_name}Workload", f"tileops/workloads/{places.family}.py"
     if places.aside and name not in host.names(path):
-        line = f"from {places.workloads} import {name}  # noqa: E402, F401"
+        line = f"from {places.workloads} import {name}  # noqa: E402, F401, I001"
         draft.shares[path] = Share(blocks={HEADER: FENCE, name: line})
 
 

@@ -87,6 +87,18 @@ def captured(
     root: Path, metas: Sequence[Meta], target: TargetSoc, jobs: int | None, judged: bool
 ) -> Iterator[tuple[Meta, Finished]]:
     """Run `capture` for each operator, in a process of its own."""
+    function = f"{__name__}.capture:capture"
+    tasks = [
+        Task(function, {"meta": asdict(meta), "judged": judged}, common=family_packages(meta))
+        for meta in metas
+    ]
+    with lowering_pool(root, target) as pool:
+        finished = pool.run(tasks, jobs or available_cores(), CASE_TIME_LIMIT_SECONDS)
+        for index, result in progress(finished, len(tasks), "lowering"):
+            yield metas[index], result
+
+
+def lowering_pool(root: Path, target: TargetSoc) -> Pool:
     if hidden := hiding_packages(root):
         raise BadInput(hidden[0])
     environment = device_environment("sim") | {
@@ -94,15 +106,7 @@ def captured(
         "TILEOPS_TARGET": target.name,
         "TILEOPS_CACHE_DIR": str(cache.directory()),
     }
-    function = f"{__name__}.capture:capture"
-    tasks = [
-        Task(function, {"meta": asdict(meta), "judged": judged}, common=family_packages(meta))
-        for meta in metas
-    ]
-    with Pool(root, environment, _PRELOAD) as pool:
-        finished = pool.run(tasks, jobs or available_cores(), CASE_TIME_LIMIT_SECONDS)
-        for index, result in progress(finished, len(tasks), "lowering"):
-            yield metas[index], result
+    return Pool(root, environment, _PRELOAD)
 
 
 class _Folder:
