@@ -18,7 +18,12 @@ _RUFF_RUNS = (
     ("format", "--line-length=100"),
 )
 _HOST_RUNS = (
-    ("check", "--select=I001,RUF022", "--fix"),
+    (
+        "check",
+        "--select=F401,I001,RUF022",
+        "--fix",
+        "--config=lint.isort.known-first-party=['tileops']",
+    ),
     # Pyflakes' findings are faults, which Tier 1 has to see.
     ("check", "--extend-ignore=F", "--add-noqa"),
 )

@@ -116,7 +116,7 @@ class HostedModules(SharedModules):
         node = ast.parse(section.text).body[0]
         if theirs is None or not isinstance(node, ast.ClassDef):
             return ""
-        members = _added_members(node, Text(section.text), _lineage(theirs))
+        members = _added_members(node, Text(section.text), _lineage(theirs), self._host)
         above = (self._library.resolve(statement.module, name) for name in _bases(node))
         if not members and all(self._lent(base) for base in above if isinstance(base, Statement)):
             return ""
@@ -126,8 +126,10 @@ class HostedModules(SharedModules):
         return "\n".join([head + title, *members])
 
 
-def _added_members(node: ast.ClassDef, text: Text, lineage: list[Statement]) -> list[str]:
-    """Those that the host lacks, and those that differ in their arguments or the state they use."""
+def _added_members(
+    node: ast.ClassDef, text: Text, lineage: list[Statement], host: Host
+) -> list[str]:
+    """Those that the host lacks, or has with other arguments, and those that use what it lacks."""
     theirs = {name: m for base in reversed(lineage) for name, m in base.members_by_name.items()}
     known = {*theirs, *_attributes(base.node for base in lineage)}
     added = []
@@ -136,11 +138,19 @@ def _added_members(node: ast.ClassDef, text: Text, lineage: list[Statement]) -> 
         if name is None:
             continue
         other, code = theirs.get(name), text.statement(member)
-        if other is None or not _takes_the_calls(other, member) or _attributes([member]) - known:
+        fits = _attributes([member]) <= known and host.backend_serves(code)
+        if other is None or not (fits and _takes_the_calls(other, member)):
             added.append(_chained(member, other, text) or code)
         elif name == "profile" and "measure(" in code:
             added.append(_PROFILE)
-    return added
+    # The library's operators would not know to define these.
+    given = {name for member in node.body for name in bound_names(member)}
+    unmet = (name for name, member in theirs.items() if name not in given and _is_abstract(member))
+    return [*added, *(f"    {name} = None\n" for name in unmet)]
+
+
+def _is_abstract(member: ast.stmt) -> bool:
+    return any("abstractmethod" in ast.unparse(d) for d in getattr(member, "decorator_list", ()))
 
 
 def _chained(member: ast.stmt, other: ast.stmt | None, text: Text) -> str | None:
@@ -170,7 +180,7 @@ def _parameters(arguments: ast.arguments) -> list[tuple[str, str | None]]:
     defaults = [*required, *arguments.defaults, *arguments.kw_defaults]
     named = zip([*positional, *arguments.kwonlyargs], defaults, strict=True)
     starred = (star for star, each in (("*", arguments.vararg), ("**", arguments.kwarg)) if each)
-    found = [(each.arg, default and ast.unparse(default)) for each, default in named]
+    found = [(each.arg, ast.unparse(default) if default else None) for each, default in named]
     return [*found, *((star, "") for star in starred)]
 
 

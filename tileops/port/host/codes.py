@@ -12,8 +12,8 @@ NO_PLACE = Code(
     "P16",
     "no-place-in-host",
     "An operator's files take its short name or, if the host uses that, a longer one. The host "
-    "has a file in the way of each.",
-    "Pass another --family, or move the host's file.",
+    "has a file in the way of each, or in the place of a helper.",
+    "Move the host's file. If tileops-port wrote it, restore `.tileops-port`, which shows that.",
 )
 NEEDS_US = Code(
     "P17",

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import tileops.diagnostics
 from tileops.diagnostics import Refused
-from tileops.port.host.codes import NEEDS_US, NO_PLACE
+from tileops.port.host.codes import NEEDS_US
 from tileops.port.host.reading import Host
 from tileops.port.names import path_of
-from tileops.port.source.module import Module
+from tileops.port.source.module import IMPORTS, Module
 from tileops.port.steps.draft import Draft
 from tileops.port.walk import reachable
 
@@ -27,12 +27,12 @@ _ROOT = Path(tileops.diagnostics.__file__).parent
 _WRITTEN_FOR_HOSTS = Path(__file__).with_name("support")
 _TOOLCHAIN = {"T": "tilelang.language", "tilelang": "tilelang", "tvm": "tvm", "tvm_ffi": "tvm_ffi"}
 _LANG = re.compile(r"(?m)^( *)from tileops\.lang import (.*)$")
+# TileLang for an NPU has a TVM from before this module was renamed.
+_TIR = re.compile(r"(?m)^(\w+ = )tvm\.tirx\b")
+_SWITCH = f"\nfrom {SUPPORT}.lowered import with_lowered\n\ntilelang = with_lowered(tilelang)\n"
 _HELPER = re.compile(r"(?m)^( *from )tileops\.(?=device\.|spec\b|diagnostics\b)")
 _DEVICE = re.compile(r"(?m)^( *from )tileops\.(?=device import)")
-_MEMBER = re.compile(r"get_device_backend\(\)\.?(\w*)")
 _COPIED = re.compile(rf"(?m)^ *from ({re.escape(SUPPORT)}[\w.]*) import (\([^)]*\)|.*)")
-# A host may have these, but what they return is its own affair.
-_UNLIKE = {"get_device_properties", "env_metadata"}
 
 
 def detach(draft: Draft, host: Host) -> None:
@@ -40,36 +40,41 @@ def detach(draft: Draft, host: Host) -> None:
         entry = draft.entry
         message = f"{entry.name} has no test or reference, except its original in our simulator."
         raise Refused(NEEDS_US.at(message, entry.file, entry.line))
+    extracted = path_of(draft.places.extracted)
+    draft.files[extracted] = _switched(draft.files[extracted])
     for path, text in draft.files.items():
         if path.endswith(".py"):
-            draft.files[path] = _detached(text, text, host)
+            draft.files[path] = _detached(text, host.backend_serves(text))
     for share in draft.shares.values():
-        # Other operators' blocks use the same import, so the choice cannot depend on these.
-        share.imports = [_detached(line, None, host) for line in share.imports]
+        # Operators have one import between them. The shorter name would win, so all take the other.
+        share.imports = [_detached(line, keeps_device=False) for line in share.imports]
     texts = [*draft.files.values(), *(line for s in draft.shares.values() for line in s.imports)]
-    draft.files |= _support_files(host, (name for text in texts for name in _imported(text)))
+    draft.files |= _support_files(name for text in texts for name in _imported(text))
 
 
-def _support_files(host: Host, modules: Iterable[str]) -> dict[str, str]:
+def _support_files(modules: Iterable[str]) -> dict[str, str]:
     """These modules of `tileops.support`, with all that they import."""
 
     def needs(module: str) -> list[str]:
         package = module.rpartition(".")[0]
-        return [*_imported(support_file(module)[1]), *([package] if module != SUPPORT else [])]
+        return [*_imported(_copy(module)[1]), *([package] if module != SUPPORT else [])]
 
-    files = dict(map(support_file, reachable(modules, needs)))
-    for path in files:
-        if host.has(path) and path != path_of(SUPPORT, is_package=True):
-            raise Refused(NO_PLACE.at("the host has a file where a helper would go.", path))
-    return {path: text for path, text in files.items() if not host.has(path)}
+    return dict(map(_copy, reachable(modules, needs)))
 
 
-def _detached(text: str, code: str | None, host: Host) -> str:
-    """`code` is all that uses the text's imports, if that is known."""
+def _switched(extracted: str) -> str:
+    """With two lines after the imports, by which installed kernels come first."""
+    module = Module("", "", "kernel", extracted)
+    if "tilelang" not in module.imports:
+        return extracted
+    end = max(node.end_lineno or 0 for node in module.tree.body if isinstance(node, IMPORTS))
+    return "".join([*module.lines[:end], _SWITCH, *module.lines[end:-1]])
+
+
+def _detached(text: str, keeps_device: bool) -> str:
+    text = _TIR.sub(r'\1(tvm.tirx if hasattr(tvm, "tirx") else tvm.tir)', text)
     text = _HELPER.sub(rf"\1{SUPPORT}.", _LANG.sub(_toolchain_imports, text))
-    if code is not None and {*_MEMBER.findall(code)} <= host.backend_members - _UNLIKE:
-        return text
-    return _DEVICE.sub(rf"\1{SUPPORT}.", text)
+    return text if keeps_device else _DEVICE.sub(rf"\1{SUPPORT}.", text)
 
 
 def _toolchain_imports(match: re.Match[str]) -> str:
@@ -100,13 +105,13 @@ def _source(module: str) -> Path | None:
 
 
 @cache
-def support_file(module: str) -> tuple[str, str]:
+def _copy(module: str) -> tuple[str, str]:
     """The path and text of a module of `tileops.support`."""
     file = _source(module)
     assert file is not None
     text = file.read_text("utf-8")
     if not file.is_relative_to(_WRITTEN_FOR_HOSTS):
-        text = _DEVICE.sub(rf"\1{SUPPORT}.", _HELPER.sub(rf"\1{SUPPORT}.", _without_runtime(text)))
+        text = _detached(_without_runtime(text), keeps_device=False)
     return path_of(module, is_package=file.name == "__init__.py"), text
 
 

@@ -6,6 +6,8 @@ import ast
 import re
 
 from tileops.catalog.shares import FENCE, HEADER, Share
+from tileops.diagnostics import Refused
+from tileops.port.host.codes import NO_PLACE
 from tileops.port.host.reading import Host
 from tileops.port.link.unit import Unit
 from tileops.port.names import path_of
@@ -49,9 +51,13 @@ def fit(draft: Draft, host: Host) -> None:
             del draft.shares[path]
         elif host.has(path):
             draft.shares[path] = _exports(draft.shares[path], host, path)
-    for path in [path for path in draft.files if path.endswith("/__init__.py")]:
-        if host.has(path):  # It is empty, or the library's module would have another name.
-            draft.shares[path] = Share(blocks={HEADER: FENCE, "code": draft.files.pop(path)})
+    for path in [path for path in draft.files if path.endswith(".py") and host.has(path)]:
+        if not path.endswith("/__init__.py") or host.names(path):
+            raise Refused(
+                NO_PLACE.at(f"the host has a file where {places.op_name} needs one.", path)
+            )
+        # An empty package can take the library's code.
+        draft.shares[path] = Share(blocks={HEADER: FENCE, "code": draft.files.pop(path)})
     if host.has(path := f"tileops/manifest/{places.family}.yaml"):
         draft.shares[path].blocks[HEADER] = FENCE
     name, path = f"{places.op_name}Workload", f"tileops/workloads/{places.family}.py"

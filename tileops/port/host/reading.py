@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -17,6 +18,10 @@ from tileops.port.source.module import Module, Statement
 
 # The ending of a module that holds what the host's module of that name lacks.
 EXTENSION = "_ext"
+
+_ASKED = re.compile(r"get_device_backend\(\)\.?(\w*)")
+# A host may have these, but what they return is its own affair.
+_UNLIKE = {"get_device_properties", "env_metadata"}
 
 
 def host_of(state: State) -> Host | None:
@@ -59,9 +64,13 @@ class Host:
                 return self.module(path).definitions[name][-1]
         return None
 
+    def backend_serves(self, code: str) -> bool:
+        """Whether the host's device layer has all that this code asks of it."""
+        return {*_ASKED.findall(code)} <= self._backend_members - _UNLIKE
+
     @cached_property
-    def backend_members(self) -> set[str]:
-        """What every back end of the host has."""
+    def _backend_members(self) -> set[str]:
+        """Those of the first class that has a name, from which the others derive."""
         statements = self.module("tileops/device.py").statements
         classes = [s for s in statements if "name" in s.members_by_name]
         return {"name", *(classes[0].members_by_name if classes else ())}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
@@ -11,25 +10,20 @@ from tileops.catalog.ported import Meta, State
 from tileops.diagnostics import Diagnostic
 from tileops.lang.codes import EDITED
 from tileops.npuir.targets import TargetSoc
-from tileops.ownership import BOM, is_foreign, normalised, sealed, unsealed
+from tileops.ownership import is_foreign, normalised, sealed, unsealed
 from tileops.port.formatting import restyled
 from tileops.port.host.codes import NOT_INSTALLED
-from tileops.port.host.detaching import SUPPORT, support_file
 from tileops.port.host.support.lowered import FOLDER, source_digest
 from tileops.port.judge import CASE_TIME_LIMIT_SECONDS, lowering_pool
 from tileops.port.names import path_of
 from tileops.port.outcome import Outcome
 from tileops.port.project import Project
-from tileops.port.project.entries import lines_of
-from tileops.port.project.merge import styled_as
 from tileops.port.project.transaction import Transaction
 from tileops.port.verify.isolation import Finished, Task, available_cores
 from tileops.port.verify.verdict import Setup, Verdict
 
 _TASKS = [f"{__package__}.recording:{name}" for name in ("of_tests", "of_workloads")]
-_IMPORT = f"from {SUPPORT}.lowered import with_lowered"
-_SWITCH = f"\n{_IMPORT}\n\ntilelang = with_lowered(tilelang)\n"
-_SEAL = (
+SEAL = (
     "\n# Written by `tileops-port lower --install`, which leaves an edited file alone.\n# Checksum:"
 )
 
@@ -70,15 +64,9 @@ def _install(
     outcome.diagnostics += map(NOT_INSTALLED.at, reasons)
     with project.locked():
         files = Transaction(project.root)
-        if kernels:
-            package, text = support_file(SUPPORT)
-            files[package] = files[package] if files[package] is not None else text
-            helper = dict([support_file(f"{SUPPORT}.lowered")])
-            outcome.diagnostics += _stage(files, restyled(kernels | helper, project.root))
+        outcome.diagnostics += _stage(files, restyled(kernels, project.root))
         for meta in served:
             _sweep(files, meta)
-            if (text := files[meta.extracted_file] or "") and _IMPORT not in text:
-                files[meta.extracted_file] = _switched(text)
         files.commit()
     outcome.summary += f"; {len(kernels)} installed"
     outcome.details["installed"] = sorted(kernels)
@@ -91,7 +79,7 @@ def _is_for(path: str, meta: Meta) -> bool:
 def _stage(files: Transaction, texts: Mapping[str, str]) -> list[Diagnostic]:
     kept = []
     for path, text in texts.items():
-        if is_foreign(files.root, path, text := sealed(text + _SEAL)):
+        if is_foreign(files.root, path, text := sealed(text + SEAL)):
             yours = EDITED.at("this file has your edits, so it stays as it is.", path)
             kept.append(replace(yours, severity="warning", remedy=""))
         elif normalised(files[path] or "") != text:
@@ -104,15 +92,6 @@ def _sweep(files: Transaction, meta: Meta) -> None:
     package = files.root / meta.package
     for file in (package / FOLDER).glob("*.py"):
         path = file.relative_to(files.root).as_posix()
-        is_ours = not file.is_symlink() and (unsealed(files[path]) or "").endswith(_SEAL)
+        is_ours = not file.is_symlink() and (unsealed(files[path]) or "").endswith(SEAL)
         if is_ours and f"_{source_digest(package)}_" not in file.name:
             files[path] = None
-
-
-def _switched(text: str) -> str:
-    """The extracted file, with two lines more after its imports."""
-    lines, body = lines_of(normalised(text)), ast.parse(text.removeprefix(BOM)).body
-    end = max(
-        node.end_lineno or 0 for node in body if isinstance(node, ast.Import | ast.ImportFrom)
-    )
-    return styled_as(text, "".join([*lines[:end], _SWITCH, *lines[end:]]))

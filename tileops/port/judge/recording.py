@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import sys
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from tileops import lang
 from tileops.catalog.ported import Meta
-from tileops.lang import cache, routes
+from tileops.lang import cache
 from tileops.lang.choice import selected_target
 from tileops.lang.record import Call, rehearsing
 from tileops.lang.tensors import written_positions
-from tileops.npuir.source import overlaid
 from tileops.port.host.support import lowered
 from tileops.port.judge.assess import Assessment
 from tileops.port.judge.capture import Capture
@@ -43,7 +41,7 @@ def of_workloads(emit: Emit, meta: dict[str, Any]) -> None:
 
 
 def _record(emit: Emit) -> None:
-    """For the rest of this process, in which nothing of the project has been imported yet."""
+    """For the rest of this process."""
     seen = set()
 
     def launch(call: lowered.Call, inputs: Sequence[Any]) -> Any:
@@ -61,10 +59,8 @@ def _record(emit: Emit) -> None:
             emit(file=[name, _text(rehearsal.calls[0], outputs)])
         return results
 
-    vars(lang)["tilelang"] = lowered.with_lowered(routes.tilelang, launch)
-    # Files that were installed before must not answer for the GPU kernels.
-    name = "tileops.support.lowered"
-    sys.modules[name] = overlaid(name, lowered, with_lowered=lambda tilelang: tilelang)
+    # The host's copy, since that is the one which will look for the files.
+    vars(importlib.import_module("tileops.support.lowered"))["launch"] = launch
 
 
 def _text(call: Call, results: Any) -> str:

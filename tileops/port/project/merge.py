@@ -21,6 +21,7 @@ Labels = tuple[str, str]
 
 _LABELS = "yours", "tileops-port"
 _MARKER = re.compile(r"^<<<<<<< ", re.MULTILINE)
+_FENCE = re.compile(rf"^{re.escape(FENCE.strip())}\r?$", re.MULTILINE)
 _ABSENT = Entry(0, "", "")
 
 
@@ -30,28 +31,25 @@ def merge(path: str, base: str, yours: str, new: str, shared: bool = False) -> s
     if new in (base, plain):
         return yours
     if shared and (new or base).startswith(FENCE):
-        head, tail = _cut_at_fence(yours)
-        if not base or (head and tail):
-            return _below(path, head, merge(path, base, tail, new, True) if tail else new)
+        fence = _FENCE.search(yours)
+        if fence.start() if fence else not base:
+            return _merge_below(path, base, yours, new, fence.start() if fence else len(yours))
     with needing_git(path):
         merged = _merge_shared(path, base, plain, new) if shared else _merge_lines(base, plain, new)
     return styled_as(yours, merged)
 
 
-def _cut_at_fence(text: str) -> tuple[str, str]:
-    fence = re.search(rf"(?m)^{re.escape(FENCE.strip())}\r?$", text)
-    return (text[: fence.start()], text[fence.start() :]) if fence else (text, "")
-
-
-def _below(path: str, head: str, entries: str) -> str:
+def _merge_below(path: str, base: str, yours: str, new: str, fence: int) -> str:
     """A host's own lines, byte for byte, and then ours."""
+    head, tail = yours[:fence], yours[fence:]
     newline = "\r\n" if "\r\n" in head else "\n"
     gap = newline * (2 if path.endswith(".py") else 1)
-    own = head.removesuffix(gap) if head.endswith(newline + gap) else head
-    if not entries:
-        return own
-    entries = normalised(entries).replace("\n", newline)
-    return own + ("" if own.endswith("\n") else newline) + gap + entries if own else entries
+    if tail:
+        tail = merge(path, base, tail, new, shared=True)
+        return head + tail if tail else head.removesuffix(gap)
+    if head:
+        head += gap if head.endswith("\n") else newline + gap
+    return head + new.replace("\n", newline)
 
 
 @contextmanager

@@ -69,7 +69,10 @@ def write_extracted(draft: Draft) -> None:
         "CUDA or in the simulator, and lowers them to npuir for an NPU."
     )
     if draft.is_hosted:
-        note = "The functions are the GPU library's, verbatim. An NPU needs npuir kernels for them."
+        note = (
+            "The functions are the GPU library's, verbatim. On an NPU, the npuir files in "
+            "`lowered` stand in for them."
+        )
     if not linker.extracted.sections:
         parts = ", ".join(part.op_class.name for part in linker.parts)
         note = f"It has none of its own: it runs those of {parts}."

@@ -42,6 +42,7 @@ from tileops.npuir.units import labelled_unit
 _REDIRECTED = {*PACKAGES, "tvm_ffi", "torch", "tileops"}
 # Where tensors are concerned, the simulator's back end answers for the host's.
 _OF_TENSORS = ("name", "is_device_tensor", "manual_seed_all", "default_generators")
+_DISPATCHER = "tileops.support.lowered"
 _TIMER = "tileops.benchmark.benchmark_base"
 
 
@@ -87,6 +88,8 @@ class Hosting(ExitStack):
         if kind == "host" and package in PACKAGES:
             return self._fork.module(name if fromlist else package)
         imported = self._import(name, globals, locals, fromlist, level)
+        if name == _DISPATCHER and os.environ.get("TILEOPS_KERNELS") == "original":
+            vars(sys.modules[name])["launch"] = lambda call, inputs: call.original()(*inputs)
         return self._torch if kind == "host" and imported is torch else imported
 
     def _kind_of(self, file: str | None) -> str | None:
@@ -100,7 +103,9 @@ class Hosting(ExitStack):
 
     @functools.cached_property
     def _generated(self) -> set[str]:
-        return {path for op in State(self._root).operators.values() for path in op.files}
+        paths = (path for op in State(self._root).operators.values() for path in op.files)
+        # The support modules are written for the chip, as the host's are.
+        return {path for path in paths if not path.startswith("tileops/support/")}
 
     @functools.cached_property
     def _device(self) -> ModuleType:
@@ -166,3 +171,7 @@ def replace_timer(patch: Callable[[object, str, object], None]) -> None:
         patch(base, "profile", profile)
     if hasattr(report := defined.get("BenchmarkReport"), "record"):
         patch(report, "record", staticmethod(record))
+    if copy := sys.modules.get("tileops.support.device.timing"):
+        # It would listen to a launch log, and publish to a list, of its own.
+        patch(copy, "listening", timing.listening)
+        patch(copy, "published", timing.published)

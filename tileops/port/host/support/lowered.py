@@ -32,22 +32,33 @@ _OWN_CODE = ("tileops.kernels.", "tileops.ops.")
 _MODE = "TILELANG_ASCEND_MODE"
 
 
-def with_lowered(tilelang: Any, launch: Callable[[Call, Sequence[Any]], Any] | None = None) -> Any:
-    """`tilelang`, except that a kernel of `jit` is not compiled if there is a file for it."""
+def with_lowered(tilelang: Any) -> Any:
+    """`tilelang`, except that a GPU kernel reaches it only at a launch for which there is no file.
+
+    So a GPU's options, which TileLang for an NPU may not know, cannot break an import.
+    """
 
     def jit(function: Any = None, **options: Any) -> Any:
         if function is None:
             return functools.partial(jit, **options)
-        original = tilelang.jit(**options)(function)
+        original = functools.cache(lambda: tilelang.jit(**options)(function))
 
         def specialise(*arguments: Any, **keywords: Any) -> Any:
-            build = functools.cache(lambda: original(*arguments, **keywords))
+            build = functools.cache(lambda: original()(*arguments, **keywords))
             call = Call(function, (arguments, keywords), build)
-            return _Front(build, __call__=lambda *inputs: (launch or _launch)(call, inputs))
+            return _Front(build, __call__=lambda *inputs: launch(call, inputs))
 
-        return functools.update_wrapper(_Front(lambda: original, __call__=specialise), function)
+        return functools.update_wrapper(_Front(original, __call__=specialise), function)
 
-    return _Front(lambda: tilelang, jit=jit)
+    return _Front(lambda: tilelang, jit=jit, PassConfigKey=_Keys(tilelang))
+
+
+class _Keys:
+    def __init__(self, tilelang: Any) -> None:
+        self._tilelang = tilelang
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tilelang.PassConfigKey, name, name)
 
 
 class _Front:
@@ -90,10 +101,7 @@ class Call:
 
 @functools.cache
 def source_digest(package: Path) -> str:
-    lines = (
-        line for file in sorted(package.glob("*.py")) for line in file.read_bytes().split(b"\n")
-    )
-    return _digest(repr([x.rstrip() for x in lines if x.strip() and b"with_lowered" not in x]))[:8]
+    return _digest("".join(file.read_text("utf-8") for file in sorted(package.glob("*.py"))))[:8]
 
 
 @functools.cache
@@ -133,7 +141,7 @@ def _describe(value: Any, within: tuple[int, ...] = ()) -> str:
     return f"{name}({','.join(_describe(part, (*within, id(value))) for part in parts)})"
 
 
-def _launch(call: Call, inputs: Sequence[Any]) -> Any:
+def launch(call: Call, inputs: Sequence[Any]) -> Any:
     try:
         name = call.module(inputs)
     except TypeError:

@@ -40,7 +40,7 @@ def compare(
     state = state_of(root)
     with ExitStack() as stack:
         originals = pool
-        if not is_simulator or edited(state):
+        if not is_simulator or is_host(root) or edited(state):
             copy = Path(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="tileops-original-"))
             )

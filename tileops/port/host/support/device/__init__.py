@@ -25,9 +25,11 @@ class DeviceBackend:
 
     def __getattr__(self, member: str) -> Any:
         backend = get_project_backend()
-        if hasattr(backend, member):
-            return getattr(backend, member)
-        return getattr(getattr(torch, backend.name), member)
+        return getattr(backend if hasattr(backend, member) else self._api, member)
+
+    @property
+    def _api(self) -> Any:
+        return torch.cuda if self.name == "cuda" else getattr(torch, "npu", torch.cpu)
 
     @property
     def is_simulator(self) -> bool:
@@ -39,7 +41,7 @@ class DeviceBackend:
     def device(self, device: Any) -> contextlib.AbstractContextManager[Any]:
         if device is None or self.is_simulator:
             return contextlib.nullcontext()
-        return getattr(torch, self.name).device(device)
+        return self._api.device(device)
 
     def record_stream(self, tensor: torch.Tensor, stream: Any) -> None:
         if not self.is_simulator:
@@ -55,9 +57,8 @@ class DeviceBackend:
     def get_device_properties(self, device: Any = None) -> Any:
         if self.name == "cuda":
             return torch.cuda.get_device_properties(device)
-        chip = (
-            None if self.is_simulator else getattr(torch, self.name).get_device_properties(device)
-        )
+        ask = getattr(self._api, "get_device_properties", None)
+        chip = ask and ask(device)
         return SimpleNamespace(
             name=getattr(chip, "name", "CPU"),
             total_memory=getattr(chip, "total_memory", 64 << 30),
