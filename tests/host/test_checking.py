@@ -69,6 +69,12 @@ def test_lint_follows_the_hosts_imports(run, host):
     assert "tileops.kernels" not in sys.modules
 
 
+def test_a_namesake_of_our_packages_is_named(run, host):
+    (host / "tileops/spec.py").touch()
+    result = run("verify", "--all", "--tier", 2, "--project", host)
+    assert result.exit_code == 2 and "spec.py: error V19" in result.output
+
+
 def test_a_device_is_not_offered(run, added):
     result = run("verify", "--all", "--tier", 2, "--device", "npu", "--project", added)
     assert result.exit_code == 2 and "V26" in result.output

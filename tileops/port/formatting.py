@@ -24,6 +24,7 @@ _HOST_RUNS = (
         "--fix",
         "--config=lint.isort.known-first-party=['tileops']",
     ),
+    ("format", "--exclude=_*_kernels.py"),
     # Pyflakes' findings are faults, which Tier 1 has to see.
     ("check", "--extend-ignore=F", "--add-noqa"),
 )
@@ -53,7 +54,7 @@ def restyle(ports: Sequence[Port], root: Path) -> None:
 def restyled(texts: Mapping[str, str], root: Path) -> dict[str, str]:
     """Whole files, suited to a host's own ruff settings so that its lint passes on them.
 
-    Imports are sorted, and any other finding is marked as the library's way of writing.
+    They are sorted and formatted, and any other finding is marked as the library's way of writing.
     """
     settings = next(filter(Path.is_file, (root / name for name in _SETTINGS)), None)
     with tempfile.TemporaryDirectory() as folder:

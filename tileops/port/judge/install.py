@@ -90,8 +90,9 @@ def _stage(files: Transaction, texts: Mapping[str, str]) -> list[Diagnostic]:
 def _sweep(files: Transaction, meta: Meta) -> None:
     """Files made from an earlier text of the package can never be chosen again."""
     package = files.root / meta.package
+    current = source_digest.__wrapped__(package)
     for file in (package / FOLDER).glob("*.py"):
         path = file.relative_to(files.root).as_posix()
         is_ours = not file.is_symlink() and (unsealed(files[path]) or "").endswith(SEAL)
-        if is_ours and f"_{source_digest(package)}_" not in file.name:
+        if is_ours and f"_{current}_" not in file.name:
             files[path] = None

@@ -22,6 +22,11 @@ _COUNT_DEVICES = (
     "print(torch.npu.device_count() if hasattr(torch, 'npu') else 0, torch.cuda.device_count())"
 )
 _PROBE_SECONDS = 120
+# All but `device`, for which a host's module does stand in.
+_OURS = {
+    *("catalog", "cost", "diagnostics", "frontend", "hivm", "ir", "lang", "lower", "npuir"),
+    *("ownership", "port", "sim", "spec"),
+}
 
 _FIXES = {
     "torch": "pip install torch",
@@ -86,7 +91,10 @@ def examine(root: Path) -> Machine:
 def hiding_packages(root: Path) -> list[Diagnostic]:
     """The regular package, if any, that Python would take for `tileops` inside `root`."""
     if is_host(root):
-        return []  # Checks make room for a host's package.
+        # Checks join a host's package to ours, which leaves only namesakes in the way.
+        taken = (path for path in sorted((root / "tileops").iterdir()) if path.stem in _OURS)
+        message = "this has the name of one of tileops-port's own packages."
+        return [replace(HIDDEN_PROJECT.at(message, path), remedy="Rename it.") for path in taken]
     spec = importlib.machinery.PathFinder.find_spec("tileops", [str(root), *sys.path[1:]])
     if spec is None or spec.origin is None:
         return []

@@ -123,15 +123,15 @@ def _describe(value: Any, within: tuple[int, ...] = ()) -> str:
     code = inspect.unwrap(value.func if type(value).__name__.endswith("Macro") else value)
     if isinstance(value, (tuple, list, dict)):
         name, parts = "", [*(value.items() if isinstance(value, dict) else value)]
-    elif not getattr(code, "__module__", "").startswith(_OWN_CODE):
+    elif inspect.ismethod(value):
+        name, parts = "", [value.__func__, value.__self__]
+    elif not str(getattr(code, "__module__", "")).startswith(_OWN_CODE):
         raise TypeError(f"it depends on a {type(value).__name__}")
     elif inspect.isfunction(code):
         cells = [cell.cell_contents for cell in code.__closure__ or () if cell != CellType()]
         # Lambdas share a name, and so do functions in the two branches of an `if`.
         name = f"{code.__module__}.{code.__qualname__}:{_source(code.__code__)}"
         parts = [cells, code.__defaults__, code.__kwdefaults__]
-    elif inspect.ismethod(code):
-        name, parts = "", [code.__func__, code.__self__]
     elif inspect.isclass(code):
         name, parts = f"{code.__module__}.{code.__qualname__}", []
     elif dataclasses.is_dataclass(code):
