@@ -251,7 +251,7 @@ class State:
 
 def is_host(root: Path) -> bool:
     """Whether this is someone else's NPU project. Neither ours nor a GPU library has this file."""
-    return (root / "tileops/device.py").is_file()
+    return Path(root, "tileops/device.py").is_file()
 
 
 def state_of(root: Path, repairing: bool = False) -> State:

@@ -46,18 +46,18 @@ def _record(emit: Emit) -> None:
 
     def launch(call: lowered.Call, inputs: Sequence[Any]) -> Any:
         kernel = call.original()
-        results = kernel(*inputs)
         try:
             name = call.module(inputs)
         except TypeError as error:
             emit(left_out=f"{call.function.__qualname__.partition('.')[0]} has no file: {error}.")
-            return results
+            return kernel(*inputs)
         if name not in seen:
             seen.add(name)
             with rehearsing() as rehearsal:
                 outputs = kernel(*inputs)
             emit(file=[name, _text(rehearsal.calls[0], outputs)])
-        return results
+        # That text is now in the cache, so it is the one that the test goes on to check.
+        return kernel(*inputs)
 
     # The host's copy, since that is the one which will look for the files.
     vars(importlib.import_module("tileops.support.lowered"))["launch"] = launch
