@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tileops.catalog.shares import export_list, from_import, origin
+from tileops.catalog.shares import FENCE, export_list, from_import, origin
 from tileops.diagnostics import BadInput
 from tileops.ownership import BOM, decoded, encoded, normalised
 from tileops.port.project.codes import CANNOT_MERGE
@@ -21,6 +21,7 @@ Labels = tuple[str, str]
 
 _LABELS = "yours", "tileops-port"
 _MARKER = re.compile(r"^<<<<<<< ", re.MULTILINE)
+_FENCE = re.compile(rf"^{re.escape(FENCE.strip())}\r?$", re.MULTILINE)
 _ABSENT = Entry(0, "", "")
 
 
@@ -29,9 +30,26 @@ def merge(path: str, base: str, yours: str, new: str, shared: bool = False) -> s
     base, plain, new = normalised(base), normalised(yours), normalised(new)
     if new in (base, plain):
         return yours
+    if shared and (new or base).startswith(FENCE):
+        fence = _FENCE.search(yours)
+        if fence.start() if fence else not base:
+            return _merge_below(path, base, yours, new, fence.start() if fence else len(yours))
     with needing_git(path):
         merged = _merge_shared(path, base, plain, new) if shared else _merge_lines(base, plain, new)
     return styled_as(yours, merged)
+
+
+def _merge_below(path: str, base: str, yours: str, new: str, fence: int) -> str:
+    """A host's own lines, byte for byte, and then ours."""
+    head, tail = yours[:fence], yours[fence:]
+    newline = "\r\n" if "\r\n" in head else "\n"
+    gap = newline * (2 if path.endswith(".py") else 1)
+    if tail:
+        tail = merge(path, base, tail, new, shared=True)
+        return head + tail if tail else head.removesuffix(gap)
+    if head:
+        head += gap if head.endswith("\n") else newline + gap
+    return head + new.replace("\n", newline)
 
 
 @contextmanager
