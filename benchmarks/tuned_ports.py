@@ -13,6 +13,7 @@ import re
 import statistics
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,7 @@ def rehearsed(project: Path, rival: Timing) -> Rehearsal:
     options, shapes = CALLS[rival.op](*map(int, re.findall(r"\d+", rival.shape)))
     operator = operator_class(ported(project)[f"{rival.op}FwdOp"].meta)(**options)
     typed = [each if isinstance(each[-1], str) else (*each, rival.dtype) for each in shapes]
-    with rehearsing() as rehearsal, HollowTensors():
+    with rehearsing() as rehearsal, HollowTensors(), redirect_stdout(None):
         operator(*(torch.zeros(shape, dtype=getattr(torch, dtype)) for *shape, dtype in typed))
     return rehearsal
 
