@@ -21,5 +21,7 @@ def test_a_tiling_that_puts_two_loops_on_one_axis_is_unsuitable():
 def test_an_element_is_broadcast_only_to_a_tile_with_an_axis_to_repeat(length, kind):
     with workspace():
         index = Cast(Element(Tile("lengths", (1,), "int32"), (ZERO,), "int32"), INDEX)
-        [legal] = legalised([Map(Tile("number", (length,), "int32"), Cast(index, "int32"))])
+        [legal] = legalised(
+            [Map(Tile("number", (length,), "int32"), Cast(index, "int32"))], "double"
+        )
     assert type(legal) is kind
