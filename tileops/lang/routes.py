@@ -71,9 +71,12 @@ class Lowered:
 
     def __init__(self, program: Program, entry: cache.Entry) -> None:
         self.packing = Packing(entry.views, written_positions(program.kernel))
-        self.sizes, key = entry.sizes, (entry.path, program.function, get_device_backend())
-        shared = _SHARED if entry.sizes else Recent()
-        self.function = shared.get(key) or shared.keep(key, _compiled(program, entry))
+        self.sizes = entry.sizes
+        if entry.sizes:
+            key = entry.path, program.function, get_device_backend()
+            self.function = _SHARED.get(key) or _SHARED.keep(key, _compiled(program, entry))
+        else:
+            self.function = _compiled(program, entry)
 
     def launch(self, arguments: Sequence[Any]) -> None:
         packed = self.packing.packed(arguments)

@@ -16,6 +16,7 @@ from typing import Any
 
 from tileops.lower.matrix.cube import Multiplication
 from tileops.lower.matrix.layout import natural_order
+from tileops.lower.matrix.slabs import Stages
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import (
     constant,
@@ -38,10 +39,8 @@ from tileops.lower.terms.nodes import (
     find,
     free_in,
 )
-from tileops.lower.terms.program import Nest, Program, Repeat, Stage, each_step, expanded, keeping
+from tileops.lower.terms.program import Nest, Program, Stage, each_step, expanded, keeping
 from tileops.lower.tiles.views import coordinates
-
-Stages = Sequence[Stage | Repeat[Stage]]
 
 # A product of fewer rows than this costs as much.
 _SMALLEST_CLASS = 16
