@@ -29,6 +29,8 @@ from tileops.port.link.shared import SharedModules
 from tileops.port.manifest import Manifest
 from tileops.port.names import BAD_NAME, Places, check_name, path_of, slug
 from tileops.port.plan import Port
+from tileops.port.reach.code import Index
+from tileops.port.reach.trimming import Trimmer
 from tileops.port.resolve import Resolver
 from tileops.port.source.archive import is_archive, unpacked
 from tileops.port.source.library import IMPORT_CYCLE, Library
@@ -96,13 +98,16 @@ class Planner:
         self._resolver = Resolver(self.entries, graph, effects)
         self._selector = Selector(graph, self._resolver)
         self._linking: list[str] = []
+        extractor = Extractor(graph)
+        self._trimmer = Trimmer(Index(graph, effects, extractor))
         self._context = Context(
             graph,
             effects,
-            Extractor(graph),
+            extractor,
             HostedModules(graph, taken, host) if host else SharedModules(graph, taken),
             cache(self._places),
             cache(self._linker),
+            self._trimmer.is_whole,
         )
 
     @cached_property
@@ -166,28 +171,30 @@ class Planner:
 
     def extract(self, name: str) -> tuple[Draft, list[str]]:
         """A draft with only the extracted file and its headers, and the kernel functions in it."""
-        draft = self._draft(name)
+        draft, _, _ = self._draft(name)
         kernel.write_extracted(draft)
         return draft, [function.name for function in kernel.kernel_functions(draft.linker)]
 
-    def _draft(self, name: str) -> Draft:
+    def _draft(self, name: str) -> tuple[Draft, bool, bool]:
+        """A linked port, and whether the library has tests and benchmarks for it."""
         entry = self.entries[name]
         if entry.status == "implemented":
             self._resolver.check_pointers(entry)
-        return Draft(self._context, entry, self._context.linker(name), bool(self._host))
+        draft = Draft(self._context, entry, self._context.linker(name), bool(self._host))
+        # Tests may need more of the kernel and op modules, so they are linked first.
+        has_tests = cases.link_cases(draft, "test", self._resolver, self._selector)
+        has_benchmarks = cases.link_cases(draft, "bench", self._resolver, self._selector)
+        if self._host:
+            fitting.link_fixtures(draft, self._host)
+        draft.linker = self._trimmer.trimmed(draft.linker)
+        return draft, has_tests, has_benchmarks
 
     def _port(self, name: str) -> Port:
         if host := self._host:
             host.admit(self._context.places(name))
-        draft = self._draft(name)
+        draft, has_tests, has_benchmarks = self._draft(name)
         classes = kernel.kernel_classes(draft)
         meta = self._meta(draft, classes[0].name)
-        # Tests may need more of the kernel and op modules, so they are linked first.
-        has_tests = cases.link_cases(draft, "test", self._resolver, self._selector)
-        has_benchmarks = cases.link_cases(draft, "bench", self._resolver, self._selector)
-        if host:
-            fitting.link_fixtures(draft, host)
-
         op.write_manifest(draft, self._manifest, meta, classes)
         workload.write_workloads(draft, from_manifest=not (has_tests and has_benchmarks))
         kernel.write_package(draft, classes)

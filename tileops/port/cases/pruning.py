@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from tileops.port.cases.mentions import Mentions, Subject, rows
 from tileops.port.cases.suite import Table
 from tileops.port.cases.tracing import Place, Trace, tested_classes
+from tileops.port.link.rewrite import unbind_unread
 from tileops.port.link.section import Section
 from tileops.port.link.spans import Splice, Text
 from tileops.port.source import trees
@@ -48,12 +49,8 @@ class Pruner:
             self.drop_foreign(section, unused)
 
     def unbind_unused(self, section: Section, before: Section) -> None:
-        """A local that only a branch now gone read keeps its value's effect, and loses its name."""
-        text, unused = section.spans, _names_read(before) - _names_read(section)
-        for node in section.nodes if unused else ():
-            match node:
-                case ast.Assign(targets=[ast.Name(name)]) if name in unused and node.col_offset:
-                    self._splices[section].append((*text.span(node), f"({text.of(node.value)})"))
+        if splices := list(unbind_unread(section, before)):
+            self._splices[section] += splices
 
     def narrow_annotations(self, section: Section) -> None:
         """Leave only this operator in a union such as `type[Pool1dOp | Pool2dOp]`."""
@@ -176,11 +173,6 @@ def _promotions(text: Text, items: list[ast.expr], kept: Collection[ast.expr]) -
 def _marks(row: ast.expr, name: str) -> list[ast.Attribute]:
     attributes = (node for node in trees.walk(row) if isinstance(node, ast.Attribute))
     return [a for a in attributes if dotted_name(a) in (f"pytest.mark.{name}", f"mark.{name}")]
-
-
-def _names_read(section: Section) -> set[str]:
-    names = (node for node in section.nodes if isinstance(node, ast.Name))
-    return {name.id for name in names if isinstance(name.ctx, ast.Load)}
 
 
 def _is_atom(node: ast.expr) -> bool:

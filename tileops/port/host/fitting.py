@@ -26,7 +26,7 @@ def link_fixtures(draft: Draft, host: Host) -> None:
         if conftest in library.files and unit.sections:
             for statement in library.module(conftest).statements:
                 if statement.name not in host.names(path_of(conftest)) and _serves(statement, unit):
-                    linker.add(unit, linker.section(unit, statement))
+                    linker.add_case(unit, linker.section(unit, statement))
 
 
 def _serves(statement: Statement, unit: Unit) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from tileops.port.link.effects import Effects
 from tileops.port.link.extract import Extractor, has_identity
@@ -27,6 +27,16 @@ class Context:
     shared: SharedModules
     places: Callable[[str], Places]
     linker: Callable[[str], Linker]
+    # Whether nothing will be trimmed from an operator's port, so that others may import its code.
+    is_whole: Callable[[Statement], bool]
+
+
+@dataclass(frozen=True)
+class Trimming:
+    """Statements without the paths that one operator never takes, and what it never launches."""
+
+    cuts: Mapping[Statement, Section] = field(default_factory=dict)
+    unlaunched: Collection[Statement] = ()
 
 
 class FamilyUnit(Unit):
@@ -44,17 +54,20 @@ class FamilyUnit(Unit):
 class Linker:
     """A file imports only from the files before it: kernels, wrapper, op, workloads, tests."""
 
-    def __init__(self, context: Context, op_class: Statement) -> None:
+    def __init__(
+        self, context: Context, op_class: Statement, trimming: Trimming | None = None
+    ) -> None:
         self._context, self._graph = context, context.graph
-        self.op_class = op_class
+        self.op_class, self._trimming = op_class, trimming or Trimming()
         self.places = places = context.places(op_class.name)
         self.extracted = Unit(places.extracted, verbatim=True)
-        self.wrapper = Unit(places.wrapper, sibling=places.extracted)
+        self.wrapper = Unit(places.wrapper)
         self.op = Unit(places.op)
         self.workloads = FamilyUnit(places.workloads)
         self.test, self.bench = Unit(places.test), Unit(places.bench)
         # Test code as it is once other operators' cases are cut out.
         self.pruned: dict[Statement, Section] = {}
+        self._case_roots: list[tuple[Unit, Section]] = []
         # Other operators that the tests use. Their kernel classes are imported, not copied.
         self.peers: list[Linker] = []
         self.shared_modules: dict[Module, None] = {}
@@ -68,17 +81,41 @@ class Linker:
 
         # The kernels go first, so that the wrapper finds their helpers and does not copy them.
         self._extract(filter(context.extractor.is_kernel_function, self._survey()))
-        self.kernel_functions = [
-            section.source
-            for section in self.extracted.ordered()
-            if context.extractor.is_kernel_function(section.source)
-        ]
-        self.add(self.op, self._graph.adapted(op_class))
+        self.add(self.op, self._adapted(op_class))
         self._own = {unit: set(unit.provided) for unit in (self.op, self.wrapper, self.extracted)}
+
+    @property
+    def kernel_functions(self) -> list[Statement]:
+        """Those that the operator or its cases can launch, in the order of their file."""
+        functions = filter(self._context.extractor.is_kernel_function, self.extracted.provided)
+        launched = set(functions).difference(self._trimming.unlaunched)
+        return [each.source for each in self.extracted.ordered() if each.source in launched]
+
+    @property
+    def cases(self) -> list[Section]:
+        return [*self.test.sections, *self.bench.sections]
+
+    def trimmed(self, trimming: Trimming) -> Linker:
+        """The same port, cases included, linked anew."""
+        if not trimming.cuts:
+            self._trimming = trimming
+            return self
+        new = Linker(self._context, self.op_class, trimming)
+        new.pruned, new.peers = self.pruned, self.peers
+        new.requires |= self.requires
+        for unit, section in self._case_roots:
+            new.add_case(new.test if unit is self.test else new.bench, section)
+        return new
+
+    def add_case(self, unit: Unit, section: Section) -> None:
+        self._case_roots.append((unit, section))
+        self.add(unit, section)
 
     def carries(self, statement: Statement) -> bool:
         """Whether the operator itself, or one that it is built from, needs a statement."""
-        return self._holder(statement) is not None
+        return any(statement in own for own in self._own.values()) or any(
+            part.carries(statement) for part in self.parts
+        )
 
     def add(self, unit: Unit, section: Section) -> None:
         """Put a section in a file, and all that it reaches in the files where that belongs."""
@@ -119,7 +156,7 @@ class Linker:
         def needed(statement: Statement) -> Iterable[Statement]:
             if self._is_foreign(statement) or self._context.extractor.is_kernel_function(statement):
                 return ()
-            sections = [self._graph.adapted(statement), *self._context.effects.on(statement)]
+            sections = [self._adapted(statement), *self._context.effects.on(statement)]
             return filter(is_mine, (s.statement for x in sections for s in x.symbols))
 
         return reachable([self.op_class], needed)
@@ -137,8 +174,8 @@ class Linker:
 
     def _holder(self, statement: Statement) -> Unit | None:
         """The file of this port, or of a part's, from which another port imports a statement."""
-        own = (unit for unit, statements in self._own.items() if statement in statements)
-        return next(own, None) or self._borrowed(statement)
+        own = next((unit for unit, held in self._own.items() if statement in held), None)
+        return own if own and self._context.is_whole(self.op_class) else self._borrowed(statement)
 
     def _place(self, unit: Unit, link: Link) -> Unit | None:
         """The file that has, or is to have, a link's target. None if it is not this port's."""
@@ -205,7 +242,10 @@ class Linker:
         if unit is self.extracted:
             return self._context.extractor.section(statement)
         pruned = self.pruned.get(statement) if unit is not self.workloads else None
-        return pruned or self._graph.adapted(statement)
+        return pruned or self._adapted(statement)
+
+    def _adapted(self, statement: Statement) -> Section:
+        return self._trimming.cuts.get(statement) or self._graph.adapted(statement)
 
     def _effects(self, unit: Unit, statement: Statement) -> list[Section]:
         effects = self._context.effects

@@ -107,3 +107,17 @@ class _Repath(cst.CSTTransformer):
         old = original_node.raw_value
         new = self._paths.get(repr(old), old)
         return updated_node.with_changes(value=updated_node.value.replace(old, new))
+
+
+def unbind_unread(section: Section, before: Section) -> Iterator[Splice]:
+    """A local that only a branch now gone read keeps its value's effect, and loses its name."""
+    text, unread = section.spans, _names_read(before) - _names_read(section)
+    for node in section.nodes if unread else ():
+        match node:
+            case ast.Assign(targets=[ast.Name(name)]) if name in unread and node.col_offset:
+                yield *text.span(node), f"({text.of(node.value)})"
+
+
+def _names_read(section: Section) -> set[str]:
+    names = (node for node in section.nodes if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Load)}

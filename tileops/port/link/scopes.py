@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from tileops.port.source import trees
 from tileops.port.source.layout import is_library_name
@@ -15,6 +15,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 _CHAINS = (ast.Name, ast.Attribute)
+_SCOPED = {*get_args(Function), *get_args(Comprehension), ast.ClassDef, ast.AnnAssign}
 _BINDERS = (ast.Name, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _CAPTURES = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
 
@@ -93,6 +94,9 @@ class Uses:
         elif isinstance(node, ast.Constant):
             if isinstance(node.value, str):
                 self.strings.append(node)
+        elif type(node) not in _SCOPED:
+            for child in trees.children(node):
+                self._visit(child, scope)
         elif isinstance(node, Function):
             self._visit_function(node, scope)
         elif isinstance(node, ast.ClassDef):
@@ -106,9 +110,6 @@ class Uses:
         elif isinstance(node, ast.AnnAssign):
             self._visit_annotation(node.annotation, scope)
             self._visit_all([node.target, node.value], scope)
-        else:
-            for child in trees.children(node):
-                self._visit(child, scope)
 
     def _visit_function(self, node: Function, scope: _Scope) -> None:
         signature = node.args

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import count
 from typing import Protocol
 
@@ -25,13 +25,12 @@ class Locator(Protocol):
 
 
 class Unit:
-    """A section keeps its names unless an earlier one took them.
+    """A section keeps its names unless an earlier one took them."""
 
-    The module `sibling` is imported relatively, as the conductor's tools expect of the kernels.
-    """
-
-    def __init__(self, module: str, verbatim: bool = False, sibling: str = "") -> None:
-        self._sibling = sibling
+    def __init__(self, module: str, verbatim: bool = False) -> None:
+        # These alone are imported relatively. The conductor's script points that import at its own
+        # files, which must then define every name in it.
+        self.replaceable: Collection[Location] = ()
         self.module = module
         self.verbatim = verbatim
         self.sections: list[Section] = []
@@ -146,7 +145,7 @@ class Unit:
         return substitute(text, renames) if renames else text
 
     def _relative(self, target: Location | External) -> Location | External:
-        if isinstance(target, Location) and target.module == self._sibling:
+        if isinstance(target, Location) and target in self.replaceable:
             return Location("." + target.module.rpartition(".")[2], target.name)
         return target
 

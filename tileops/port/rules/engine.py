@@ -200,7 +200,7 @@ class Site:
             new = self._visit(tree.body[1])
             if new is not tree.body[1]:
                 body = [new] if syntax.is_node(new) else new
-                result.text = tree.with_changes(body=body).code if body else ""
+                result.text = syntax.code(tree.with_changes(body=body)) if body else ""
             self.path = []
         result.text = self.reword(result.text)
         result.imports = {

@@ -6,6 +6,7 @@ nodes in a thousand, so these walk only the fields that hold code.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import textwrap
@@ -13,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeGuard, TypeVar
 
 import libcst as cst
+from libcst._nodes.internal import CodegenState
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 Item = TypeVar("Item", bound=cst.CSTNode)
@@ -21,7 +23,6 @@ TRUE, FALSE = cst.Name("True"), cst.Name("False")
 BLANK = cst.EmptyLine(indent=False)
 SEQUENCES = (list, tuple)
 
-_PRINTER = cst.Module([])
 _LITERALS = {"True": True, "False": False, "None": None}
 _CODE_FIELDS = frozenset(
     """annotation args asname bases body cases cause comparator comparisons decorator decorators
@@ -72,10 +73,21 @@ def find(node: cst.CSTNode, kind: type[Node]) -> Iterator[Node]:
     return (inner for inner in walk(node) if type(inner) is kind)  # type: ignore[misc]
 
 
+class _Printer(CodegenState):
+    """libcst's own starts a generator for each node, which is half of the time that it takes."""
+
+    _NOTHING = contextlib.nullcontext()
+
+    def record_syntactic_position(self, *_node: Any, **_ends: Any) -> Any:
+        return self._NOTHING
+
+
 def code(node: cst.CSTNode) -> str:
     if type(node) is cst.SimpleString and not node.lpar:
         return node.value  # Several rules read every string.
-    return _PRINTER.code_for_node(node)
+    printer = _Printer(getattr(node, "default_indent", "    "), "\n")
+    node._codegen(printer)
+    return "".join(printer.tokens)
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from typing import Any
 
 from tileops.port.walk import reachable
 
@@ -23,14 +24,14 @@ _CODE_FIELDS = {
 
 
 def children(node: ast.AST) -> list[ast.AST]:
-    found = []
+    found: list[Any] = []
     for name in _CODE_FIELDS[type(node)]:
         value = getattr(node, name, None)
         if type(value) is list:
             for item in value:
-                if isinstance(item, ast.AST):
+                if type(item) in _CODE_FIELDS:
                     found.append(item)
-        elif isinstance(value, ast.AST):
+        elif type(value) in _CODE_FIELDS:
             found.append(value)
     return found
 

@@ -53,7 +53,7 @@ def _link_file(draft: Draft, kind: Kind, module: Module, selector: Selector) -> 
         linker.peers.append(draft.context.linker(name))
     on_import = draft.context.effects.on_import(module) if selection.roots else []
     for statement in (*selection.roots, *on_import):
-        linker.add(unit, linker.section(unit, statement))
+        linker.add_case(unit, linker.section(unit, statement))
     return bool(selection.roots)
 
 

@@ -87,7 +87,8 @@ def write_package(draft: Draft, classes: list[Location]) -> None:
     linker, places, name = draft.linker, draft.places, draft.entry.name
     write_extracted(draft)
     docstring = header(draft.context.graph, linker.wrapper, f"Kernel classes of {name}.")
-    draft.write(linker.wrapper, docstring, [*classes, *kernel_functions(linker)])
+    linker.wrapper.replaceable = kernel_functions(linker)
+    draft.write(linker.wrapper, docstring, [*classes, *linker.wrapper.replaceable])
     draft.files |= assets(linker.wrapper.sections, places.package.replace(".", "/"))
 
     names = sorted(location.name for location in classes)
