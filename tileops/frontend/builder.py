@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NoReturn
+
+import torch
 
 from tileops import ir
 from tileops.diagnostics import Code, Refused
 
 # The name of a variable or a buffer until an assignment gives it one.
 UNNAMED = "tmp"
+# A project's or a library's packages may share the folder `tileops` with these.
+_OURS = tuple(
+    f"{Path(__file__).parents[1] / package}{os.sep}"
+    for package in ("frontend", "ir", "sim", "npuir", "hivm", "lower", "lang", "port")
+)
 
 
 @dataclass
@@ -58,6 +69,17 @@ def location() -> ir.Location:
     return current().location
 
 
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS)
+
+
+def caller() -> ir.Location:
+    """The innermost line of the running program that is neither ours nor torch's."""
+    places = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
+    theirs = (place for place in places if not place[0].startswith((*_OURS, *torch.__path__)))
+    return next(itertools.starmap(ir.Location, theirs), ir.NOWHERE)
+
+
 def emit(statement: ir.Stmt) -> None:
     builder = current()
     if statement.location is ir.NOWHERE:
@@ -66,7 +88,7 @@ def emit(statement: ir.Stmt) -> None:
 
 
 def refuse(code: Code, message: str) -> NoReturn:
-    place = location()
+    place = location() if is_tracing() else caller()
     raise Refused(code.at(message, place.file, place.line))
 
 

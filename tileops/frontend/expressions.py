@@ -16,7 +16,7 @@ from tileops import ir
 from . import builder
 from .dialect import Dialect
 from .scope import Scope
-from .values import BufferRef, Value, apply, to_expr, unsupported
+from .values import BufferRef, Element, Value, apply, to_expr, unsupported
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -54,8 +54,9 @@ def is_dynamic(value: object) -> bool:
 
 
 def is_variable(value: object) -> bool:
-    """Whether this came from `T.alloc_var`, so that its bare name reads and writes it."""
-    return isinstance(value, BufferRef) and value.buffer.scope == "var"
+    """Whether its bare name reads and writes it, as for the result of `T.alloc_var`."""
+    is_var = isinstance(value, BufferRef) and value.buffer.scope == "var"
+    return is_var or isinstance(value, Element)
 
 
 class Evaluator:

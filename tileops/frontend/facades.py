@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from . import common
+from .eager import EagerFunction, is_eager
 from .gpu import DIALECT, tir
 from .jit import Compiled, JitFunction, Launcher, Program
 from .language import Language, PrimFunc
-from .values import DType, Unavailable, Value, to_dtype
+from .values import Unavailable, Value
 
 
 class Facade(Unavailable):
@@ -33,8 +34,13 @@ class _Jit(Facade):
         super().__init__("tilelang.jit", launcher=launcher)
 
     def __call__(self, *functions: Any, out_idx: Any = None, **_hints: Any) -> Any:
-        def decorate(function: Callable[..., Any]) -> JitFunction:
-            return JitFunction(function, lambda f: self.launcher(Program.of(f, out_idx, function)))
+        def decorate(function: Any) -> JitFunction | EagerFunction:
+            def build(func: PrimFunc) -> Compiled:
+                return self.launcher(Program.of(func, out_idx, function))
+
+            if is_eager(function):
+                return EagerFunction(function, DIALECT, build)
+            return JitFunction(function, build)
 
         return decorate(*functions) if functions else decorate
 
@@ -76,7 +82,7 @@ _TIR = Facade(
 
 tvm = Facade(
     "tvm",
-    DataType=lambda dtype: DType(to_dtype(dtype)),
+    DataType=T.dtype,
     ir=Facade("tvm.ir", Op=_OP, PrimExpr=Value),
     tir=_TIR,
     tirx=_TIR,

@@ -18,6 +18,7 @@ from .arguments import Sizes, bind_sizes, dynamic_sizes, form_of, poisoned, reje
 from .codes import INVALID_KERNEL
 from .language import PrimFunc
 from .recent import Recent
+from .values import Unavailable
 
 # Arguments that can stand for themselves in a key.
 _PLAIN = (int, str)
@@ -32,6 +33,8 @@ class Program:
     outputs: tuple[int, ...]
     # The undecorated function. `tilelang.compile` has none.
     factory: Callable[..., Any] | None = None
+    # Positions of those that it allocates and does not return.
+    scratch: tuple[int, ...] = ()
 
     @classmethod
     def of(
@@ -41,15 +44,21 @@ class Program:
         factory: Callable[..., Any] | None = None,
     ) -> Program:
         kernel = func.kernel
-        positions = [out_idx] if isinstance(out_idx, int) else list(out_idx or ())
-        count = len(kernel.params)
+        positions = [out_idx] if isinstance(out_idx, int) else list(out_idx or func.outputs)
+        count = len(kernel.params) - func.scratch
         if not all(-count <= at < count for at in positions):
             reject(kernel, f"out_idx={out_idx} does not fit its {count} parameters")
-        return cls(kernel, tuple(at % count for at in positions), factory)
+        scratch = tuple(range(count, len(kernel.params)))
+        return cls(kernel, tuple(at % count for at in positions), factory, scratch)
+
+    @property
+    def allocated(self) -> list[int]:
+        return sorted({*self.outputs, *self.scratch})
 
     @property
     def inputs(self) -> list[ir.Buffer | ir.Var]:
-        return [param for at, param in enumerate(self.kernel.params) if at not in self.outputs]
+        allocated = self.allocated
+        return [param for at, param in enumerate(self.kernel.params) if at not in allocated]
 
     @property
     def function(self) -> str:
@@ -112,7 +121,7 @@ class Compiled(abc.ABC):
             reject(kernel, f"takes {len(taken)} arguments, not {len(inputs)}")
         values = bind_sizes(kernel, dict(zip(taken, inputs, strict=True)))
         outputs = []
-        for at in sorted({*self.program.outputs}):
+        for at in self.program.allocated:
             param = kernel.params[at]
             shape = ir.sized(param.shape, values) if isinstance(param, ir.Buffer) else None
             if shape is None:
@@ -125,13 +134,18 @@ class Compiled(abc.ABC):
 Launcher = Callable[[Program], Compiled]
 
 
-class _Unusable:
+class Unusable:
     """A refusal waits for the launch: a kernel class may build variants that it never runs."""
 
     def __init__(self, refusal: Refused) -> None:
         self.refusal = refusal
 
     def __call__(self, *_inputs: Any) -> Any:
+        raise self.refusal
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not Unavailable.is_strict:
+            raise AttributeError(name)
         raise self.refusal
 
 
@@ -165,9 +179,11 @@ class JitFunction:
             try:
                 traced = self.get_tir(*arguments, **keywords)
             except Refused as refusal:
-                return _Unusable(refusal)
+                return Unusable(refusal)
             kernel = self._kernels.keep(key, self.build(traced))
         return self._kernels.keep(spelling, kernel)
+
+    compile = __call__
 
 
 def argument_key(value: Any) -> Hashable:

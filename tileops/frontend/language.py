@@ -12,6 +12,7 @@ from tileops import ir
 from tileops.diagnostics import DiagnosticError
 
 from .dialect import Dialect
+from .interface import Interface
 from .tracer import macro, trace
 from .values import Unavailable
 
@@ -21,6 +22,10 @@ class PrimFunc:
     """What `@T.prim_func` makes of a function."""
 
     kernel: ir.Kernel
+    # The positions of the tensors that the body makes with `T.empty`, as it returns them.
+    outputs: tuple[int, ...] = ()
+    # How many of the last parameters are from `T.alloc_global`.
+    scratch: int = 0
 
     # What a pass of the caller's own reads, in order to build the function again.
     params = property(lambda self: self.kernel.params)
@@ -55,7 +60,7 @@ class Language(ModuleType):
         postponed = any(type(hint) is str for hint in function.__annotations__.values())
         outer = sys._getframe(1).f_locals if postponed else {}
         try:
-            return PrimFunc(trace(function, self._dialect, outer))
+            return PrimFunc(*trace(function, self._dialect, {}, Interface(), outer))
         except DiagnosticError as error:
             self._dialect.refused(error.diagnostic)
             raise

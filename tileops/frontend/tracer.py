@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -20,8 +21,9 @@ from .codes import INVALID_KERNEL, UNSUPPORTED_SYNTAX
 from .dialect import Dialect
 from .expressions import OPERATORS, Evaluator, is_dynamic, is_variable
 from .frames import Frame
+from .interface import Declared, Handle, Interface
 from .scope import Scope
-from .values import BufferRef, DType, Unavailable, Value, to_expr, unsupported
+from .values import BufferRef, Element, Value, to_expr, unsupported
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class _Jump(Exception):
     value: Any = None
 
 
+def definition(function: FunctionType) -> ast.FunctionDef:
+    return _definition(function.__code__, function.__code__.co_filename)
+
+
+# Equal code objects may come from different files.
 @functools.lru_cache(maxsize=1024)
 def _definition(code: CodeType, file: str) -> ast.FunctionDef:
     try:
@@ -52,26 +59,37 @@ def _definition(code: CodeType, file: str) -> ast.FunctionDef:
     return next(node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
 
 
-def trace(function: FunctionType, dialect: Dialect, outer: Mapping[str, Any]) -> ir.Kernel:
-    """The IR of a `T.prim_func`. `outer` resolves annotations that were left as strings."""
-    file = function.__code__.co_filename
-    node = _definition(function.__code__, file)
+def trace(
+    function: FunctionType,
+    dialect: Dialect,
+    fixed: Mapping[str, Any],
+    interface: Interface,
+    outer: Mapping[str, Any] | None = None,
+) -> tuple[ir.Kernel, tuple[int, ...], int]:
+    """A kernel, the positions of the tensors that it returns, and how many more are scratch.
+
+    `fixed` has the arguments that Python knows. `outer` resolves annotations that are strings.
+    """
+    file, node = function.__code__.co_filename, definition(function)
     start = ir.Location(file, node.lineno)
     tracer = Tracer(dialect, Scope.of(function), file)
-    tracer.scope.visible.maps.insert(1, dict(outer))
-    with Builder(start).active():
+    tracer.scope.visible.maps.insert(1, dict(outer or {}))
+    tracer.scope.locals.update(fixed)
+    with Builder(start, notes={"interface": interface}).active():
         try:
             with builder.current().collect() as body:
-                params = tuple(tracer.parameters(function, node))
-                tracer.function_body(node)
-        except DiagnosticError:
+                tracer.parameters(function, node, interface)
+                result = tracer.function_body(node, interface.stop_if_declared)
+            params = interface.kernel_params()
+            outputs = interface.positions(result) if interface.outputs else ()
+        except (DiagnosticError, Declared):
             raise
         except Exception as error:
             place = builder.location()
             message = f"{type(error).__name__}: {error}"
             raise Refused(INVALID_KERNEL.at(message, place.file, place.line)) from error
         kernel = ir.Kernel(function.__name__, params, tuple(body), dialect.name, location=start)
-        return dialect.finish(kernel)
+        return dialect.finish(kernel), outputs, len(interface.scratch)
 
 
 def macro(function: Any, dialect: Dialect) -> Callable[..., Any]:
@@ -83,8 +101,8 @@ def macro(function: Any, dialect: Dialect) -> Callable[..., Any]:
     @functools.wraps(function)
     def expand(*arguments: Any, **keywords: Any) -> Any:
         tracer = Tracer(dialect, Scope.of(function), file)
-        node = _definition(function.__code__, file)
-        return tracer.expand(node, inspect.signature(function).bind(*arguments, **keywords))
+        call = inspect.signature(function).bind(*arguments, **keywords)
+        return tracer.expand(definition(function), call)
 
     vars(expand)["_is_macro"] = True
     return expand
@@ -98,39 +116,41 @@ class Tracer(Evaluator):
         self.enclosing: list[str] = []
 
     def parameters(
-        self, function: FunctionType, node: ast.FunctionDef
-    ) -> Iterator[ir.Buffer | ir.Var]:
-        for parameter in node.args.args:
+        self, function: FunctionType, node: ast.FunctionDef, interface: Interface
+    ) -> None:
+        in_body = {
+            ast.unparse(each.target) for each in node.body if isinstance(each, ast.AnnAssign)
+        }
+        for parameter in (*node.args.args, *node.args.kwonlyargs):
             name = parameter.arg
-            builder.current().location = ir.Location(self.file, parameter.lineno)
-            declared = function.__annotations__.get(name)
-            if type(declared) is str:
-                declared = self.evaluate(parameter.annotation)
-            if isinstance(declared, BufferRef):
-                buffer = replace(declared.buffer, name=name)
-                self.scope.locals[name] = BufferRef(buffer)
-                yield buffer
-            elif isinstance(declared, DType | Value):
-                var = ir.Var(name, str(getattr(declared, "dtype", declared)))
-                self.scope.locals[name] = Value(var)
-                yield var
-            elif isinstance(declared, Unavailable):
-                unsupported(repr(declared))
-            else:
-                raise TypeError(f"parameter `{name}` needs a T.Tensor or a dtype as annotation")
+            if name not in self.scope.locals:
+                builder.current().location = ir.Location(self.file, parameter.lineno)
+                declared = Handle() if name in in_body else function.__annotations__.get(name)
+                if type(declared) is str:
+                    declared = self.evaluate(parameter.annotation)
+                self.scope.locals[name] = interface.declare(name, declared)
 
     def expand(self, node: ast.FunctionDef, call: inspect.BoundArguments) -> Any:
         caller = builder.location()
         call.apply_defaults()
+        references = {each.arg for each in node.args.args if _is_reference(each.annotation)}
         for name, value in call.arguments.items():
+            match value:
+                case Value(expr=ir.Load(buffer, indices)) if name in references:
+                    at = (to_expr(self.named("at", Value(index))) for index in indices)
+                    value = Element(buffer, tuple(at))
             self.bind(name, value)
         result = self.function_body(node)
         builder.current().location = caller
         return result
 
-    def function_body(self, node: ast.FunctionDef) -> Any:
+    def function_body(
+        self, node: ast.FunctionDef, before: Callable[[], None] = lambda: None
+    ) -> Any:
         try:
-            self.run(node.body)
+            for statement in node.body:
+                before()
+                self.run([statement])
         except _Jump as jump:
             return jump.value
         return None
@@ -149,9 +169,12 @@ class Tracer(Evaluator):
                 result = self.evaluate(value)
                 for target in targets:
                     self.assign(target, result)
-            case ast.AnnAssign(target, _, value):
-                if value is not None:
-                    self.assign(target, self.evaluate(value))
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                self.assign(target, self.evaluate(value))
+            case ast.AnnAssign(target, annotation):
+                if isinstance(self.scope.locals.get(name := ast.unparse(target)), Handle):
+                    interface = builder.current().notes["interface"]
+                    self.scope.locals[name] = interface.declare(name, self.evaluate(annotation))
             case ast.AugAssign():
                 self.update(node)
             case ast.If():
@@ -230,8 +253,8 @@ class Tracer(Evaluator):
             owner[key] = value
             return
         match owner[key]:
-            case Value(expr=ir.Load(buffer, indices)):
-                emit(ir.Store(buffer, indices, self.dialect.stored(to_expr(value), buffer)))
+            case Value(expr=ir.Load() as element):
+                owner.store(element, self.dialect.stored(to_expr(value), element.buffer))
             case _:
                 unsupported("assignment to a slice")
 
@@ -362,7 +385,12 @@ class Tracer(Evaluator):
         refuse(UNSUPPORTED_SYNTAX, f"`{word}` is not supported under run-time control flow")
 
 
+def _is_reference(annotation: ast.expr | None) -> bool:
+    return isinstance(annotation, ast.Attribute) and annotation.attr in ("Ref", "Var")
+
+
 def _unannotated(arguments: ast.arguments) -> ast.arguments:
+    arguments = copy.deepcopy(arguments)
     for node in ast.walk(arguments):
         if isinstance(node, ast.arg):
             node.annotation = None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
+
+import torch
 
 from tileops import ir
 
@@ -18,6 +20,9 @@ class Unavailable:
     Modules may import it, annotate with it and derive from it. A kernel that uses it is refused.
     """
 
+    # Whether a call from host code is refused too. In a script, it might have been a check.
+    is_strict = False
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -30,11 +35,14 @@ class Unavailable:
         return Unavailable(f"{self._name}.{attribute}")
 
     def __call__(self, *_arguments: object, **_keywords: object) -> Unavailable:
-        if is_tracing():
+        if is_tracing() or Unavailable.is_strict:
             unsupported(self._name)
         return self
 
-    __getitem__ = __or__ = __ror__ = __call__
+    def __getitem__(self, _key: object) -> Unavailable:
+        return self() if is_tracing() else self
+
+    __or__ = __ror__ = __getitem__
     __iter__ = None
 
     def __mro_entries__(self, _bases: object) -> tuple[()]:
@@ -66,12 +74,15 @@ class DType(str):
 
     itemsize = bytes
 
+    def as_torch(self) -> torch.dtype:
+        return getattr(torch, self)
+
 
 def to_dtype(dtype: object) -> str:
     try:
         return ir.dtypes.canonical(dtype)
     except ValueError:
-        if is_tracing():
+        if is_tracing() or Unavailable.is_strict:
             unsupported(f"dtype {dtype}")
         raise
 
@@ -150,8 +161,9 @@ class Value:
 class BufferRef:
     """A buffer that can be indexed and sliced."""
 
-    def __init__(self, buffer: ir.Buffer) -> None:
-        self.buffer = buffer
+    def __init__(self, buffer: ir.Buffer, steps: Sequence[Any] = ()) -> None:
+        # The strides that a `T.StridedTensor` declares.
+        self.buffer, self.steps = buffer, steps
 
     def __repr__(self) -> str:
         return self.buffer.name
@@ -159,6 +171,10 @@ class BufferRef:
     @property
     def shape(self) -> list[Any]:
         return [plain(Value(size)) for size in self.buffer.shape]
+
+    @property
+    def strides(self) -> list[Any]:
+        return list(self.steps or ir.strides(self.shape))
 
     @property
     def dtype(self) -> DType:
@@ -187,6 +203,20 @@ class BufferRef:
             return Value(ir.Load(buffer, tuple(map(to_index, keys))))
         starts, extents = zip(*map(_span, keys, buffer.shape), strict=True)
         return ir.Region(buffer, starts, extents, "slice", points)
+
+    def store(self, element: ir.Load, value: ir.Expr) -> None:
+        emit(ir.Store(element.buffer, element.indices, value))
+
+
+class Element(BufferRef):
+    """A macro's `T.Ref` parameter, whose bare name reads and writes one element."""
+
+    def __init__(self, buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> None:
+        super().__init__(buffer)
+        self.indices = indices
+
+    def __getitem__(self, _key: object) -> Value:
+        return Value(ir.Load(self.buffer, self.indices))
 
 
 def _span(key: object, size: ir.Expr) -> tuple[ir.Expr, ir.Expr]:

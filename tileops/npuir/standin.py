@@ -17,13 +17,13 @@ import torch
 
 from tileops import frontend, ir
 from tileops.diagnostics import DiagnosticError
-from tileops.frontend import PrimFunc, common, facades, jit
+from tileops.frontend import PrimFunc, common, facades, jit, testing
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.builder import is_tracing
 from tileops.frontend.codes import INVALID_KERNEL
 from tileops.frontend.facades import Facade
 from tileops.frontend.gpu import tir
-from tileops.npuir import chip, codes, machine, testing
+from tileops.npuir import chip, codes, machine
 from tileops.npuir.arguments import as_declared
 from tileops.npuir.dialect import DIALECT
 from tileops.npuir.findings import fail, finding, record

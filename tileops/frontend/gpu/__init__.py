@@ -6,12 +6,12 @@ from typing import Any
 
 from tileops import ir
 
-from .. import common
+from .. import common, interface
 from ..builder import emit
 from ..dialect import Dialect
 from ..frames import Frame
-from ..values import apply
-from . import barriers, pointers, threads, tiles, tir
+from ..values import DType, Value, apply, to_dtype
+from . import barriers, pointers, reducers, threads, tiles, tir
 
 # These steer layout, registers and the order of memory operations.
 HINTS = (
@@ -22,10 +22,14 @@ HINTS = (
     *("wait_wgmma", "warpgroup_fence_operand", "warpgroup_arrive", "warpgroup_commit_batch"),
     *("warpgroup_wait", "tma_store_arrive", "tma_store_wait", "mbarrier_expect_tx"),
     *("import_source", "assume", "reads", "writes", "sblock_attr", "block_attr"),
+    *("disable_warp_group_reg_alloc", "annotate_pass_configs", "annotate_compile_flags"),
+    *("annotate_restrict_buffers", "print"),
 )
 # The simulator rounds every operation correctly, which suits the exact and the fast forms alike.
 _SAME_AS = {
     **{f"__{op}": op for op in ("exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan")},
+    "fabs": "abs",
+    "fmul": "mul",
     "ieee_add": "add",
     "ieee_sub": "sub",
     "ieee_mul": "mul",
@@ -40,9 +44,21 @@ def _transparent(*_arguments: object) -> Frame:
     return Frame((), lambda body: body)
 
 
+class _DTypes(type):
+    """`T.dtype` makes one from a name or from torch's, and is the class of them all."""
+
+    def __call__(cls, dtype: object) -> DType:
+        return DType(to_dtype(dtype))
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, DType)
+
+
 NAMES: dict[str, Any] = {
     **common.NAMES,
+    **interface.NAMES,
     **tiles.NAMES,
+    **reducers.NAMES,
     **threads.NAMES,
     **barriers.NAMES,
     **pointers.NAMES,
@@ -51,11 +67,23 @@ NAMES: dict[str, Any] = {
     **{name: common.function(op) for name, op in _SAME_AS.items()},
     **dict.fromkeys(("ieee_frcp", "fast_rcp"), lambda value: apply("div", 1, value)),
     **dict.fromkeys(("SharedBuffer", "FragmentBuffer", "LocalBuffer"), common.TensorType()),
+    "dtype": _DTypes("dtype", (), {}),
+    # It permits a product to round its operands, and the simulator never does.
+    "tfloat32": DType("float32"),
+    "parallel": lambda extent: common.parallel(extent),
+    "cdiv": common.ceildiv,
+    "align_up": lambda size, step: common.ceildiv(size, step) * step,
+    "likely": lambda condition: condition,
+    "device_assert": tir.device_assert,
+    "index_to_coordinates": tir.index_to_coordinates,
+    "Ref": Value,
+    "Var": tir.Var,
+    "PrimExpr": Value,
     "call_intrin": tir.call_intrin,
     "Serial": common.NAMES["serial"],
     "Unroll": common.NAMES["unroll"],
     "Vectorized": common.NAMES["vectorized"],
-    "loop_break": lambda: emit(ir.Break()),
+    **dict.fromkeys(("loop_break", "break_loop"), lambda: emit(ir.Break())),
 }
 
 DIALECT = Dialect("gpu", NAMES)

@@ -79,7 +79,7 @@ def _dereference(source: Pointer) -> Value:
 def _atomic_add_at(base: Pointer, offset: object, value: object) -> Value | None:
     dtype = base.buffer.dtype
     element = base.flattened(dtype).element(dtype, 1, to_index(offset))
-    return tiles.NAMES["atomic_add"](Value(element), value, return_prev=True)
+    return tiles.atomic("add", Value(element), value, return_prev=True)
 
 
 def _high_word(left: Any, right: Any) -> Value:
@@ -130,7 +130,18 @@ def call_extern(dtype: object, name: str, *arguments: object) -> Value | None:
     return None if result is None else common.cast(result, dtype)
 
 
+def dp4a(left: object, right: object, total: object) -> None:
+    """Adds the products of four pairs of bytes to an int32."""
+    a, b, target = (address_of(each) for each in (left, right, total))
+    pairs = (
+        [Value(p.element("int8", 4, ir.const(k))).astype("int32") for p in (a, b)] for k in range(4)
+    )
+    result = _dereference(target) + sum(x * y for x, y in pairs)
+    common.buffer_store(BufferRef(target.buffer), result, target.indices)
+
+
 NAMES: dict[str, Any] = {
+    "dp4a": dp4a,
     "address_of": address_of,
     "access_ptr": address_of,
     "tvm_access_ptr": tvm_access_ptr,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tileops import ir
@@ -36,6 +36,20 @@ def open_launch() -> ir.Launch:
 
 def _binding(variables: Sequence[ir.Var], dim: int) -> Value:
     return Value(variables[dim] if dim < len(variables) else ir.const(0))
+
+
+class _Binding(Value):
+    """`T.thread_binding` is assigned, or looped over once."""
+
+    def __iter__(self) -> Iterator[Value]:
+        yield Value(self.expr)
+
+
+def thread_binding(start: object, stop: object = None, thread: str = "") -> Value:
+    kind, _, axis = thread.partition(".")
+    launch = open_launch()
+    variables = launch.thread_vars if kind == "threadIdx" else launch.block_vars
+    return _Binding(_binding(variables, "xyz".index(axis)).expr)
 
 
 def thread_extents() -> list[int]:
@@ -153,6 +167,9 @@ NAMES: dict[str, Any] = {
     "get_thread_binding": lambda dim=0: _binding(open_launch().thread_vars, dim),
     "get_thread_bindings": lambda: [_binding(open_launch().thread_vars, dim) for dim in range(3)],
     "get_block_binding": lambda dim=0: _binding(open_launch().block_vars, dim),
+    "get_block_bindings": lambda: [_binding(open_launch().block_vars, dim) for dim in range(3)],
+    "thread_binding": thread_binding,
+    "get_warp_idx_sync": lambda: thread_index() // WARP,
     "get_thread_extent": lambda dim=0: thread_extents()[dim],
     "get_thread_extents": thread_extents,
     "get_lane_idx": lambda: thread_index() % WARP,

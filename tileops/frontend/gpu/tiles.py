@@ -5,13 +5,16 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tileops import ir
 
 from ..builder import UNNAMED, emit
-from ..common import buffer_store, view
-from ..values import BufferRef, Value, allocate, operand, to_expr, to_region, unsupported
+from ..common import buffer_store, cast, grid, parallel, view
+from ..frames import Frame
+from ..interface import alloc_global
+from ..values import BufferRef, Value, allocate, apply, operand, to_expr, to_region, unsupported
 
 ONE = ir.const(1)
 
@@ -24,6 +27,14 @@ class GemmWarpPolicy(enum.IntEnum):
 
 def _allocator(scope: str) -> Callable[..., BufferRef]:
     return lambda shape, dtype, *_scope, **_hints: allocate(shape, dtype, scope)
+
+
+def alloc_buffer(shape: object, dtype: object = "float32", scope: str = "global") -> BufferRef:
+    """TVM's spelling, as in `scope="local.fragment"`."""
+    kind = scope.removesuffix(".dyn").rpartition(".")[2]
+    if kind not in ("global", "shared", "fragment", "local", "var"):
+        unsupported(f"the memory scope {scope}")
+    return alloc_global(shape, dtype) if kind == "global" else allocate(shape, dtype, kind)
 
 
 def alloc_var(dtype: object, *rest: object, init: object = None, **_scope: object) -> BufferRef:
@@ -168,21 +179,53 @@ def gemm(
     emit(ir.TileOp("gemm", operands, attributes, written=(2,)))
 
 
-def _atomic(kind: str) -> Callable[..., Value | None]:
-    def atomic(
-        dst: object, value: object, memory_order: object = None, return_prev: bool = False, **_: Any
-    ) -> Value | None:
-        target = to_region(dst)
-        source: ir.Region | ir.Expr
-        if isinstance(value, BufferRef | ir.Region):
-            source, target = paired(to_region(value), target)
-        else:
-            source = ir.cast(to_expr(value), target.buffer.dtype)
-        result = ir.Var(UNNAMED, target.buffer.dtype) if return_prev else None
-        emit(ir.TileOp("atomic", (target, source), {"kind": kind}, (0,), result))
-        return None if result is None else Value(result)
+def atomic(
+    kind: str,
+    dst: object,
+    value: object,
+    memory_order: object = None,
+    return_prev: bool = False,
+    **_: Any,
+) -> Value | None:
+    target = to_region(dst)
+    source: ir.Region | ir.Expr
+    if isinstance(value, BufferRef | ir.Region):
+        source, target = paired(to_region(value), target)
+    else:
+        source = ir.cast(to_expr(value), target.buffer.dtype)
+    result = ir.Var(UNNAMED, target.buffer.dtype) if return_prev else None
+    emit(ir.TileOp("atomic", (target, source), {"kind": kind}, (0,), result))
+    return None if result is None else Value(result)
 
-    return atomic
+
+def _add_run(count: int, dst: object, value: object) -> None:
+    """`T.atomic_addx4`: the elements from each operand's first, along its last axis."""
+    lane = ir.Var("lane")
+    starts = map(to_region, (dst, value))
+    runs = [
+        BufferRef(r.buffer)[(*r.starts[:-1], ir.call("add", r.starts[-1], lane))] for r in starts
+    ]
+    with Frame((), lambda body: ir.For(lane, ir.const(0), ir.const(count), body, "vectorized")):
+        atomic("add", *runs)
+
+
+def transpose(src: BufferRef, dst: BufferRef) -> None:
+    with parallel(*dst.shape) as (i, j):
+        buffer_store(dst, src[j, i], (i, j))
+
+
+def _over_all(op: str, empty: bool) -> Callable[[object], Value]:
+    def fold(flags: object) -> Value:
+        region, result = to_region(flags), alloc_var("bool", empty)
+        with grid(*region.extents) as at:
+            steps = at if isinstance(at, list) else [at]
+            flag = BufferRef(region.buffer)[
+                [Value(s) + k for s, k in zip(region.starts, steps, strict=True)]
+            ]
+            buffer_store(result, apply(op, result, cast(flag, "bool")), 0)
+        return Value(to_expr(result))
+
+    return fold
 
 
 def im2col(
@@ -215,7 +258,12 @@ _REDUCTIONS = ("sum", "max", "min", "abssum", "absmax", "bitand", "bitor", "bitx
 NAMES: dict[str, Any] = {
     **{f"alloc_{scope}": _allocator(scope) for scope in ("shared", "fragment", "local")},
     **{f"reduce_{kind}": _reduction(kind) for kind in _REDUCTIONS},
-    **{f"atomic_{kind}": _atomic(kind) for kind in ("add", "max", "min")},
+    **{f"atomic_{kind}": partial(atomic, kind) for kind in ("add", "max", "min")},
+    **{f"atomic_addx{count}": partial(_add_run, count) for count in (2, 4)},
+    "any_of": _over_all("or", False),
+    "all_of": _over_all("and", True),
+    "transpose": transpose,
+    "alloc_buffer": alloc_buffer,
     "alloc_var": alloc_var,
     "reshape": view,
     "view": view,

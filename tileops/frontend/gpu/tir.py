@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tileops import ir
 
 from .. import common
-from ..builder import current, location
+from ..builder import current, emit, location
 from ..language import PrimFunc
 from ..values import Value, apply, to_dtype, to_expr, unsupported
 
@@ -64,6 +64,14 @@ def call_intrin(dtype: object, name: str, *operands: object) -> Value:
     if name not in _INTRINSICS:
         unsupported(f"the intrinsic {name}")
     return common.cast(_INTRINSICS[name](*operands), dtype)
+
+
+def device_assert(condition: object, msg: str = "", **_options: object) -> None:
+    emit(ir.TileOp("assert", (ir.cast(to_expr(condition), "bool"),), {"message": msg}))
+
+
+def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
+    return [index // step % size for step, size in zip(ir.strides(shape), shape, strict=True)]
 
 
 def ir_transform(body: ir.Body, preorder: object, postorder: Callable[[Any], Any]) -> ir.Body:

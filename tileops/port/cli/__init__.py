@@ -16,6 +16,7 @@ COMMANDS = {
     "demo": "Port, lower and simulate the sample library.",
     "verify": "Check ported operators: structure (tier 1) or numbers (tier 2).",
     "lower": "Write npuir kernels and ask Huawei's compiler about them.",
+    "translate": "Lower the TileLang GPU kernels that any script launches.",
     "sim": "Run an npuir script or module under the simulator.",
     "lint": "Check npuir kernels without running them.",
     "prompts": "Print an operator's prompts for the conductor agent.",
@@ -50,8 +51,8 @@ class _Commands(click.Group):
             if not has_library and (close := difflib.get_close_matches(args[0], COMMANDS, 1)):
                 ctx.fail(f"there is no command {args[0]!r}. Did you mean {close[0]}?")
             args = ["port", *args]
-        # What follows `sim` belongs to the script.
-        ctx.meta["as_json"] = "--json" in args and args[0] != "sim"
+        # In these, it may belong to the script.
+        ctx.meta["as_json"] = "--json" in args and args[0] not in ("sim", "translate")
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -19,6 +19,7 @@ _DECLARED_IN = {
     "P": ("port.cli.explain", "port.cli.skill", "port.planner", "port.cli.extract"),
     "R": ("frontend.codes", "npuir.codes", "sim.codes"),
     "V": ("port.verify.codes", "device.msprof"),
+    "X": ("port.translate.codes",),
 }
 
 

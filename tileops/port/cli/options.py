@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Sequence
+import functools
+import importlib.util
+import os
+from collections.abc import Callable, Collection, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import click
 
 from tileops.diagnostics import BadInput, Code
+from tileops.npuir.targets import DEFAULT_TARGET
 
 UNKNOWN_OPERATOR = Code(
     "P1",
@@ -43,6 +48,41 @@ path_prefix = click.option(
     "--path-prefix",
     help="The project's path in the prompts. Default: its path in its git repository.",
 )
+
+
+target = click.option(
+    "--target", metavar="SOC", default=DEFAULT_TARGET.name, show_default=True, help="The chip."
+)
+
+
+def program(command: Callable[..., None]) -> Callable[..., None]:
+    """`SCRIPT.py | -m MODULE [ARGS]...`"""
+    declared = (
+        click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED),
+        click.argument("program", metavar="SCRIPT.py | -m MODULE"),
+        click.option("-m", "as_module", is_flag=True, help="Run a module, as `python -m` does."),
+    )
+    return functools.reduce(lambda function, add: add(function), declared, command)
+
+
+def require_program(name: str, as_module: bool) -> None:
+    if not as_module and not Path(name).is_file():
+        raise click.UsageError(f"there is no file {name}")
+    if as_module and not _is_runnable(name):
+        raise click.UsageError(f"there is no module {name} that can be run")
+
+
+def _is_runnable(module: str) -> bool:
+    """Its parents are not imported, since they may need the stand-ins."""
+    top, *parts = module.split(".")
+    spec = (
+        top and (PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(top)) or None
+    )
+    folders = spec and spec.submodule_search_locations
+    for part in parts:
+        spec = PathFinder.find_spec(part, folders or [])
+        folders = spec and spec.submodule_search_locations
+    return bool(PathFinder.find_spec("__main__", folders) if folders else spec)
 
 
 def select(names: Sequence[str], every: bool, known: Collection[str], where: str) -> list[str]:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import runpy
 import sys
-from importlib.machinery import PathFinder
 from pathlib import Path
 
 import click
@@ -16,16 +14,15 @@ from tileops.npuir.codes import BAD_FILE
 from tileops.npuir.findings import collect_for_good
 from tileops.npuir.journal import Journal
 from tileops.npuir.parsing import parse
-from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.npuir.targets import TargetSoc
+from tileops.port.cli import options
 from tileops.port.cli.output import show_diagnostics
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("-m", "as_module", is_flag=True, help="Run a module, as `python -m` does.")
-@click.option("--target", default=DEFAULT_TARGET.name, show_default=True, help="The chip.")
+@options.program
+@options.target
 @click.option("--keep-going", is_flag=True, help="Let kernels run on past an error.")
-@click.argument("program", metavar="SCRIPT.py | -m MODULE")
-@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
 def command(
     as_module: bool, target: str, keep_going: bool, program: str, arguments: tuple[str, ...]
 ) -> None:
@@ -36,13 +33,9 @@ def command(
     """
     chip = TargetSoc.parse(target)
     sys.path.insert(0, str(Path.cwd() if as_module else Path(program).resolve().parent))
-    if as_module:
-        if not _is_runnable(program):
-            raise click.UsageError(f"there is no module {program} that can be run")
-    elif Path(program).is_file():
+    options.require_program(program, as_module)
+    if not as_module:
         parse(Path(program), BAD_FILE)
-    else:
-        raise click.UsageError(f"there is no file {program}")
 
     # A ported project must not take the stand-ins for a device, and record results as its.
     os.environ["TILEOPS_DEVICE"] = "sim"
@@ -69,14 +62,3 @@ def command(
         status = exit_.code
     journal.status = status if isinstance(status, int) else int(status is not None)
     sys.exit(status)
-
-
-def _is_runnable(module: str) -> bool:
-    """Its parents are not imported, since they may need the stand-ins."""
-    top, *parts = module.split(".")
-    spec = importlib.util.find_spec(top)
-    folders = spec and spec.submodule_search_locations
-    for part in parts:
-        spec = PathFinder.find_spec(part, folders or [])
-        folders = spec and spec.submodule_search_locations
-    return bool(PathFinder.find_spec("__main__", folders) if folders else spec)

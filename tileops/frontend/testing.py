@@ -1,4 +1,4 @@
-"""The fork's helpers for tests and benchmarks. A comparison must never pass for want of one."""
+"""TileLang's helpers for tests and benchmarks. A comparison must never pass for want of one."""
 
 from __future__ import annotations
 

@@ -1,0 +1,5 @@
+"""Translates the GPU kernels that a script launches.
+
+`running` starts the script and sums up. In the script's processes, `guest` puts `package` and
+`cuda` in place, and `kernels` writes what each launch shows to the `journal`.
+"""
