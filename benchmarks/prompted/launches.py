@@ -30,6 +30,7 @@ def of_rehearsed_tests(emit: Emit, meta: dict[str, Any]) -> None:
     _watch(emit)
     for owner, name in ((torch.testing, "assert_close"), (torch, "allclose"), (torch, "equal")):
         setattr(owner, name, _holding(getattr(owner, name)))
+    torch.compile = lambda function, **_: function
     run_pytest(emit, meta["test_path"], [], [_Rehearsing()])
 
 
@@ -50,7 +51,7 @@ def _holding(compare: Callable[..., Any]) -> Callable[..., Any]:
 
 def _watch(emit: Emit) -> None:
     """For the rest of this process."""
-    launch, seen = Routed.launch, set()
+    launch, compile_, seen = Routed.launch, torch.compile, set()
 
     def noted(kernel: Routed, *arguments: Any) -> None:
         if (name := (kernel.program.package, kernel.program.function)) not in seen:
@@ -59,7 +60,10 @@ def _watch(emit: Emit) -> None:
         launch(kernel, *arguments)
 
     Routed.launch = noted
-    torch.compile = lambda function, **_: function  # It takes long, and launches the same.
+    # Generating code takes long, and changes no launch.
+    torch.compile = lambda function, backend=None, **options: compile_(
+        function, backend=backend if callable(backend) else "eager", **options
+    )
 
 
 class _Rehearsing:

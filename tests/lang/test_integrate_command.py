@@ -7,7 +7,7 @@ import pytest
 
 from tests.fixtures import append, edit, snapshot
 from tileops.catalog.results import Results
-from tileops.port.integrate import candidate
+from tileops.port.integrate.candidates import candidate
 
 OP = "LerpTensorFwdOp"
 FUNCTION = "_make_lerp_tensor_kernel"

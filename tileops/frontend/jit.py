@@ -6,7 +6,7 @@ import abc
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -35,6 +35,7 @@ class Program:
     factory: Callable[..., Any] | None = None
     # Positions of those that it allocates and does not return.
     scratch: tuple[int, ...] = ()
+    arguments: tuple[tuple[str, Any], ...] = ()
 
     @classmethod
     def of(
@@ -49,7 +50,7 @@ class Program:
         if not all(-count <= at < count for at in positions):
             reject(kernel, f"out_idx={out_idx} does not fit its {count} parameters")
         scratch = tuple(range(count, len(kernel.params)))
-        return cls(kernel, tuple(at % count for at in positions), factory, scratch)
+        return cls(kernel, tuple(at % count for at in positions), factory, scratch, func.arguments)
 
     @property
     def allocated(self) -> list[int]:
@@ -180,6 +181,7 @@ class JitFunction:
                 traced = self.get_tir(*arguments, **keywords)
             except Refused as refusal:
                 return Unusable(refusal)
+            traced = replace(traced, arguments=tuple(call.arguments.items()))
             kernel = self._kernels.keep(key, self.build(traced))
         return self._kernels.keep(spelling, kernel)
 

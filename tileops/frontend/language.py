@@ -26,6 +26,8 @@ class PrimFunc:
     outputs: tuple[int, ...] = ()
     # How many of the last parameters are from `T.alloc_global`.
     scratch: int = 0
+    # What the jit function was passed that gave it.
+    arguments: tuple[tuple[str, Any], ...] = ()
 
     # What a pass of the caller's own reads, in order to build the function again.
     params = property(lambda self: self.kernel.params)

@@ -23,9 +23,9 @@ from tileops import ir
 from tileops.device import get_device_backend
 from tileops.diagnostics import Refused
 from tileops.frontend import jit
-from tileops.frontend.arguments import bind_sizes
+from tileops.frontend.arguments import bind_sizes, dynamic_sizes
 from tileops.frontend.recent import Recent
-from tileops.lang import signatures
+from tileops.lang import exact, signatures
 from tileops.lang.choice import prefers_integrated
 from tileops.lang.codes import SIGNATURE_DIFFERS
 from tileops.lang.files import KernelFile
@@ -61,6 +61,7 @@ class _Source(KernelFile):
 
 def replacing(original: Any, function: str, path: Path, mode: str) -> Any:
     source = _Source(path, function, "integrated", Mode.parse(mode))
+    original = _innermost(original)
     return _Pair(source, original, lambda: _Integrated(source.definition, original))
 
 
@@ -93,7 +94,7 @@ class _Pair:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if any(isinstance(argument, torch.Tensor) for argument in arguments):
-            return self.launch(arguments) if prefers_integrated() else self.original(*arguments)
+            return self.launch(arguments) if self.serves(arguments) else self.original(*arguments)
         key = jit.argument_key((arguments, keywords))
         if key in self.results:
             return self.results[key]
@@ -101,12 +102,25 @@ class _Pair:
         pair = self.paired(result, lambda: self.follow(result, arguments, keywords))
         return self.results.keep(key, pair)
 
+    def serves(self, inputs: Sequence[Any]) -> bool:
+        """A file may decline a call, and one that was integrated for this very call comes first."""
+        if not prefers_integrated() or self.integrated.value is NotImplemented:
+            return False
+        original = _innermost(self.original)
+        if not isinstance(original, jit.Compiled) or not exact.has_files(original.program):
+            return True
+        kernel, taken = original.program.kernel, original.program.inputs
+        sizes = dynamic_sizes(kernel, bind_sizes(kernel, dict(zip(taken, inputs, strict=True))))
+        return not exact.serving(original.program, sizes)
+
     def paired(self, result: Any, make: Callable[[], _Integrated]) -> Any:
         if not isinstance(result, tuple):
             return _Pair(self.source, result, make) if callable(result) else result
         whole = functools.cache(make)
 
         def part(at: int) -> _Integrated:
+            if whole().value is NotImplemented:
+                return whole()
             return replace(whole(), value=whole().value[at], twin=whole().twin[at])
 
         return tuple(self.paired(r, functools.partial(part, at)) for at, r in enumerate(result))
@@ -116,6 +130,8 @@ class _Pair:
     ) -> _Integrated:
         """Make on the integrated side the call that gave `result` on the GPU side."""
         current = self.integrated
+        if current.value is NotImplemented:
+            return current
         if not callable(current.value):
             self.source.refuse("returns no function where the GPU function does")
         old, new = inspect.signature(_innermost(self.original)), inspect.signature(current.value)

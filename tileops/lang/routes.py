@@ -5,7 +5,7 @@
 | original | the kernel                 | refused                     |
 | lowered  | the text that it lowers to | that text, through TileLang |
 
-An integrated kernel is chosen before this, by `replacement`.
+An integrated file comes first: one for this very call, or else one that `replacement` chooses.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from tileops.frontend import facades
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Compiled, Program
 from tileops.frontend.recent import Recent
-from tileops.lang import cache
+from tileops.lang import cache, exact
 from tileops.lang.choice import selected_kernels, selected_target
 from tileops.lang.files import KernelFile
 from tileops.lang.history import varied
@@ -48,7 +48,9 @@ class Routed(Compiled):
 
     def launch(self, arguments: Sequence[Any], sizes: Sizes) -> None:
         program = self.program
-        if rehearsal := current_rehearsal():
+        if integrated := exact.serving(program, sizes):
+            integrated.launch(arguments)
+        elif rehearsal := current_rehearsal():
             rehearsal.note(program.function, program, Mode.DEVELOPER, arguments, sizes)
         elif selected_kernels() == "original":
             counts = sim.run(program.kernel, arguments)

@@ -13,7 +13,7 @@ _TILING = re.compile(r"(\w+_)?(block|tile|stages|strategy|rasteration)(_\w+)?")
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
-def _is_back_end(name: str) -> bool:
+def is_back_end(name: str) -> bool:
     """Whether a parameter says how to compute, and not what."""
     return bool(_THREAD_MODEL.fullmatch(name) or _TILING.fullmatch(name))
 
@@ -26,7 +26,7 @@ def mismatch(original: Signature, new: Signature) -> str | None:
         if not supplied and _is_required(parameter):
             return f"needs `{name}`, which the GPU function does not take"
     for name, parameter in original.parameters.items():
-        if name not in new.parameters and _is_required(parameter) and not _is_back_end(name):
+        if name not in new.parameters and _is_required(parameter) and not is_back_end(name):
             return f"lacks the GPU function's parameter `{name}`"
     return None
 
@@ -37,7 +37,7 @@ def ignored(call: BoundArguments, new: Signature) -> list[str]:
         name
         for name, value in call.arguments.items()
         if name not in new.parameters
-        and not _is_back_end(name)
+        and not is_back_end(name)
         and value != call.signature.parameters[name].default
     ]
 

@@ -25,6 +25,10 @@ def has_kernel(tree: ast.AST) -> bool:
     return any("prim_func" in ast.unparse(d) for node in functions for d in node.decorator_list)
 
 
+def mode_of(tree: ast.Module) -> Mode:
+    return declared_mode(tree) or implied_mode(tree)
+
+
 def declared_mode(tree: ast.Module) -> Mode | None:
     """The mode that a file sets or marks its tests with, if it names exactly one."""
     words = set()

@@ -14,7 +14,7 @@ from tileops.port.plan import Port
 from tileops.port.planner import Planner
 from tileops.port.progress import progress
 from tileops.port.project import Project
-from tileops.port.prompts import prompts
+from tileops.port.prompts import described, lowered_kernels, prompts
 from tileops.port.verify.tier1 import tier1
 
 
@@ -50,7 +50,12 @@ def verify_and_prompt(
         outcome.status = check.status
         outcome.summary += f"; {check.summary}"
         outcome.diagnostics += check.diagnostics
-        outcome.details["prompts"] = prompts(metas[outcome.op], prefix) if passed else []
+        if passed:
+            lowered = lowered_kernels(metas[outcome.op], results.of(outcome.op))
+            outcome.details |= {"prompts": prompts(metas[outcome.op], prefix), "lowered": lowered}
+            outcome.summary = "\n  ".join([outcome.summary, *described(outcome.op, lowered)])
+        else:
+            outcome.details["prompts"] = []
 
 
 def _outcome(port: Port, meta: Meta, found: list[Diagnostic], dry_run: bool) -> Outcome:

@@ -13,9 +13,11 @@ from tileops.npuir.mode import Mode
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.port.cli import options
 from tileops.port.cli.output import finish
-from tileops.port.integrate import candidate, integrate, undo
+from tileops.port.integrate import integrate, undo
+from tileops.port.integrate.candidates import candidate
 from tileops.port.project.store import Project
 from tileops.port.verify.tier2 import Options
+from tileops.port.walk import reachable
 
 
 @click.command("integrate")
@@ -24,10 +26,12 @@ from tileops.port.verify.tier2 import Options
     "files",
     metavar="FILE...",
     nargs=-1,
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=click.Path(exists=True, path_type=Path),
 )
 @click.option("--undo", "undoing", is_flag=True, help="Go back to the lowered kernels.")
-@click.option("--function", help="The extracted function, if the file defines several.")
+@click.option(
+    "--function", help="The extracted function, if the file defines several or with --undo."
+)
 @click.option(
     "--mode",
     type=click.Choice(Mode, case_sensitive=False),
@@ -63,7 +67,8 @@ def command(
     """Install a separately written npuir kernel for an extracted function.
 
     Its signature is checked, it is linted, the operator's tests run on it, and it is compared with
-    the GPU original. Only if all of that passes does the project change.
+    the GPU original. Only if all of that passes does the project change. A file that `lower` wrote,
+    edited or not, serves the calls that it lists. A folder stands for its Python files.
     """
     if undoing == bool(files):
         raise click.UsageError("give one or more kernel files, or pass --undo")
@@ -72,10 +77,15 @@ def command(
     project, meta = Project(root), operators[name].meta
     if undoing:
         finish([undo(project, meta, function)], as_json)
-    candidates = [candidate(file, meta, function, mode) for file in files]
+    parts = [operators[op].meta for op in reachable([name], lambda op: operators[op].requires)]
+    paths = [each for f in files for each in (sorted(f.glob("*.py")) if f.is_dir() else [f])]
+    if not paths:
+        raise click.UsageError(f"there is no Python file in {files[0]}")
+    candidates = [candidate(path, meta, function, mode, parts) for path in paths]
+    finish([integrate(project, meta, candidates, chip, checks(device, chip, compare))], as_json)
+
+
+def checks(device: str | None, chip: TargetSoc, compare: bool) -> Options:
     device = device or ("npu" if os.environ.get("TILEOPS_DEVICE") == "npu" else "sim")
-    simulated = chip.name if device == "sim" else None
-    tests = Options(
-        device=device, kernels="lowered", target=simulated, benchmarks=False, compare=compare
-    )
-    finish([integrate(project, meta, candidates, chip, tests)], as_json)
+    target = chip.name if device == "sim" else None
+    return Options(device, "lowered", target, benchmarks=False, compare=compare)

@@ -32,6 +32,7 @@ _TIR = re.compile(r"(?m)^(\w+ = )tvm\.tirx\b")
 _SWITCH = f"\nfrom {SUPPORT}.lowered import with_lowered\n\ntilelang = with_lowered(tilelang)\n"
 _HELPER = re.compile(r"(?m)^( *from )tileops\.(?=device\.|spec\b|diagnostics\b)")
 _DEVICE = re.compile(r"(?m)^( *from )tileops\.(?=device import)")
+_OF_SUPPORT = re.compile(r"(?m)^(from )tileops\.port\.host\.support")
 _COPIED = re.compile(rf"(?m)^ *from ({re.escape(SUPPORT)}[\w.]*) import (\([^)]*\)|.*)")
 
 
@@ -110,7 +111,9 @@ def _copy(module: str) -> tuple[str, str]:
     file = _source(module)
     assert file is not None
     text = file.read_text("utf-8")
-    if not file.is_relative_to(_WRITTEN_FOR_HOSTS):
+    if file.is_relative_to(_WRITTEN_FOR_HOSTS):
+        text = _OF_SUPPORT.sub(rf"\1{SUPPORT}", text).replace("tileops.lang ", f"{SUPPORT}.lang ")
+    else:
         text = _detached(_without_runtime(text), keeps_device=False)
     return path_of(module, is_package=file.name == "__init__.py"), text
 

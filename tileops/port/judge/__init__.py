@@ -12,6 +12,7 @@ from tileops.catalog.ported import Meta
 from tileops.catalog.results import Results
 from tileops.diagnostics import BadInput, Diagnostic
 from tileops.lang import cache
+from tileops.lang.calls import Serves
 from tileops.lang.codes import CACHE_UNWRITABLE, EDITED, NO_WORKLOAD
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.ownership import contained, is_foreign, link_to, publish, read, sealed, unsealed
@@ -75,6 +76,14 @@ def lower_operators(
     return [outcomes[name] for name in names]
 
 
+def declared(source: str, serves: Serves) -> str:
+    """A lowered kernel's text, with what it takes to run it in place of the GPU's."""
+    comment = (
+        "# The calls of the GPU function that this file serves, and how it takes their tensors."
+    )
+    return f"{source.rstrip()}\n\n\n{comment}\n{serves.text()}"
+
+
 def _recorded(kernels: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """The report shows one text for each function, and a sequence's is long."""
     shown = set()
@@ -115,7 +124,8 @@ class _Folder:
     def __init__(self, top: Path, folder: str, root: Path) -> None:
         # Links are followed as far as `top`, which the user named, and no further.
         self.top, self.path, self.root = top, top / folder, root
-        self.names: dict[str, Path] = {}
+        # By a kernel's text and how it is called, its file and the calls that it serves.
+        self.files: dict[tuple[str, str], tuple[Path, Serves]] = {}
         self.diagnostics: list[Diagnostic] = []
 
     def shown(self, file: Path) -> str:
@@ -126,14 +136,19 @@ class _Folder:
     def place(self, kernel: dict[str, Any]) -> str:
         if kernel["provider"] == "integrated":
             return self.shown(Path(kernel["file"]))
-        source = kernel["source"]
-        if source not in self.names:
-            self.names[source] = file = self._free_name(kernel)
-            self._write(file, sealed(source + _SEAL.format(file.name)))
-        return self.shown(self.names[source])
+        new = Serves.of(kernel["serves"])
+        assert new is not None
+        key = kernel["source"], replace(new, calls=[]).text()
+        file, old = self.files.get(key) or (self._free_name(kernel), new)
+        calls = [*old.calls, *(call for call in new.calls if call not in old.calls)]
+        self.files[key] = file, replace(old, calls=calls)
+        return self.shown(file)
 
-    def sweep(self) -> None:
-        for file in set(self.path.glob("*.py")) - set(self.names.values()):
+    def write(self) -> None:
+        """The placed kernels, in place of all that an earlier run wrote."""
+        for (source, _), (file, serves) in self.files.items():
+            self._write(file, sealed(declared(source, serves) + _SEAL.format(file.name)))
+        for file in set(self.path.glob("*.py")) - {file for file, _ in self.files.values()}:
             if file.is_file() and not link_to(self.top, self._inside(file)):
                 text = unsealed(read(file)) or ""
                 if text.endswith(_SEAL.format(file.name)):
@@ -157,7 +172,7 @@ class _Folder:
 
     def _free_name(self, kernel: dict[str, Any]) -> Path:
         words = re.findall(r"[A-Za-z0-9]+", "{function} {label} {dtype}".format_map(kernel))
-        stem, taken = "_".join(words).lower()[:120], set(self.names.values())
+        stem, taken = "_".join(words).lower()[:120], {file for file, _ in self.files.values()}
         numbered = (f"{stem}_{number}" for number in range(2, len(taken) + 2))
         return next(f for name in (stem, *numbered) if (f := self.path / f"{name}.py") not in taken)
 
@@ -181,12 +196,13 @@ def outcome_of(
                 own = [
                     {**d, "file": kernel["file"]} if d["file"] == judged_file else d for d in own
                 ]
+            kernel.pop("serves", None)
             reported += own
         found += [Diagnostic(**fields) for fields in reported]
     if not kernels and not any(each.severity == "error" for each in found):
         found.append(NO_WORKLOAD.at("no case launched a kernel.", meta.bench_path))
     if folder:
-        folder.sweep()
+        folder.write()
         found += folder.diagnostics
     details = {"kernels": kernels, "workloads": workloads}
     distinct = {(kernel["file"], kernel["line"]) for kernel in kernels}

@@ -17,6 +17,7 @@ from tileops.diagnostics import Diagnostic
 from tileops.lang import cache
 from tileops.lang.choice import selected_target
 from tileops.lang.codes import INTERNAL
+from tileops.lang.exact import declaration
 from tileops.lang.record import Call, Rehearsal, rehearsing
 from tileops.lang.routes import Lowered
 from tileops.npuir.counting import count
@@ -40,10 +41,10 @@ class Assessment:
 
 
 class Assessor:
-    """Unless `judged`, it only fills the cache."""
+    """Unless `judged`, it only fills the cache. If it `declares`, it says what a file `serves`."""
 
-    def __init__(self, judged: bool) -> None:
-        self.judged, self.target = judged, selected_target()
+    def __init__(self, judged: bool, declares: bool = False) -> None:
+        self.judged, self.declares, self.target = judged, declares, selected_target()
         self._lowered = functools.cache(self._lower)
         self._verdicts: dict[Hashable, tuple[ir.Kernel, Facts, list[Diagnostic]]] = {}
 
@@ -69,6 +70,9 @@ class Assessor:
         try:
             entry = cache.fetch(call.program, self.target, dict(call.sizes))
             origin |= {"file": str(entry.path), "source": entry.source}
+            if self.declares:
+                serves = declaration(call.program, dict(call.sizes), entry.factory, entry.views)
+                origin["serves"] = serves.text()
             if not self.judged:
                 return Assessment([origin | _reported([])])
             # The text is what runs, so the text is what is judged.

@@ -29,11 +29,13 @@ from tileops.spec import Case, cases
 from tileops.spec.workload import ManifestWorkload
 
 Emit = Callable[..., None]
+# Is told a workload's name and launches, and how to come to the operator's first call again.
+After = Callable[[str, Rehearsal, Callable[[], object]], None]
 
 
 def capture(emit: Emit, meta: dict[str, Any], judged: bool) -> None:
     """The task: emit each `workload`. Unless `judged`, only fill the cache."""
-    Capture(emit, Meta(**meta), Assessor(judged).assess).run()
+    Capture(emit, Meta(**meta), Assessor(judged, declares=judged).assess).run()
 
 
 @dataclass
@@ -61,8 +63,14 @@ class _Attempt:
 class Capture:
     """It is also the pytest plugin under which the benchmark file runs."""
 
-    def __init__(self, emit: Emit, meta: Meta, assess: Callable[[Rehearsal], Assessment]) -> None:
-        self.emit, self.meta, self.assess = emit, meta, assess
+    def __init__(
+        self,
+        emit: Emit,
+        meta: Meta,
+        assess: Callable[[Rehearsal], Assessment],
+        after: After = lambda *_: None,
+    ) -> None:
+        self.emit, self.meta, self.assess, self.after = emit, meta, assess, after
         self.attempts: dict[str, _Attempt] = {}
 
     @functools.cached_property
@@ -82,6 +90,7 @@ class Capture:
         attempt = _Attempt()
         with attempt.running(operator_class(self.meta)):
             yield
+        self.after(name, attempt.rehearsal, item.runtest)
         self.attempts[name if name not in self.attempts else item.name] = attempt
 
     def run(self) -> None:
@@ -106,10 +115,14 @@ class Capture:
             self.emit(diagnostic=asdict(NO_WORKLOAD.at(message, error.file, error.line)))
 
     def _from_signature(self, case: Case) -> _Attempt:
-        attempt = _Attempt()
-        with attempt.running(operator_class(self.meta)):
+        def call() -> None:
             workload = ManifestWorkload(case, self.meta.op_name)
             workload.run(workload.build(operator_class(self.meta)), *workload.gen_inputs())
+
+        attempt = _Attempt()
+        with attempt.running(operator_class(self.meta)):
+            call()
+        self.after(case.id, attempt.rehearsal, call)
         return attempt
 
     def _workload(self, name: str, attempt: _Attempt, case: Case | None) -> dict[str, Any]:

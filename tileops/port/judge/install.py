@@ -15,7 +15,6 @@ from tileops.port.formatting import restyled
 from tileops.port.host.codes import NOT_INSTALLED
 from tileops.port.host.support.lowered import FOLDER, source_digest
 from tileops.port.judge import CASE_TIME_LIMIT_SECONDS, lowering_pool
-from tileops.port.names import path_of
 from tileops.port.outcome import Outcome
 from tileops.port.project import Project
 from tileops.port.project.transaction import Transaction
@@ -53,7 +52,7 @@ def install_kernels(
 def _install(
     project: Project, metas: Sequence[Meta], ended: Sequence[Finished], outcome: Outcome
 ) -> None:
-    recorded = {path_of(name): text for each in ended for name, text in each.of_kind("file")}
+    recorded = {path: text for each in ended for path, text in each.of_kind("file")}
     # An operator that is built from others launches their kernels, and the files go with those.
     packages = {str(PurePosixPath(path).parents[1]) for path in recorded}
     served = [meta for meta in metas if meta.package in packages]

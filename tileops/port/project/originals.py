@@ -15,8 +15,8 @@ from tileops.ownership import BOM, digest
 def outdated(state: State, meta: Meta) -> list[Diagnostic]:
     """The operator's integrated kernels whose GPU original has changed or gone."""
     found = []
-    for name, integration in read_index(state.root / meta.package).items():
-        original = original_digest(state, meta, name)
+    for integration in read_index(state.root / meta.package).values():
+        original = original_digest(state, meta, name := integration.function)
         if original != integration.original_digest:
             what = "has changed" if original else "is gone"
             message = f"the GPU function `{name}` {what} since this kernel was integrated."

@@ -20,6 +20,7 @@ _TEMPLATES = {
     "pyproject.toml": "pyproject.toml",
     ".gitignore": "gitignore",
     "scripts/extract_tl_kernel.py": "extract_tl_kernel.py",
+    "scripts/integrate_kernel.py": "integrate_kernel.py",
 }
 _NOTICES = re.compile(r"(LICEN[CS]E|COPYING|NOTICE|THIRD.?PARTY\w*)(\.md|\.txt)?")
 

@@ -22,19 +22,12 @@ NO_KERNEL = Code(
 _PACKAGE = '''\
 """The kernels of {op}."""
 
-from tileops.lang.integrated import prefer_integrated
+from tileops.{runtime}.integrated import prefer_integrated
 
 # Before the import below, so that it binds integrated kernels where there are any.
 prefer_integrated(__name__)
 
 from {wrapper} import {classes}  # noqa: E402
-
-__all__ = {names}
-'''
-_HOSTED_PACKAGE = '''\
-"""The kernels of {op}."""
-
-from {wrapper} import {classes}
 
 __all__ = {names}
 '''
@@ -92,9 +85,12 @@ def write_package(draft: Draft, classes: list[Location]) -> None:
     draft.files |= assets(linker.wrapper.sections, places.package.replace(".", "/"))
 
     names = sorted(location.name for location in classes)
-    package = _HOSTED_PACKAGE if draft.is_hosted else _PACKAGE
-    draft.files[path_of(places.package, is_package=True)] = package.format(
-        op=name, wrapper=places.wrapper, classes=", ".join(names), names=names
+    draft.files[path_of(places.package, is_package=True)] = _PACKAGE.format(
+        runtime="support" if draft.is_hosted else "lang",
+        op=name,
+        wrapper=places.wrapper,
+        classes=", ".join(names),
+        names=names,
     )
     family = places.package.rpartition(".")[0]
     main = Location(places.package, classes[0].name)

@@ -124,9 +124,8 @@ HIDDEN_PROJECT = Code(
 NOT_IN_A_HOST = Code(
     "V26",
     "not-in-a-host",
-    "A host runs on its own device layer and takes kernels in its own way. There, Tier 2 uses the "
-    "simulator only, and `integrate` has no part.",
-    "On a device, run the host's tests with pytest. Import your kernel in the operator's wrapper.",
+    "A host runs on its own device layer. There, Tier 2 and `integrate` use the simulator only.",
+    "On a device, run the host's tests with pytest.",
 )
 BROKEN_TORCH = Code(
     "V20",

@@ -32,6 +32,7 @@ from tileops.device import timing
 from tileops.device.launches import Launch, note
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Compiled, Program
+from tileops.lang.choice import prefers_integrated
 from tileops.lang.record import current_rehearsal
 from tileops.npuir.mode import Mode
 from tileops.npuir.source import overlaid
@@ -88,8 +89,8 @@ class Hosting(ExitStack):
         if kind == "host" and package in PACKAGES:
             return self._fork.module(name if fromlist else package)
         imported = self._import(name, globals, locals, fromlist, level)
-        if name == _DISPATCHER and os.environ.get("TILEOPS_KERNELS") == "original":
-            vars(sys.modules[name])["launch"] = lambda call, inputs: call.original()(*inputs)
+        if name.startswith("tileops.support") and (dispatcher := sys.modules.get(_DISPATCHER)):
+            vars(dispatcher)["prefers_npuir"] = prefers_integrated
         return self._torch if kind == "host" and imported is torch else imported
 
     def _kind_of(self, file: str | None) -> str | None:

@@ -1,7 +1,6 @@
 """Runs the npuir files in a kernel package's `lowered` folder in place of its GPU kernels.
 
-Each file is for one call: a jit function, the values that it closes over and is passed, and the
-shapes of its tensors. The file is named by a digest of those, and of the package's source. So any
+Each file lists the calls that it serves. Its name has a digest of the package's source. So any
 other call, and any call after an edit, finds no file and goes to the function as it is written.
 """
 
@@ -9,26 +8,24 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import enum
 import functools
-import hashlib
-import importlib
+import importlib.util
 import inspect
+import json
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import CellType, CodeType
 from typing import Any
 
 import torch
 
 from tileops.device import get_device_backend
+from tileops.lang import calls
 
 FOLDER = "lowered"
 
-_PLAIN = (bool, int, float, str, type(None), torch.dtype)
-_OWN_CODE = ("tileops.kernels.", "tileops.ops.")
 _MODE = "TILELANG_ASCEND_MODE"
 
 
@@ -43,10 +40,17 @@ def with_lowered(tilelang: Any) -> Any:
             return functools.partial(jit, **options)
         original = functools.cache(lambda: tilelang.jit(**options)(function))
 
+        signature = inspect.signature(function)
+        made: dict[str, Any] = {}
+
         def specialise(*arguments: Any, **keywords: Any) -> Any:
-            build = functools.cache(lambda: original()(*arguments, **keywords))
-            call = Call(function, (arguments, keywords), build)
-            return _Front(build, __call__=lambda *inputs: launch(call, inputs))
+            if (key := repr((arguments, keywords))) not in made:
+                build = functools.cache(lambda: original()(*arguments, **keywords))
+                bound = signature.bind(*arguments, **keywords)
+                bound.apply_defaults()
+                call = Call(function, dict(bound.arguments), build)
+                made[key] = _Front(build, __call__=lambda *inputs: launch(call, inputs))
+            return made[key]
 
         return functools.update_wrapper(_Front(original, __call__=specialise), function)
 
@@ -77,116 +81,121 @@ class _Front:
 @dataclasses.dataclass
 class Call:
     function: Any
-    arguments: Any
+    arguments: dict[str, Any]
     # Compiles the GPU kernel.
     original: Callable[[], Any]
+    _found: dict[str, tuple[Path, calls.Serves] | None] = dataclasses.field(default_factory=dict)
 
-    @functools.cached_property
-    def _described(self) -> str:
-        return _describe((self.function, self.arguments))
+    @property
+    def name(self) -> str:
+        """That of the extracted function."""
+        return self.function.__qualname__.partition(".")[0]
 
-    def module(self, inputs: Sequence[Any]) -> str:
-        """The name of its file. It raises TypeError for a call that cannot be told from others."""
-        package = self.function.__module__.rpartition(".")[0]
-        name = self.function.__qualname__.partition(".")[0].strip("_").lower()
-        source = source_digest(Path(self.function.__code__.co_filename).parent)
-        # An integer may be a size. A float is only ever passed on.
-        forms = [
-            (list(each.shape), each.dtype) if torch.is_tensor(each) else each
-            for each in inputs
-            if not isinstance(each, float)
-        ]
-        return f"{package}.{FOLDER}.{name}_{source}_{_digest(self._described + repr(forms))}"
+    @property
+    def package(self) -> Path:
+        return Path(self.function.__code__.co_filename).parent
 
-
-@functools.cache
-def source_digest(package: Path) -> str:
-    return _digest("".join(file.read_text("utf-8") for file in sorted(package.glob("*.py"))))[:8]
-
-
-@functools.cache
-def _source(code: CodeType) -> str:
-    return _digest(inspect.getsource(code))
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    def file(self, inputs: Sequence[Any]) -> tuple[Path, calls.Serves] | None:
+        forms = list(map(calls.form, inputs))
+        if (key := repr(forms)) not in self._found:
+            try:
+                values = calls.values(self.function, self.arguments, forms)
+            except TypeError:
+                values = {}
+            fitted = (
+                (path, serves.fitted(values)) for path, serves in _files(self.package, self.name)
+            )
+            self._found[key] = next(((path, fit) for path, fit in fitted if fit), None)
+            if not self._found[key]:
+                message = "%s: this call has no lowered kernel: %s"
+                logging.getLogger(__name__).warning(message, self.name, values)
+        return self._found[key]
 
 
-def _describe(value: Any, within: tuple[int, ...] = ()) -> str:
-    """Text that is equal only for equal values, in any process and under any TileLang."""
-    if type(value) in _PLAIN or isinstance(value, enum.Enum):
-        return repr(value)
-    if id(value) in within:
-        return f"^{within.index(id(value))}"
-    # A macro or a cache keeps the function that it was made from.
-    code = inspect.unwrap(value.func if type(value).__name__.endswith("Macro") else value)
-    if isinstance(value, (tuple, list, dict)):
-        name, parts = "", [*(value.items() if isinstance(value, dict) else value)]
-    elif inspect.ismethod(value):
-        name, parts = "", [value.__func__, value.__self__]
-    elif not str(getattr(code, "__module__", "")).startswith(_OWN_CODE):
-        raise TypeError(f"it depends on a {type(value).__name__}")
-    elif inspect.isfunction(code):
-        cells = [cell.cell_contents for cell in code.__closure__ or () if cell != CellType()]
-        # Lambdas share a name, and so do functions in the two branches of an `if`.
-        name = f"{code.__module__}.{code.__qualname__}:{_source(code.__code__)}"
-        parts = [cells, code.__defaults__, code.__kwdefaults__]
-    elif inspect.isclass(code):
-        name, parts = f"{code.__module__}.{code.__qualname__}", []
-    elif dataclasses.is_dataclass(code):
-        name, parts = "", [type(code), vars(code)]
-    else:
-        raise TypeError(f"it depends on a {type(value).__name__}")
-    return f"{name}({','.join(_describe(part, (*within, id(value))) for part in parts)})"
+def prefers_npuir() -> bool:
+    """A simulator, which can also run the GPU's kernels, may answer otherwise."""
+    return True
 
 
 def launch(call: Call, inputs: Sequence[Any]) -> Any:
-    try:
-        name = call.module(inputs)
-    except TypeError:
-        name = f"{call.function.__module__}.{call.function.__qualname__}"
-    if (loaded := _load(name)) is None:
+    if not prefers_npuir() or not (found := call.file(inputs)):
         return call.original()(*inputs)
-    module, kernel = loaded
+    path, serves = found
     tensors = filter(torch.is_tensor, inputs)
     device = next((tensor.device for tensor in tensors), None) or get_device_backend().name
     arguments = list(inputs)
-    for at, (shape, dtype) in sorted(module.OUTPUTS.items()):
+    for at, (shape, dtype) in sorted(serves.outputs.items()):
         arguments.insert(at, torch.empty(shape, dtype=getattr(torch, dtype), device=device))
     # The launcher passes raw pointers.
     dense = [
         each.detach().contiguous().view(getattr(torch, view[1])).view(view[0]) if view else each
-        for each, view in zip(arguments, module.VIEWS, strict=True)
+        for each, view in zip(arguments, serves.views, strict=True)
     ]
-    kernel(*dense)
-    for at in module.WRITTEN:
+    _kernel(path, serves.factory)(*dense, *serves.sizes)
+    for at in serves.written:
         if not (own := arguments[at]).is_contiguous():
             own.detach().copy_(dense[at].view(own.dtype).view(own.shape))
-    outputs = [arguments[at] for at in module.OUTPUTS]
+    outputs = [arguments[at] for at in serves.outputs]
     return outputs[0] if len(outputs) == 1 else outputs
 
 
+def prefix(package: Path, function: str) -> str:
+    """How the names of a function's files begin. An edit of the package leaves them behind."""
+    return f"{function.strip('_').lower()}_{source_digest(package)}_"
+
+
 @functools.cache
-def _load(name: str) -> tuple[Any, Callable[..., Any]] | None:
-    try:
-        module = importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not name.startswith(error.name or name):
+def source_digest(package: Path) -> str:
+    texts = (file.read_text("utf-8") for file in sorted(package.glob("*.py")))
+    return calls.digest("".join(texts))[:8]
+
+
+def integrated(package: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """The files that `tileops-port integrate` has listed, each with its entry."""
+    index = package / f"{package.name}_kernel" / "integrated.json"
+    entries = json.loads(index.read_bytes())["kernels"] if index.is_file() else []
+    return [(index.with_name(f"{e.get('exact') or e['function']}.py"), e) for e in entries]
+
+
+def load(path: Path) -> Any:
+    """Import a kernel file by its place, since its folder need be no package."""
+    name = f"{__name__}_{calls.digest(str(path))}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
             raise
-        logging.getLogger(__name__).warning("%s: this call has no lowered kernel.", name)
-        return None
-    with _mode(module.ASCEND_MODE):
-        return module, module.FACTORY()
+    return sys.modules[name]
 
 
 @contextlib.contextmanager
-def _mode(mode: str) -> Iterator[None]:
+def in_mode(mode: str) -> Iterator[None]:
     """TileLang reads its mode from the environment while it compiles."""
     before = os.environ.get(_MODE)
     os.environ[_MODE] = mode
     try:
         yield
     finally:
-        del os.environ[_MODE]
+        os.environ.pop(_MODE, None)
         os.environ.update({} if before is None else {_MODE: before})
+
+
+@functools.cache
+def _files(package: Path, function: str) -> list[tuple[Path, calls.Serves]]:
+    """Integrated ones first, and one that is made for a count before one that serves many."""
+    listed = [path for path, entry in integrated(package) if entry.get("exact")]
+    installed = sorted((package / FOLDER).glob(f"{prefix(package, function)}*.py"))
+    read = ((path, calls.Serves.of(path.read_text("utf-8-sig"))) for path in (*listed, *installed))
+    found = [(path, serves) for path, serves in read if serves and serves.function == function]
+    return sorted(found, key=lambda each: each[1].most)
+
+
+@functools.cache
+def _kernel(path: Path, factory: str) -> Callable[..., Any]:
+    module = load(path)
+    with in_mode(module.ASCEND_MODE):
+        return getattr(module, factory)()

@@ -122,7 +122,7 @@ class _Maker:
         call, oracle = sample.at(row)
         if change:
             call = values.applied(change, call)
-        expected = _expected(call, self._op_class, oracle)
+        expected = expected_of(call, self._op_class, oracle)
         trial = Trial(
             call, expected, change is not None, input_tolerance(call.inputs, self._staged)
         )
@@ -132,7 +132,7 @@ class _Maker:
         return trial
 
 
-def _expected(call: Call, op_class: type, oracle: Oracle | None) -> list[Expected]:
+def expected_of(call: Call, op_class: type, oracle: Oracle | None) -> list[Expected]:
     """Raises where the original or torch does, since then the call is no valid one."""
     nudged = [call.with_inputs(functools.partial(values.nudged, direction=way)) for way in (1, -1)]
     results = call.run(op_class)

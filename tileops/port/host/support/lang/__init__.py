@@ -1,0 +1,1 @@
+"""How npuir files are matched with the GPU functions that they stand in for."""
