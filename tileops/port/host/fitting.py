@@ -43,6 +43,7 @@ def write_base(draft: Draft) -> None:
 
 def fit(draft: Draft, host: Host) -> None:
     """Turn what the port has for a file of the host's into entries below its lines."""
+    _hide_types(draft)
     base.add_packages(draft)
     places = draft.places
     for path in [path for path in draft.shares if path.endswith("/__init__.py")]:
@@ -64,6 +65,17 @@ def fit(draft: Draft, host: Host) -> None:
     if places.aside and name not in host.names(path):
         line = f"from {places.workloads} import {name}  # noqa: E402, F401, I001"
         draft.shares[path] = Share(blocks={HEADER: FENCE, name: line})
+
+
+def _hide_types(draft: Draft) -> None:
+    """The host's loader would take the keys of the manifest's other files for operators."""
+    folder = "tileops/manifest/"
+    for path in [p for p in draft.files if p.startswith(folder) and p.endswith(".yaml")]:
+        old = path.removeprefix(folder)
+        new = f"{old.removesuffix('.yaml')}.yml"
+        draft.files[folder + new] = draft.files.pop(path)
+        for code in [p for p in draft.files if p.startswith(folder) and p.endswith(".py")]:
+            draft.files[code] = draft.files[code].replace(old, new)
 
 
 def _exports(share: Share, host: Host, path: str) -> Share:

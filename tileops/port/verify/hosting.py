@@ -39,6 +39,7 @@ from tileops.npuir.source import overlaid
 from tileops.npuir.standin import PACKAGES, Fork, SimulatedKernel
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 from tileops.npuir.units import labelled_unit
+from tileops.port.verify import spelling
 
 _REDIRECTED = {*PACKAGES, "tvm_ffi", "torch", "tileops"}
 # Where tensors are concerned, the simulator's back end answers for the host's.
@@ -91,7 +92,17 @@ class Hosting(ExitStack):
         imported = self._import(name, globals, locals, fromlist, level)
         if name.startswith("tileops.support") and (dispatcher := sys.modules.get(_DISPATCHER)):
             vars(dispatcher)["prefers_npuir"] = prefers_integrated
-        return self._torch if kind == "host" and imported is torch else imported
+        if kind != "host" or imported is not torch:
+            return imported
+        file = Path(globals["__file__"])
+        # The device layer is answered for in `_device`.
+        is_spelt = file.name != "device.py" and spelling.SPELT.search(file.read_bytes())
+        return self._torch_for_npu if is_spelt else self._torch
+
+    @functools.cached_property
+    def _torch_for_npu(self) -> ModuleType:
+        spelling.patch_tensors(self)
+        return overlaid("torch", torch, npu=self._fork.npu, **spelling.torch_members())
 
     def _kind_of(self, file: str | None) -> str | None:
         path = Path(file).resolve() if file else None
