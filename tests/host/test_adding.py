@@ -137,3 +137,22 @@ def test_other_folders_are_still_refused(run, sample, host):
     (host / "tileops/device.py").unlink()
     without = run("ReluFwdOp", "--gpu-repo-root", sample, "--project", host)
     assert all(result.exit_code == 2 and "J3" in result.output for result in (inside, without))
+
+
+def test_an_operator_that_only_our_simulator_could_check_is_refused(run, library, host):
+    (library / "tests/ops/test_softmax.py").unlink()
+    manifest = library / "src/tileops/manifest/reduction.yaml"
+    manifest.write_text(re.sub(r"(?m)^ +(ref_api|test):.*\n", "", manifest.read_text()))
+    before = code(host)
+    [found] = port(run, library, host, "SoftmaxFwdOp").values()
+    assert (found["status"], found["diagnostics"][0]["code"]) == ("refused", "P17")
+    assert code(host) == before
+
+
+def test_the_manifests_types_are_kept_from_the_hosts_loader(run, library, host):
+    (library / "src/tileops/manifest/types.yaml").write_text("adts: {}\n")
+    append(library / "src/tileops/manifest/__init__.py", '\nTYPES = "types.yaml"\n')
+    port(run, library, host, "SoftmaxFwdOp")
+    folder = snapshot(host / "tileops/manifest")
+    assert [name for name in folder if name.startswith("types")] == ["types.yml"]
+    assert b'TYPES = "types.yml"' in folder["_ext.py"]

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.fixtures import append, edit, snapshot
+from tests.lang import test_deliveries as delivery
 from tileops.ownership import sealed
 from tileops.port.judge.install import SEAL
 
@@ -18,7 +19,9 @@ PACKAGE = "tileops/kernels/normalization/rms_norm"
 # As much of an NPU's TileLang as shows which kernel a launch reaches.
 TILELANG = """
 def jit(*, target):
-    return lambda factory: lambda: lambda *tensors: print(target, [list(t.shape) for t in tensors])
+    return lambda factory: lambda: lambda *tensors: print(target, [
+        list(t.shape) if hasattr(t, "shape") else t for t in tensors
+    ])
 """
 WITHOUT_US = """
 import sys, torch, tileops.device
@@ -27,6 +30,7 @@ from tileops.kernels.kernel_base import Kernel
 from tileops.ops.normalization import RMSNormFwdOp
 x, weight = torch.ones(8, 256), torch.ones(256)
 print(list(RMSNormFwdOp()(x, weight).shape), Kernel.calls, "tileops.lang" in sys.modules)
+RMSNormFwdOp()(torch.ones(77, 512).half(), torch.ones(512).half())
 RMSNormFwdOp(eps=0.5)(x, weight)
 """
 
@@ -123,7 +127,12 @@ def test_installed_kernels_run_without_us(installed, tmp_path):
         capture_output=True,
         text=True,
     )
-    assert done.stdout.splitlines() == ["npuir [[8, 256], [256], [8, 256]]", "[8, 256] 1 False"]
+    assert done.stdout.splitlines() == [
+        "npuir [[8, 256], [256], [8, 256]]",
+        "[8, 256] 1 False",
+        # No test or workload has this count of rows.
+        "npuir [[77, 512], [512], [77, 512], 77]",
+    ]
     assert "this call has no lowered kernel" in done.stderr
 
 
@@ -131,3 +140,17 @@ def test_outdated_files_go_unless_they_were_edited(installed):
     root, paths = installed
     found = {path for path in snapshot(root) if path.startswith(f"{PACKAGE}/lowered/")}
     assert found == {*paths, f"{PACKAGE}/lowered/edited.py"}
+
+
+def test_a_delivery_lands_in_a_host_by_either_way(run, sample, host, tmp_path):
+    run(delivery.OP, "--gpu-repo-root", sample, "--project", host, "--no-verify")
+    repointed = shutil.copytree(host, tmp_path / "repointed")
+    file = delivery.deliver(host)
+    [found] = reports(
+        run, "integrate", delivery.OP, file, "--no-compare", "--project", host
+    ).values()
+    assert (found["status"], found["kernels"]) == ("ok", "integrated")
+
+    delivery.repoint(repointed, delivery.WRONG)
+    [found] = reports(run, "verify", delivery.OP, "--tier", 2, "--project", repointed).values()
+    assert (found["status"], found["kernels"]) == ("failed", "integrated")

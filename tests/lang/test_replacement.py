@@ -119,3 +119,13 @@ def test_on_an_npu_a_kernel_that_the_fork_built_by_itself_is_recorded(npu, repla
     with recording() as launches:
         assert torch.equal(factory(256)(1, 1)(X), X * 2 + 1)
     assert npu[-1] == ("launch", 7) and [each.unit for each in launches] == ["vector"]
+
+
+def test_a_call_that_the_file_declines_goes_to_the_lowered_kernel(tmp_path):
+    declining = "def scale(n, factor):\n    if n > 128:\n        return NotImplemented\n"
+    (file := tmp_path / "scale.py").write_text(KERNEL.replace("def scale(n, factor):\n", declining))
+    function = replacing(scale, "scale", file, "Developer")
+    with recording() as launches:
+        for n in (128, 256):
+            function(n, 2.0)(32, 4)(X[:n])
+    assert [each.kernels for each in launches] == ["integrated", "lowered"]

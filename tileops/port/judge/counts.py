@@ -40,7 +40,8 @@ def for_any_count(program: Program, numbers: Sequence[Any]) -> tuple[str, calls.
     while most < 2 * count:
         most *= 4
     try:
-        return _shared(program, numbers, count, most)
+        # A power of two might be another size too.
+        return _shared(program, numbers, count, most - 1)
     except Exception:  # The library's code may raise anything at a count that it did not choose.
         return None
 
@@ -48,8 +49,8 @@ def for_any_count(program: Program, numbers: Sequence[Any]) -> tuple[str, calls.
 def _shared(
     program: Program, numbers: Sequence[Any], count: int, most: int
 ) -> tuple[str, calls.Serves] | None:
-    probes = {n: _retraced(program, count, n) for n in (most, most - 1, most // 2 + 3)}
-    pairs = zip(_shapes(program), _shapes(probes[most - 1]), strict=True)
+    probes = {n: _retraced(program, count, n) for n in (most, (most + 1) // 4 * 3, most // 2 + 4)}
+    pairs = zip(_shapes(program), _shapes(probes[most]), strict=True)
     axes = {(at, 0) for at, (old, new) in enumerate(pairs) if old != new}
     varying, target = ir.Variation(frozenset(axes)), selected_target()
     entries = {n: cache.fetch_shared(each, target, {}, varying) for n, each in probes.items()}

@@ -9,11 +9,16 @@ from functools import cache
 from typing import NamedTuple
 
 from tileops.port.reach.facts import Facts, Function, Method
+from tileops.port.source import trees
 from tileops.port.source.module import Statement, bound_names
 from tileops.port.walk import reachable
 
 # With one of these, a member may be anything.
 _HOOKS = ("__getattr__", "__getattribute__", "__setattr__", "__new__")
+
+
+class Obscure(Exception):
+    """A class's bases are computed, so nothing can be said of its members."""
 
 
 class Member(NamedTuple):
@@ -79,17 +84,26 @@ def lineage_of(statement: Statement, facts: Callable[[Statement], Facts]) -> lis
     def twin(current: Statement) -> type:
         known = facts(current)
         bases = (base for top in known.section.tree.body for base in getattr(top, "bases", ()))
-        found = (each for base in bases for each in known.meanings.get(base, ()))
-        made = type(current.name, tuple(twin(b) for b in found if _is_base(b, current)), {})
+        found = tuple(twin(each) for base in bases for each in _classes(known, base))
+        try:
+            made = type(current.name, found, {})
+        except TypeError as error:
+            raise Obscure from error
         origins[made] = known
         return made
 
     return [origins[each] for each in twin(statement).__mro__[:-1]]
 
 
-def _is_base(meaning: Statement | str, subclass: Statement) -> bool:
-    is_class = isinstance(meaning, Statement) and isinstance(meaning.node, ast.ClassDef)
-    return is_class and meaning is not subclass
+def _classes(facts: Facts, base: ast.expr) -> list[Statement]:
+    """The library's class that a base names, if it names one."""
+    base = base.value if isinstance(base, ast.Subscript) else base
+    meanings = (each for node in trees.walk(base) for each in facts.meanings.get(node, ()))
+    found = [each for each in meanings if isinstance(each, Statement)]
+    is_plain = base in facts.meanings and len(found) == 1 and found[0].members
+    if found and (not is_plain or found[0] is facts.section.source):
+        raise Obscure
+    return found
 
 
 def _is_setter(node: ast.stmt) -> bool:

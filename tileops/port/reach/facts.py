@@ -9,12 +9,12 @@ from functools import cached_property
 
 from tileops.port.link.section import External, Section, Symbol
 from tileops.port.source import trees
-from tileops.port.source.module import Statement, dotted_name
+from tileops.port.source.module import Statement, bound_names, dotted_name
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _NAMED = Function | ast.ClassDef | ast.alias | ast.ExceptHandler | ast.MatchAs | ast.MatchStar
-_SETTERS = ("setattr", "delattr", "object", "patch")
+_SETTERS = ("setattr", "delattr", "__setattr__", "object", "patch")
 _READERS = ("get", "items", "keys", "values", "index", "count", "copy")
 
 
@@ -90,6 +90,8 @@ class Facts:
                 method.volatile.update(node.names)
                 self.changed.update(node.names)
             elif node is not member and isinstance(node, _NAMED):
+                if isinstance(node, ast.ClassDef):  # It may derive from a class that is followed.
+                    self.changed.update(name for each in node.body for name in bound_names(each))
                 method.volatile.update(filter(None, [getattr(node, "asname", None) or node.name]))
         method.rebound = {name for name, count in bound.items() if count > 1}
         method.is_opaque |= method.receiver in method.rebound | method.volatile
@@ -108,8 +110,8 @@ class Facts:
         if isinstance(callee, ast.Attribute) and name not in _READERS:
             # A string or a dtype has no method that changes it, and a list or a set does.
             self.changed.add(f"{last_name(callee.value)}()")
-        if name in _SETTERS or name == "__setattr__":
-            texts = [a.value for a in node.args if isinstance(a, ast.Constant)]
+        if name in _SETTERS or (name == "type" and len(node.args) == 3):
+            texts = [each.value for each in trees.walk(node) if isinstance(each, ast.Constant)]
             names = [text.rpartition(".")[2] for text in texts if isinstance(text, str)]
             self.changed.update(names)
             method.is_opaque |= not names

@@ -11,7 +11,7 @@ from typing import Protocol
 from tileops.port.link.scopes import Comprehension
 from tileops.port.reach import values
 from tileops.port.reach.facts import Facts, Function, Method, defaults, is_receiver, is_super
-from tileops.port.reach.values import NEVER, UNKNOWN, Value, being, either
+from tileops.port.reach.values import UNKNOWN, Value, being, either
 from tileops.port.source import trees
 from tileops.port.source.module import Statement, bound_names
 
@@ -107,10 +107,9 @@ class Frame:
         if isinstance(node, ast.Raise):
             return None
         if isinstance(node, ast.Assign | ast.AnnAssign):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            value = values.named(self.value(node.value, variables)) if node.value else None
-            for target in targets if value is not None else ():
-                variables = self._assign(target, value or NEVER, variables)
+            pairs = [(target, self.value(value, variables)) for target, value in _pairs(node)]
+            for target, value in pairs:
+                variables = self._assign(target, values.named(value), variables)
             return variables
         if isinstance(node, ast.Expr):
             self.value(node.value, variables)
@@ -209,13 +208,11 @@ class Frame:
                 arms = zip((body, orelse), self._fork(test, variables), strict=True)
                 return either(self.value(arm, side) for arm, side in arms if side is not None)
             case ast.Tuple(items):
-                return values.applied(
-                    lambda *row: row, *map(values.named, self._all(items, variables))
-                )
+                parts = map(values.named, self._all(items, variables))
+                return values.applied(lambda *row: row, *parts)
             case ast.List(items) | ast.Set(items):
-                return values.applied(
-                    lambda *row: values.Display(row), *self._all(items, variables)
-                )
+                parts = map(values.named, self._all(items, variables))
+                return values.applied(lambda *row: values.Display(row), *parts)
             case ast.GeneratorExp(ast.Name(item), [ast.comprehension(ast.Name(name)) as loop]) if (
                 item == name
             ):
@@ -288,19 +285,7 @@ class Frame:
             result = values.method_result(self.value(callee.value, variables), callee.attr, given)
             return UNKNOWN if named else result
         self.value(callee, variables)
-        if (
-            isinstance(callee, ast.Name)
-            and callee.id == "dict"
-            and not (given or arguments.is_open)
-        ):
-            return values.of(
-                values.Display(*zip(*named, strict=True)) if named else values.Display(())
-            )
-        if isinstance(callee, ast.Name) and callee.id in ("tuple", "frozenset") and len(given) == 1:
-            items = values.applied(values.as_tuple, *given)
-            is_ordered = callee.id == "tuple" and not isinstance(node.args[0], ast.Set)
-            return items if is_ordered else values.applied(values.Display, items)
-        return UNKNOWN
+        return _collected(node, given, named)
 
     def _is_harmless(self, node: ast.Attribute) -> bool:
         """Whether this takes from a function or a class what can neither call nor build it."""
@@ -334,6 +319,29 @@ def bound(
         else:
             return None
     return None if keywords and not signature.kwarg else found
+
+
+def _collected(call: ast.Call, given: list[Value], named: list[tuple[str | None, Value]]) -> Value:
+    """The result of a call, if it is a builtin's that makes a collection."""
+    match call:
+        case ast.Call(ast.Name("dict"), []) if all(name for name, _ in named):
+            names, contents = tuple(name for name, _ in named), tuple(each for _, each in named)
+            return values.of(values.Display(names, contents))
+        case ast.Call(ast.Name("tuple"), [argument]) if not isinstance(argument, ast.Set):
+            return values.applied(values.as_tuple, *given)
+        case ast.Call(ast.Name("frozenset"), [_]):
+            return values.applied(values.Display, values.applied(values.as_tuple, *given))
+    return UNKNOWN
+
+
+def _pairs(node: ast.Assign | ast.AnnAssign) -> list[tuple[ast.expr, ast.expr]]:
+    """Each target with its value. `a, b = c, d` has two."""
+    match node:
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(given)) if len(targets) == len(given):
+            if not any(isinstance(each, ast.Starred) for each in (*targets, *given)):
+                return list(zip(targets, given, strict=True))
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+    return [(target, node.value) for target in targets if node.value]
 
 
 def _blocks(node: ast.AST) -> list[list[ast.stmt]]:

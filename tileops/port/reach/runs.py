@@ -155,6 +155,8 @@ class Run:
         self._built.add(statement)
         for facts in found.lineage:
             self._reach(facts.section.source)
+            for decorator in (d for top in facts.section.tree.body for d in _decorators(top)):
+                Frame(self, facts, next(iter(facts.methods))).value(decorator, {})
         given = replace(arguments, is_open=True) if self._configurable else arguments
         self._once.result((statement, given), lambda: Instance(self, found).live(given))
 
@@ -227,8 +229,12 @@ class Instance:
         )
 
 
+def _decorators(node: ast.stmt) -> list[ast.expr]:
+    return getattr(node, "decorator_list", [])
+
+
 def _is_transparent(member: Member) -> bool:
-    for decorator in getattr(member.node, "decorator_list", ()):
+    for decorator in _decorators(member.node):
         callee = decorator.func if isinstance(decorator, ast.Call) else decorator
         [meaning, *_] = member.facts.meanings.get(callee, [""])
         is_builtin = not meaning and isinstance(callee, ast.Name)

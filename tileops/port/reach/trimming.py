@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 from tileops.port.link.linker import Linker, Trimming
 from tileops.port.link.rewrite import unbind_unread
 from tileops.port.link.section import Section
 from tileops.port.link.spans import Splice, Text
+from tileops.port.reach.classes import Obscure
 from tileops.port.reach.code import Code, Index
 from tileops.port.reach.facts import Facts, Function
 from tileops.port.reach.runs import Run
@@ -25,18 +27,23 @@ class Trimmer:
     def _is_whole(self, op_class: Statement) -> bool:
         """Whether an operator launches all that it names, whatever its cases are."""
         code = Code(self._index, op_class)
-        return Run(code, configurable=False).live.issuperset(code.kernel_functions)
+        with suppress(Obscure):
+            return Run(code, configurable=False).live.issuperset(code.kernel_functions)
+        return True
 
     def trimmed(self, linker: Linker) -> Linker:
         """The port without that code. Its cases must have been added, for they may launch more."""
-        functions = linker.kernel_functions
-        if len(functions) < 2:
-            return linker
+        with suppress(Obscure):
+            if len(linker.kernel_functions) > 1:
+                return linker.trimmed(self._trimming(linker))
+        return linker
+
+    def _trimming(self, linker: Linker) -> Trimming:
         cases = {section.source: section for section in linker.cases}
         code = Code(self._index, linker.op_class, cases)
-        unlaunched = set(functions) - Run(code, configurable=False).live
+        unlaunched = set(linker.kernel_functions) - Run(code, configurable=False).live
         if not unlaunched:
-            return linker
+            return Trimming()
         # What a kernel class's `config` could choose stays, though the operator never passes one.
         run = Run(code, configurable=True)
         dead = code.leading_to(unlaunched - run.live) - run.live
@@ -44,7 +51,7 @@ class Trimmer:
         cutting = map(code.facts.__getitem__, own & code.leading_to(dead))
         reason = f"{linker.op_class.name} never takes this path, so it was not ported."
         cuts = {facts.section.source: _cut(facts, dead, run, reason) for facts in cutting}
-        return linker.trimmed(Trimming(cuts, unlaunched))
+        return Trimming(cuts, unlaunched)
 
 
 def _cut(facts: Facts, dead: set[Statement], run: Run, reason: str) -> Section:
