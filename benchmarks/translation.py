@@ -30,6 +30,10 @@ LIMITS = {
 # Where a script's sizes are tied to each other: by name, or by value where they have none.
 EXCEPTIONS = {
     "attention_sink/*varlen*": {"groups": 4},
+    # It has a fragment of `heads` elements, which it indexes by row.
+    "attention_sink/*bwd_bhsd*": {"h": 64, "n_ctx": 128},
+    "deepseek_mla/example_mla_decode.py": {"kv_ctx": 8192},
+    "deepseek_v32/*indexer*": {"s": 512, "skv": 2048},
     "block_causal_attention/*": {512: 128, 1024: 256},
     "blocksparse_attention/*paged*": {"num_pages": 8},
     "cast/*group*": {2048: 64, 6144: 192},
@@ -72,7 +76,7 @@ def numbers(node, name=None):
         ):
             yield from numbers(value, name)
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
-            for target, value in zip(targets, values, strict=True):
+            for target, value in zip(targets, values, strict=False):
                 yield from numbers(value, ast.unparse(target))
         case ast.Call(ast.Attribute(attr="add_argument"), [ast.Constant(flag), *_], keywords):
             for keyword in keywords:

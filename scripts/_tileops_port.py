@@ -11,6 +11,11 @@ import sys
 
 
 def main() -> None:
+    claim_namespace()
+    importlib.import_module("tileops.port.cli").main()
+
+
+def claim_namespace() -> None:
     found = importlib.util.find_spec("tileops")
     if found and found.origin:
         namespace = importlib.machinery.ModuleSpec("tileops", None, is_package=True)
@@ -19,4 +24,3 @@ def main() -> None:
             folder for folder in folders if os.path.isdir(os.path.join(folder, "port"))
         ]
         sys.modules["tileops"] = importlib.util.module_from_spec(namespace)
-    importlib.import_module("tileops.port.cli").main()

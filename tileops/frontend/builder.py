@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import torch
 
 from tileops import ir
-from tileops.diagnostics import Code, Refused
+from tileops.diagnostics import Code, Diagnostic, Refused
 
 # The name of a variable or a buffer until an assignment gives it one.
 UNNAMED = "tmp"
@@ -24,6 +24,10 @@ _OURS = tuple(
     f"{Path(__file__).parents[1] / package}{os.sep}"
     for package in ("frontend", "ir", "sim", "npuir", "hivm", "lower", "lang", "port")
 )
+
+
+# Each is told of every refusal, which the program that meets it may catch.
+WATCHERS: list[Callable[[Diagnostic], None]] = []
 
 
 @dataclass
@@ -89,7 +93,10 @@ def emit(statement: ir.Stmt) -> None:
 
 def refuse(code: Code, message: str) -> NoReturn:
     place = location() if is_tracing() else caller()
-    raise Refused(code.at(message, place.file, place.line))
+    found = code.at(message, place.file, place.line)
+    for watch in WATCHERS:
+        watch(found)
+    raise Refused(found)
 
 
 def christen(node: ir.Var | ir.Buffer, name: str) -> None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
-import inspect
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from types import FunctionType
@@ -15,9 +13,9 @@ from tileops.diagnostics import Refused
 
 from .arguments import BadArgument
 from .codes import BAD_ARGUMENT
-from .dialect import Dialect
+from .gpu import DIALECT
 from .interface import Declared, Handle, Interface
-from .jit import Compiled, Unusable, argument_key
+from .jit import JitFunction, argument_key
 from .language import PrimFunc
 from .recent import Recent
 from .tracer import definition, trace
@@ -54,16 +52,11 @@ def _run_time_names(function: FunctionType) -> Iterator[str]:
             yield name
 
 
-class EagerFunction:
-    def __init__(
-        self, function: FunctionType, dialect: Dialect, build: Callable[[PrimFunc], Compiled]
-    ) -> None:
-        functools.update_wrapper(self, function)
-        self.func, self.signature = function, inspect.signature(function)
-        self._dialect, self._build = dialect, build
+class EagerFunction(JitFunction):
+    def __init__(self, function: FunctionType, *makers: Any) -> None:
+        super().__init__(function, *makers)
         self._passed = list(_run_time_names(function))
         self._places: Recent[Hashable, dict[str, Place | None]] = Recent()
-        self._kernels: Recent[Hashable, Callable[..., Any]] = Recent()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         values = self._bound(arguments, keywords)
@@ -99,13 +92,13 @@ class EagerFunction:
             constants = self._constants(values)
             key = argument_key((self._fixed(values), constants))
             return self._kernels.get(key) or self._kernels.keep(
-                key, self._build(self._traced(values, Interface(constants)))
+                key, self.build(self._traced(values, Interface(constants)))
             )
         except Refused as refusal:
-            return Unusable(refusal)
+            return self.unusable(self.func, refusal)
 
     def _traced(self, values: Mapping[str, Any], interface: Interface) -> PrimFunc:
-        return PrimFunc(*trace(self.func, self._dialect, self._fixed(values), interface))
+        return PrimFunc(*trace(self.func, DIALECT, self._fixed(values), interface))
 
     def _constants(self, values: Mapping[str, Any]) -> dict[str, int]:
         key = argument_key(self._fixed(values))

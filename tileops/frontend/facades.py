@@ -8,7 +8,7 @@ from typing import Any
 from . import common
 from .eager import EagerFunction, is_eager
 from .gpu import DIALECT, tir
-from .jit import Compiled, JitFunction, Launcher, Program
+from .jit import Compiled, JitFunction, Launcher, Program, Unusable
 from .language import Language, PrimFunc
 from .values import Unavailable, Value
 
@@ -30,17 +30,16 @@ class _Layouts(Facade):
 class _Jit(Facade):
     """Both the decorator and the package of that name."""
 
-    def __init__(self, launcher: Launcher) -> None:
-        super().__init__("tilelang.jit", launcher=launcher)
+    def __init__(self, launcher: Launcher, unusable: type[Unusable]) -> None:
+        super().__init__("tilelang.jit", launcher=launcher, unusable=unusable, JITImpl=JitFunction)
 
     def __call__(self, *functions: Any, out_idx: Any = None, **_hints: Any) -> Any:
-        def decorate(function: Any) -> JitFunction | EagerFunction:
+        def decorate(function: Any) -> JitFunction:
             def build(func: PrimFunc) -> Compiled:
                 return self.launcher(Program.of(func, out_idx, function))
 
-            if is_eager(function):
-                return EagerFunction(function, DIALECT, build)
-            return JitFunction(function, build)
+            form = EagerFunction if is_eager(function) else JitFunction
+            return form(function, build, self.unusable)
 
         return decorate(*functions) if functions else decorate
 
@@ -100,11 +99,15 @@ SHARED = {
 }
 
 
-def package(launcher: Launcher) -> Facade:
+def package(launcher: Launcher, unusable: type[Unusable] = Unusable) -> Facade:
     """Mainline `tilelang`, whose kernels `launcher` runs."""
 
     def compile_(func: PrimFunc, out_idx: Any = None, **_hints: Any) -> Compiled:
         return launcher(Program.of(func, out_idx))
 
-    own = {"jit": _Jit(launcher), "compile": compile_, "layout": _Layouts("tilelang.layout")}
+    own = {
+        "jit": _Jit(launcher, unusable),
+        "compile": compile_,
+        "layout": _Layouts("tilelang.layout"),
+    }
     return Facade("tilelang", language=T, tvm=tvm, **own, **SHARED)

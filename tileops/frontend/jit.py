@@ -18,7 +18,6 @@ from .arguments import Sizes, bind_sizes, dynamic_sizes, form_of, poisoned, reje
 from .codes import INVALID_KERNEL
 from .language import PrimFunc
 from .recent import Recent
-from .values import Unavailable
 
 # Arguments that can stand for themselves in a key.
 _PLAIN = (int, str)
@@ -137,26 +136,26 @@ Launcher = Callable[[Program], Compiled]
 class Unusable:
     """A refusal waits for the launch: a kernel class may build variants that it never runs."""
 
-    def __init__(self, refusal: Refused) -> None:
-        self.refusal = refusal
+    def __init__(self, function: Callable[..., Any], refusal: Refused) -> None:
+        self.function, self.refusal = function, refusal
 
     def __call__(self, *_inputs: Any) -> Any:
-        raise self.refusal
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not Unavailable.is_strict:
-            raise AttributeError(name)
         raise self.refusal
 
 
 class JitFunction:
     """A function that returns a `T.prim_func`. Calling it gives the kernel, once for each key."""
 
-    def __init__(self, factory: Callable[..., Any], build: Callable[[PrimFunc], Compiled]) -> None:
+    def __init__(
+        self,
+        factory: Callable[..., Any],
+        build: Callable[[PrimFunc], Compiled],
+        unusable: type[Unusable] = Unusable,
+    ) -> None:
         functools.update_wrapper(self, factory)
         self.func = factory
         self.signature = inspect.signature(factory)
-        self.build = build
+        self.build, self.unusable = build, unusable
         self._kernels: Recent[Hashable, Compiled] = Recent()
 
     def get_tir(self, *arguments: Any, **keywords: Any) -> PrimFunc:
@@ -179,11 +178,14 @@ class JitFunction:
             try:
                 traced = self.get_tir(*arguments, **keywords)
             except Refused as refusal:
-                return Unusable(refusal)
+                return self.unusable(self.func, refusal)
             kernel = self._kernels.keep(key, self.build(traced))
         return self._kernels.keep(spelling, kernel)
 
     compile = __call__
+
+    def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
+        return self.get_tir(*arguments, **keywords).script()
 
 
 def argument_key(value: Any) -> Hashable:

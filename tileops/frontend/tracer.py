@@ -15,7 +15,7 @@ from typing import Any
 from tileops import ir
 from tileops.diagnostics import DiagnosticError, Refused
 
-from . import builder
+from . import builder, exits
 from .builder import Builder, christen, emit, refuse
 from .codes import INVALID_KERNEL, UNSUPPORTED_SYNTAX
 from .dialect import Dialect
@@ -85,9 +85,7 @@ def trace(
         except (DiagnosticError, Declared):
             raise
         except Exception as error:
-            place = builder.location()
-            message = f"{type(error).__name__}: {error}"
-            raise Refused(INVALID_KERNEL.at(message, place.file, place.line)) from error
+            refuse(INVALID_KERNEL, f"{type(error).__name__}: {error}")
         kernel = ir.Kernel(function.__name__, params, tuple(body), dialect.name, location=start)
         return dialect.finish(kernel), outputs, len(interface.scratch)
 
@@ -311,7 +309,7 @@ class Tracer(Evaluator):
             condition = ir.cast(to_expr(self.evaluate(test)), "bool")
         if effects:
             unsupported("a macro or a warp operation in the condition of a `while`")
-        emit(ir.While(condition, self.suite("loop", body)))
+        emit(ir.While(condition, exits.resolved(self.suite("loop", body), "iteration")))
 
     def enter(self, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:
         if not items:
@@ -337,7 +335,7 @@ class Tracer(Evaluator):
                 bare = len(values) == 1 and isinstance(target, ast.Name)
                 self.declare(target, values[0] if bare else values)
             run()
-        frame.finish(body)
+        frame.finish(exits.resolved(tuple(body), "iteration") if kind == "loop" else body)
 
     def declare(self, target: ast.expr, value: Any) -> None:
         """Bind the targets of a `for` or a `with`, which never store to a variable."""
@@ -380,6 +378,9 @@ class Tracer(Evaluator):
             raise _Jump(node)
         elif loops[-1] == "loop" and isinstance(node, ast.Break):
             emit(ir.Break())
+            return
+        elif loops[-1] == "loop" and "continue_loop" in self.dialect.names:
+            self.dialect.names["continue_loop"]()
             return
         word = type(node).__name__.lower()
         refuse(UNSUPPORTED_SYNTAX, f"`{word}` is not supported under run-time control flow")

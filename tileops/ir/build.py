@@ -193,3 +193,9 @@ def _folded(op: str, args: tuple[Expr, ...], dtype: str) -> Expr | None:
     if (op == "mul" and 0 in values) or (op == "floormod" and values[1] == 1):
         return const(0, dtype)
     return None
+
+
+def identity(op: str, dtype: str) -> Const:
+    """What "add", "max" or "min" leaves every value unchanged with."""
+    least, most = (-math.inf, math.inf) if dtypes.is_float(dtype) else dtypes.integer_range(dtype)
+    return const({"add": 0, "max": least, "min": most}[op], dtype)

@@ -11,6 +11,7 @@ from tileops.diagnostics import Refused
 from tileops.lower.dataflow.draws import with_draws
 from tileops.lower.dataflow.kernels import Source, without_unread
 from tileops.lower.dataflow.neighbours import with_carries
+from tileops.lower.dataflow.reducers import with_reductions
 from tileops.lower.dataflow.roles import in_lockstep
 from tileops.lower.dataflow.statements import multiplies
 from tileops.lower.matrix.cube import Multiplication, cube_launch
@@ -75,7 +76,7 @@ def lower(
     With a `rank` of 1, each launch has the schedule that the cost model puts second, and so on.
     What is `varying` becomes a run-time size. `Unshareable` is raised where it cannot.
     """
-    kernel = with_draws(kernel)
+    kernel = with_draws(ir.rewrite(kernel, _without_assertion))
     # Transposes need a mode in which our products have no form.
     chip = Npuir(target, turns=not multiplies(kernel), rank=rank)
 
@@ -123,7 +124,9 @@ def tile_program(
 ) -> TileProgram:
     symbolic = {name: size_of(name, sizes[name]) for name in sorted(varying.names)}
     passed = {size: sizes[name] for name, size in symbolic.items()}
-    source = Source(with_carries(in_lockstep(kernel)), {**sizes, **symbolic}, patient)
+    source = Source(
+        with_carries(with_reductions(in_lockstep(kernel))), {**sizes, **symbolic}, patient
+    )
 
     def staged(launch: ir.Launch, slab: Sequence[int]) -> list[Stage | Repeat[Stage]]:
         renew_allowance()
@@ -154,6 +157,11 @@ def tile_program(
     idle = Program(kernel.name, kernel.location, ())
     steps = expanded(stages, scheduled) or [schedule(idle, target)]
     return TileProgram(kernel.name, (*parameters, *passed), steps, passed)
+
+
+def _without_assertion(node: ir.Node) -> ir.Body | None:
+    """A lowered kernel has no way to stop its launch."""
+    return () if isinstance(node, ir.TileOp) and node.op == "assert" else None
 
 
 def _through(passes: Sequence[Pass], program: Program) -> Program:

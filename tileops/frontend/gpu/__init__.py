@@ -6,7 +6,7 @@ from typing import Any
 
 from tileops import ir
 
-from .. import common, interface
+from .. import common, exits, interface
 from ..builder import emit
 from ..dialect import Dialect
 from ..frames import Frame
@@ -79,6 +79,7 @@ NAMES: dict[str, Any] = {
     "Ref": Value,
     "Var": tir.Var,
     "PrimExpr": Value,
+    "continue_loop": lambda: exits.leave("iteration"),
     "call_intrin": tir.call_intrin,
     "Serial": common.NAMES["serial"],
     "Unroll": common.NAMES["unroll"],

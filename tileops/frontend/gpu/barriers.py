@@ -26,14 +26,14 @@ def alloc_barrier(arrive_count: Any) -> BufferRef:
     return barriers
 
 
-def arrive(barrier: object, cta_id: object = None) -> None:
+def arrive(mbarrier: object, cta_id: object = None) -> None:
     if cta_id is not None:
         unsupported("a barrier of another block in the cluster")
-    emit(ir.TileOp("arrive", (_first(barrier),)))
+    emit(ir.TileOp("arrive", (_first(mbarrier),)))
 
 
-def wait(barrier: object, parity: object) -> None:
-    emit(ir.TileOp("wait", (_first(barrier), to_index(parity))))
+def wait(mbarrier: object, parity: object) -> None:
+    emit(ir.TileOp("wait", (_first(mbarrier), to_index(parity))))
 
 
 def _first(barrier: object) -> ir.Load:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from tileops import ir
@@ -40,13 +39,8 @@ def alloc_reducer(shape: object, dtype: object, op: str = "sum", **_hints: objec
 
 
 def reducer_init(reducer: Reducer, value: object = None) -> None:
-    dtype = reducer.buffer.dtype
-    least, most = (
-        (-math.inf, math.inf) if ir.dtypes.is_float(dtype) else ir.dtypes.integer_range(dtype)
-    )
-    tiles.fill(
-        reducer, {"add": 0, "max": least, "min": most}[reducer.op] if value is None else value
-    )
+    nothing = ir.build.identity(reducer.op, reducer.buffer.dtype)
+    tiles.fill(reducer, nothing if value is None else value)
 
 
 def reducer_update(element: Value, term: object) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tileops import ir
 
+from .. import exits
 from ..builder import UNNAMED, current, emit, location
 from ..common import buffer_store
 from ..frames import Frame
@@ -25,7 +27,7 @@ def kernel(*grid: object, threads: object = 128, **_hints: object) -> Frame:
     lanes = tuple(ir.Var(UNNAMED) for _ in counts)
     launch = ir.Launch(blocks, extents, (), lanes, counts)
     current().notes["launch"] = launch
-    return Frame(blocks, lambda body: ir.Launch(blocks, extents, body, lanes, counts))
+    return Frame(blocks, lambda body: replace(launch, body=exits.resolved(body, "thread")))
 
 
 def open_launch() -> ir.Launch:
@@ -182,6 +184,7 @@ NAMES: dict[str, Any] = {
     "tvm_thread_allreduce": allreduce,
     "rng_init": rng_init,
     "rng_rand_float": lambda: collective("random", "float32", *current().notes["seed"]),
+    "thread_return": lambda: exits.leave("thread"),
     "sync_threads": sync,
     "sync_warp": lambda mask=None: sync(),
     "sync_grid": lambda: emit(ir.TileOp("sync_grid")),

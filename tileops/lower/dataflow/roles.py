@@ -13,8 +13,7 @@ from dataclasses import replace
 from tileops import ir
 
 from .statements import multiplies, read_buffers
-
-_BARRIERS = ("wait", "arrive")
+from .turns import in_turn, is_barrier
 
 
 def in_lockstep(kernel: ir.Kernel) -> ir.Kernel:
@@ -44,16 +43,16 @@ def _launch(launch: ir.Launch) -> ir.Launch | None:
         returned = read_buffers(producer) & ir.written_buffers(consumer)
         return None if multiplies(producer) or returned else _zipped(producer, consumer)
 
-    launch = ir.rewrite(launch, joined)
-    if any(map(is_role, ir.walk(launch))):
-        return None
-    return ir.rewrite(launch, lambda node: () if _is_barrier(node) else None)
+    zipped = ir.rewrite(launch, joined)
+    if any(map(is_role, ir.walk(zipped))):
+        return in_turn(launch)
+    return ir.rewrite(zipped, lambda node: () if is_barrier(node) else None)
 
 
 def _zipped(producer: ir.Body, consumer: ir.Body) -> ir.Body | None:
     """The two bodies as one, if each passes its barriers in one loop, and as often as the other."""
     first, second = ([each for each in body if _barriers(each)] for body in (producer, consumer))
-    if all(map(_is_barrier, (*first, *second))):
+    if all(map(is_barrier, (*first, *second))):
         given, taken = _named(producer, "arrive"), _named(consumer, "wait")
         return (*producer, *consumer) if given.keys() == taken.keys() and taken <= given else None
     match first, second:
@@ -117,12 +116,8 @@ def _uses(tree: object, variables: Collection[ir.Var]) -> bool:
     return any(isinstance(node, ir.Var) and node in variables for node in ir.walk(tree))
 
 
-def _is_barrier(node: ir.Node) -> bool:
-    return isinstance(node, ir.TileOp) and node.op in _BARRIERS
-
-
 def _barriers(tree: object) -> list[ir.TileOp]:
-    return [node for node in ir.walk(tree) if isinstance(node, ir.TileOp) and _is_barrier(node)]
+    return [node for node in ir.walk(tree) if isinstance(node, ir.TileOp) and is_barrier(node)]
 
 
 def _named(body: ir.Body, op: str) -> Counter[ir.Buffer]:

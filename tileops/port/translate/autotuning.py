@@ -14,7 +14,7 @@ from typing import Any
 from tileops.frontend.eager import EagerFunction
 from tileops.frontend.jit import Program, Unusable
 from tileops.port.translate.kernels import Translated
-from tileops.port.translate.profiling import TensorSupplyType, kernel_params
+from tileops.port.translate.profiling import TensorSupplyType, input_params
 
 Config = Mapping[str, Any]
 
@@ -52,7 +52,7 @@ def _check(kernel: Translated, options: Mapping[str, Any], inputs: Sequence[Any]
     if options.get("skip_check") or not options.get("ref_prog"):
         return
     if inputs is None and options.get("supply_prog"):
-        inputs = options["supply_prog"](kernel_params(kernel.program))
+        inputs = options["supply_prog"](input_params(kernel.program))
     profiler = kernel.get_profiler(options.get("supply_type", TensorSupplyType.Auto))
     if check := options.get("manual_check_prog"):
         profiler.manual_assert_close(options["ref_prog"], inputs, check)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -22,13 +24,23 @@ _OF_THE_BACKEND = (
 )
 _NOTHING_TO_DO = (
     *("init", "synchronize", "set_device", "set_stream", "empty_cache", "manual_seed"),
-    *("manual_seed_all", "reset_peak_memory_stats", "set_rng_state", "set_rng_state_all"),
+    *(
+        "manual_seed_all",
+        "reset_peak_memory_stats",
+        "set_rng_state",
+        "set_rng_state_all",
+        "set_per_process_memory_fraction",
+    ),
 )
 _NO_MEMORY = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
 
 
 class CudaTensors(Posing):
     kind = "cuda"
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        unpinned = {name: kwargs[name] for name in kwargs or () if name != "pin_memory"}
+        return super().__torch_function__(func, types, args, unpinned)
 
 
 class _Stream(contextlib.nullcontext[None]):
@@ -78,6 +90,11 @@ def _register_for_cpu(register: Callable[..., None]) -> Callable[..., None]:
     return impl
 
 
+def _is_available() -> bool:
+    """torch itself is told the truth, or it would go on to start the driver."""
+    return not sys._getframe(1).f_code.co_filename.startswith(torch.__path__[0] + os.sep)
+
+
 def _refuse_graphs(*_arguments: object, **_options: object) -> None:
     raise NotImplementedError("CUDA graphs cannot be captured in the simulator")
 
@@ -87,19 +104,22 @@ def install() -> None:
     backend = get_device_backend()
     vars(torch.cuda).update(
         {name: getattr(backend, name) for name in _OF_THE_BACKEND},
-        **dict.fromkeys(_NOTHING_TO_DO, ignore),
-        **dict.fromkeys(_NO_MEMORY, lambda *_device: 0),
+        # torch's compiler tells these apart by identity.
+        **{name: lambda *_, **__: None for name in _NOTHING_TO_DO},
+        **{name: lambda *_, **__: 0 for name in _NO_MEMORY},
         **dict.fromkeys(("Stream", "Event", "stream", "device", "device_of"), _Stream),
         **dict.fromkeys(("current_stream", "default_stream"), _Stream),
-        **dict.fromkeys(("is_available", "is_bf16_supported"), lambda *_, **__: True),
         **dict.fromkeys(("CUDAGraph", "graph"), _refuse_graphs),
         is_current_stream_capturing=lambda: False,
+        is_available=_is_available,
+        is_bf16_supported=lambda *_, **__: True,
         device_count=lambda: 1,
+        mem_get_info=lambda *_: (backend.get_device_properties().total_memory,) * 2,
         get_rng_state=lambda *_device: torch.get_rng_state(),
     )
     for marks in (torch.cuda.nvtx, torch.cuda.profiler):
         names = ("range_push", "range_pop", "range_start", "range_end", "mark", "start", "stop")
-        vars(marks).update({name: ignore for name in names if hasattr(marks, name)})
+        vars(marks).update({name: lambda *_: None for name in names if hasattr(marks, name)})
     patches = {
         (torch.Tensor, "cuda"): lambda self, *_device, **_options: self.to("cuda"),
         (torch.Tensor, "is_cuda"): property(lambda self: self.device.type == "cuda"),

@@ -27,8 +27,13 @@ def _compiled():
         del os.environ["{MODE_VARIABLE}"]
         if before is not None:
             os.environ["{MODE_VARIABLE}"] = before
+
+
+def _expect(name, given, wanted):
+    if given != wanted:
+        raise ValueError(f"this kernel was made for {{{{name}}}} = {{{{wanted}}}}, not {{{{given}}}}")
 '''
-_RESERVED = {"torch", "_compiled", "_dense", "_device", "_made_for", "_given", *keyword.kwlist}
+_RESERVED = {"torch", "_compiled", "_dense", "_device", "_expect", "tuple", *keyword.kwlist}
 
 
 def with_entry(program: Program, entry: Entry, arguments: Sequence[Any], sizes: Sizes) -> str:
@@ -81,16 +86,13 @@ class _Run:
 
     def checks(self) -> Iterator[str]:
         """The launcher passes raw pointers, and would take any tensor."""
-        forms = {}
         for at in self.taken:
             name, given = self.names[at], self.arguments[at]
             if at in self.tensors:
-                forms[f"({name}.dtype, tuple({name}.shape))"] = given.dtype, tuple(given.shape)
+                form = f"{given.dtype}, {tuple(given.shape)}"
+                yield f'_expect("{name}", ({name}.dtype, tuple({name}.shape)), ({form}))'
             elif (size := self.program.kernel.params[at].name) in self.sizes:
-                forms[name] = self.sizes[size]
-        yield f"_made_for = {[*forms.values()]}"
-        yield f"if (_given := [{', '.join(forms)}]) != _made_for:"
-        yield '    raise ValueError(f"this kernel is for {_made_for}, not {_given}")'
+                yield f'_expect("{name}", {name}, {self.sizes[size]})'
 
     def packed(self, at: int) -> str:
         text, view, given = self.names[at], self.views[at], self.arguments[at]

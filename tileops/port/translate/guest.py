@@ -7,7 +7,7 @@ import importlib.abc
 import importlib.util
 import sys
 import traceback
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, TracebackType
 from typing import Any
 
@@ -19,7 +19,30 @@ PACKAGES = ("tilelang", "tvm", "tvm_ffi")
 
 def install() -> None:
     sys.meta_path.insert(0, _OnImport())
+    sys.meta_path.append(namesake := _Namesake())
+    vars(sys.modules["tileops"])["__getattr__"] = namesake.member
     sys.excepthook = _report
+
+
+class _Namesake(importlib.abc.MetaPathFinder):
+    """The GPU library TileOPs is called `tileops` too. Its modules are found after ours."""
+
+    def find_spec(self, name: str, *_where: Any) -> ModuleSpec | None:  # type: ignore[override]
+        library = name.rpartition(".")[0] == "tileops" and PathFinder.find_spec("tileops")
+        return PathFinder.find_spec(name, library.submodule_search_locations) if library else None
+
+    def member(self, name: str) -> Any:
+        """What the library's own `__init__.py` defines."""
+        is_own = name.startswith("_") or importlib.util.find_spec(f"tileops.{name}")
+        return getattr(object() if is_own else self._package, name)
+
+    @functools.cached_property
+    def _package(self) -> object:
+        spec = PathFinder.find_spec("tileops")
+        if not spec or not spec.origin or not spec.loader:
+            return object()
+        spec.loader.exec_module(package := importlib.util.module_from_spec(spec))
+        return package
 
 
 class _OnImport(importlib.abc.MetaPathFinder):

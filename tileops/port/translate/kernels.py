@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ import torch
 from tileops import ir, sim
 from tileops.diagnostics import Diagnostic, DiagnosticError, Refused
 from tileops.frontend.arguments import Sizes
-from tileops.frontend.jit import Compiled, Program
+from tileops.frontend.jit import Compiled, Program, Unusable
 from tileops.frontend.posing import marked, tensors
 from tileops.lang import cache
 from tileops.lang.choice import selected_target
@@ -28,9 +29,10 @@ from tileops.port.judge.assess import Assessor
 from tileops.port.translate import comparison, journal
 from tileops.port.translate.codes import NOT_COMPARED
 from tileops.port.translate.entry import with_entry
-from tileops.port.translate.profiling import Profiler, TensorSupplyType
+from tileops.port.translate.profiling import KernelParam, Profiler, TensorSupplyType
 from tileops.port.verify.causes import explain
 from tileops.port.verify.compare.calls import outline
+from tileops.sim.codes import FAILED_ASSERTION
 
 # A script may build the same kernel many times.
 _TRANSLATIONS: dict[str, _Translation] = {}
@@ -68,6 +70,10 @@ class Translated(Compiled):
             _TRANSLATIONS[key] = _Translation(key, program, arguments, sizes)
         _TRANSLATIONS[key].launch(arguments)
 
+    @property
+    def params(self) -> list[KernelParam]:
+        return [*map(KernelParam.of, self.program.kernel.params)]
+
     def get_profiler(self, tensor_supply_type: Any = TensorSupplyType.Auto) -> Profiler:
         return Profiler(self, tensor_supply_type)
 
@@ -80,6 +86,22 @@ class Translated(Compiled):
 
     def show_source(self, *_which: object, **_more: object) -> None:
         print(self._text)
+
+
+class Untraced(Unusable):
+    """A kernel that could not be traced is refused whatever the script makes of the error."""
+
+    def __call__(self, *inputs: Any) -> Any:
+        found, code = self.refusal.diagnostic, inspect.unwrap(self.function).__code__
+        place, shown = f"{code.co_filename}:{code.co_firstlineno}", [*map(outline, tensors(inputs))]
+        facts = {"function": code.co_name, "original": place, "inputs": shown, "busy": False}
+        journal.note(digest(str(found), 12), (found,), **facts)
+        raise self.refusal
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self()
 
 
 def _without(program: Program, absent: set[ir.Node]) -> Program:
@@ -174,6 +196,8 @@ class _Translation:
             try:
                 return [*comparison.differences(kernel, before, after, self.program.scratch)]
             except DiagnosticError as error:
+                if error.diagnostic.code == FAILED_ASSERTION.code:
+                    raise
                 why = error.diagnostic.message
         place = kernel.location
         return [NOT_COMPARED.at(f"not compared with the original: {why}", place.file, place.line)]

@@ -10,12 +10,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from tileops.device import get_device_backend
-from tileops.frontend import Unavailable, facades, testing
+from tileops.frontend import Unavailable, builder, facades, testing
 from tileops.frontend.common import ignore
 from tileops.frontend.facades import Facade, T
 from tileops.frontend.posing import Importer
-from tileops.port.translate import autotuning, profiling
-from tileops.port.translate.kernels import Translated
+from tileops.port.translate import autotuning, journal, profiling
+from tileops.port.translate.kernels import Translated, Untraced
 
 # The release whose types and scopes the front end follows.
 _VERSION = "0.1.16"
@@ -30,11 +30,12 @@ def install(names: Collection[str]) -> None:
         return functools.reduce(getattr, path, packages[package])
 
     Unavailable.is_strict = True
+    builder.WATCHERS.append(lambda refusal: journal.note(found=(refusal,)))
     sys.meta_path.insert(0, Importer(names, module))
 
 
 def _tilelang() -> Facade:
-    tilelang = facades.package(Translated)
+    tilelang = facades.package(Translated, Untraced)
     tensors = {
         "TensorSupplyType": profiling.TensorSupplyType,
         "get_tensor_supply": profiling.get_tensor_supply,
@@ -45,6 +46,7 @@ def _tilelang() -> Facade:
         "": {
             **dict.fromkeys(switches, ignore),
             "__version__": _VERSION,
+            "__file__": __file__,
             "is_cache_enabled": lambda: False,
             "par_compile": lambda funcs, **options: [tilelang.compile(f, **options) for f in funcs],
             "JITKernel": Translated,
@@ -59,6 +61,8 @@ def _tilelang() -> Facade:
         "carver.arch.driver": _driver(),
         "contrib.nvcc": _nvcc(),
         "cuda.intrinsics": dict.fromkeys(("make_mma_swizzle_layout", "get_swizzle_layout"), ignore),
+        "jit": {"JITKernel": Translated, "compile": tilelang.compile},
+        "engine.param": {"KernelParam": profiling.KernelParam},
         "language.fp8": {
             "determine_fp8_type": _float8,
             "determine_torch_fp8_type": lambda *kind: _float8(*kind).as_torch(),
@@ -69,6 +73,7 @@ def _tilelang() -> Facade:
         "tileop.base": {"GemmWarpPolicy": T.GemmWarpPolicy},
         "transform": {"simplify_prim_func": lambda function: function},
         "utils": tensors,
+        "utils.target": {"determine_target": lambda *_, **__: "cuda"},
         "utils.tensor": tensors,
     }
     for path, names in members.items():

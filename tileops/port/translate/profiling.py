@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tileops import ir
-from tileops.frontend import testing
+from tileops.frontend import BufferRef, DType, testing
 from tileops.frontend.arguments import reject
 from tileops.frontend.jit import Compiled, Program
 
@@ -27,22 +27,29 @@ _REAL_DRAWS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 
 @dataclass(frozen=True)
 class KernelParam:
-    dtype: Any
-    shape: list[int]
+    dtype: DType
+    # A dynamic size stands for itself. A number has no axes.
+    shape: list[Any]
+
+    @classmethod
+    def of(cls, param: ir.Buffer | ir.Var) -> KernelParam:
+        return cls(
+            DType(param.dtype), BufferRef(param).shape if isinstance(param, ir.Buffer) else []
+        )
 
     def torch_dtype(self) -> torch.dtype:
-        return getattr(torch, self.dtype)
+        return self.dtype.as_torch()
 
 
-def kernel_params(program: Program, sizes: Mapping[str, int] | None = None) -> list[KernelParam]:
-    """Of its inputs. `sizes` has the dynamic ones."""
+def input_params(program: Program, sizes: Mapping[str, int] | None = None) -> list[KernelParam]:
+    """With the dynamic `sizes` put in."""
     kernel, sizes = program.kernel, sizes or {}
     known = {var: sizes[var.name] for var in ir.unknowns(kernel) if var.name in sizes}
     params = []
     for param in program.inputs:
         if not isinstance(param, ir.Buffer) or (shape := ir.sized(param.shape, known)) is None:
             reject(kernel, f"the profiler cannot make up `{param.name}`; pass it input tensors")
-        params.append(KernelParam(param.dtype, list(shape)))
+        params.append(KernelParam(DType(param.dtype), list(shape)))
     return params
 
 
@@ -72,7 +79,7 @@ class Profiler:
     def _get_inputs(
         self, dynamic_symbolic_constraints: Mapping[str, int] | None = None
     ) -> list[Any]:
-        params = kernel_params(self.func.program, dynamic_symbolic_constraints)
+        params = input_params(self.func.program, dynamic_symbolic_constraints)
         return [*map(get_tensor_supply(self.supply_type), params)]
 
     def manual_assert_close(

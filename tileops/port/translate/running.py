@@ -78,7 +78,7 @@ def translate(
     # A kernel's error has usually ended the script too.
     named = {each for facts in merged.values() for each in facts["diagnostics"]}
     causes = [each for each in _distinct(own) if status and each not in named]
-    if status and not own:
+    if status and not causes and not _errors(named):
         how = f"status {status}" if status > 0 else signal.Signals(-status).name
         causes.append(codes.SCRIPT_FAILED.at(f"the script ended with {how}."))
     if not kernels and not status:

@@ -5,9 +5,10 @@ import importlib.util
 import os
 import sys
 
-from tileops.port.translate import guest
+from _tileops_port import claim_namespace
 
-guest.install()
+claim_namespace()
+importlib.import_module("tileops.port.translate.guest").install()
 
 # This file hides the installation's own.
 _others = [path for path in sys.path if path != os.path.dirname(__file__)]
