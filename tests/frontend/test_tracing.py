@@ -85,7 +85,7 @@ def test_what_is_traced(trace, body, expected):
         ("T.copy(x[0:8:2], y[0:4])", "F1", "step", 7),
         ("y[0] = T.atomic_add(y[1], 1, return_prev=True) if bx else 0", "F1", "conditional", 7),
         ("try:\n pass\nfinally:\n pass", "F2", "try", 7),
-        ("for i in T.serial(n):\n if x[i] > 0:\n  continue", "F2", "continue", 9),
+        ("for i in T.serial(n):\n if x[i] > 0:\n  return", "F2", "return", 9),
         ("if bx == 0:\n v = x[0]\ny[0] = v", "F3", "`v` is used outside", 9),
         ("y[0] = nothing", "F3", "`nothing`", 7),
         ("y[0, 0] = 1", "F4", "y has 1 axes", 7),

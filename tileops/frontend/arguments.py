@@ -54,7 +54,7 @@ def bind_sizes(kernel: ir.Kernel, given: Mapping[ir.Buffer | ir.Var, Any]) -> di
 def dynamic_sizes(kernel: ir.Kernel, values: Mapping[ir.Var, Any]) -> Sizes:
     """Those of `bind_sizes`' values that a lowered kernel is made for.
 
-    A number that sizes the grid is one too, as is one that only says how often a loop repeats.
+    A number is one too if it sizes a tensor or the grid, or only says how often a loop repeats.
     """
     sizes = (var for var in values if var not in kernel.params or var in grid_sizes(kernel))
     return tuple((var.name, int(values[var])) for var in sizes)
@@ -64,9 +64,7 @@ def form_of(
     kernel: ir.Kernel, params: Sequence[ir.Buffer | ir.Var]
 ) -> Callable[[Sequence[Any]], Hashable]:
     """A function of a call's inputs, which gives all that their checks and sizes depend on."""
-    shapes = [param.shape for param in kernel.params if isinstance(param, ir.Buffer)]
-    sizing = {*ir.walk(shapes), *grid_sizes(kernel)}
-    counts = [at for at, param in enumerate(params) if param in sizing]
+    counts = [at for at, param in enumerate(params) if param in grid_sizes(kernel)]
 
     def form(inputs: Sequence[Any]) -> Hashable:
         parts: list[object] = [
@@ -92,7 +90,8 @@ def grid_sizes(kernel: ir.Kernel) -> set[ir.Var]:
     grids = [each.grid for each in nodes if isinstance(each, ir.Launch)]
     loops = (each for each in nodes if isinstance(each, ir.For))
     trips = [loop.stop for loop in loops if loop.var not in ir.walk(loop.body)]
-    return {each for each in ir.walk([grids, trips]) if isinstance(each, ir.Var)}
+    shapes = [param.shape for param in kernel.params if isinstance(param, ir.Buffer)]
+    return {each for each in ir.walk([grids, trips, shapes]) if isinstance(each, ir.Var)}
 
 
 def poisoned(fresh: torch.Tensor) -> torch.Tensor:

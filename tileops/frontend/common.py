@@ -207,6 +207,18 @@ def ignore(*_arguments: object, **_keywords: object) -> None:
     """A hint about layout or scheduling, which changes no result."""
 
 
+class Layout:
+    """Where a tile's elements lie changes no result, and so neither does anything made of that."""
+
+    def __init__(self, *_arguments: object, **_keywords: object) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> type[Layout]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Layout
+
+
 _RENAMED = {
     "Add": "add",
     "Sub": "sub",
@@ -250,7 +262,7 @@ NAMES: dict[str, Any] = {
     "ceildiv": ceildiv,
     "pow": power,
     "round": nearest,
-    "clamp": lambda value, least, most: apply("min", apply("max", value, least), most),
+    "clamp": lambda dst, min_val, max_val: apply("min", apply("max", dst, min_val), max_val),
     "infinity": lambda dtype: cast(math.inf, dtype),
     "min_value": _limit(0),
     "max_value": _limit(1),

@@ -53,6 +53,8 @@ def _run_time_names(function: FunctionType) -> Iterator[str]:
 
 
 class EagerFunction(JitFunction):
+    func: Any
+
     def __init__(self, function: FunctionType, *makers: Any) -> None:
         super().__init__(function, *makers)
         self._passed = list(_run_time_names(function))
@@ -114,13 +116,19 @@ class EagerFunction(JitFunction):
         with suppress(AttributeError, IndexError, KeyError):
             if place:
                 param, measure, axis = place
-                return getattr(values[param], measure)(axis)
+                tensor = values[param]
+                return (tensor.shape if measure == "size" else _strides(tensor))[axis]
         where = (
             f"a tensor `{place[0]}` with an axis {place[2]}" if place else "a tensor of that size"
         )
         code, message = self.func.__code__, f"`{name}` has no value: pass it, or {where}"
         message = f"{code.co_name}: {message}"
         raise BadArgument(BAD_ARGUMENT.at(message, code.co_filename, code.co_firstlineno))
+
+
+def _strides(tensor: Any) -> Any:
+    """`compile` takes a `T.Tensor` in place of a real one."""
+    return tensor.strides if isinstance(tensor, BufferRef) else tensor.stride()
 
 
 def _places(interface: Interface) -> dict[str, Place | None]:

@@ -24,7 +24,7 @@ class _Layouts(Facade):
 
     def __getattr__(self, attribute: str) -> Any:
         super().__getattr__(attribute)
-        return common.ignore
+        return common.Layout
 
 
 class _Jit(Facade):

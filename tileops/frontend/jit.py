@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -183,6 +183,9 @@ class JitFunction:
         return self._kernels.keep(spelling, kernel)
 
     compile = __call__
+
+    def par_compile(self, configs: Iterable[Any], **_options: object) -> list[Callable[..., Any]]:
+        return [self.compile(**c) if isinstance(c, Mapping) else self.compile(*c) for c in configs]
 
     def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
         return self.get_tir(*arguments, **keywords).script()

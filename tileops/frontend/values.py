@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import torch
@@ -79,12 +80,11 @@ class DType(str):
 
 
 def to_dtype(dtype: object) -> str:
-    try:
+    if not (is_tracing() or Unavailable.is_strict):
         return ir.dtypes.canonical(dtype)
-    except ValueError:
-        if is_tracing() or Unavailable.is_strict:
-            unsupported(f"dtype {dtype}")
-        raise
+    with suppress(ValueError):
+        return ir.dtypes.canonical(dtype)
+    unsupported(f"dtype {dtype}")
 
 
 def apply(op: str, *operands: object) -> Value:

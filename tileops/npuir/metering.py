@@ -114,7 +114,7 @@ class _Meter:
         self.outermost: Runs
 
     def statement(self, statement: ir.Stmt, runs: Runs) -> None:
-        if runs.launch and statement is runs.launch.body[0]:
+        if runs.launch and statement in runs.launch.body[:1]:
             self.outermost = runs
         if isinstance(statement, ir.TileOp):
             self.operation(statement, self.outermost if _is_hoisted(statement) else runs)

@@ -94,6 +94,8 @@ def reduce(machine: Evaluator, node: Any) -> None:
     source, target = node.operands
     kind, dim = node.attributes["kind"], node.attributes["dim"]
     lanes, combine = machine.lanes, _COMBINE[kind]
+    if node.attributes.get("keeps_nan"):
+        combine = {np.fmax: np.maximum, np.fmin: np.minimum}.get(combine, combine)
     kept = [axis for axis in _spanned(source) if axis != dim]
     with _over(machine, source, kept) as offsets:
         position = len(lanes.axes)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tileops import ir
@@ -10,12 +12,12 @@ from .. import common, exits, interface
 from ..builder import emit
 from ..dialect import Dialect
 from ..frames import Frame
-from ..values import DType, Value, apply, to_dtype
+from ..values import DType, Value, apply, to_dtype, unsupported
 from . import barriers, pointers, reducers, threads, tiles, tir
 
 # These steer layout, registers and the order of memory operations.
 HINTS = (
-    *("annotate_layout", "Layout", "Fragment", "use_swizzle", "annotate_l2_hit_ratio"),
+    *("annotate_layout", "use_swizzle", "annotate_l2_hit_ratio"),
     *("annotate_min_blocks_per_sm", "annotate_producer_reg_dealloc", "annotate_consumer_reg_alloc"),
     *("set_max_nreg", "inc_max_nreg", "dec_max_nreg", "no_set_max_nreg"),
     *("ptx_commit_group", "ptx_wait_group", "fence_proxy_async", "pdl_trigger", "pdl_sync"),
@@ -38,6 +40,15 @@ _SAME_AS = {
     "ieee_fsqrt": "sqrt",
     "ieee_frsqrt": "rsqrt",
 }
+
+
+def _to_nearest(function: Callable[..., Any], *operands: Any, rounding_mode: str = "rn") -> Any:
+    if isinstance(operands[-1], str):
+        *rest, rounding_mode = operands
+        operands = tuple(rest)
+    if rounding_mode != "rn":
+        unsupported(f"the rounding mode {rounding_mode!r}")
+    return function(*operands)
 
 
 def _transparent(*_arguments: object) -> Frame:
@@ -64,8 +75,8 @@ NAMES: dict[str, Any] = {
     **pointers.NAMES,
     **dict.fromkeys(HINTS, common.ignore),
     **dict.fromkeys(("attr", "block", "sblock"), _transparent),
-    **{name: common.function(op) for name, op in _SAME_AS.items()},
-    **dict.fromkeys(("ieee_frcp", "fast_rcp"), lambda value: apply("div", 1, value)),
+    **{name: partial(_to_nearest, common.function(op)) for name, op in _SAME_AS.items()},
+    **dict.fromkeys(("ieee_frcp", "fast_rcp"), partial(_to_nearest, partial(apply, "div", 1))),
     **dict.fromkeys(("SharedBuffer", "FragmentBuffer", "LocalBuffer"), common.TensorType()),
     "dtype": _DTypes("dtype", (), {}),
     # It permits a product to round its operands, and the simulator never does.
@@ -73,7 +84,8 @@ NAMES: dict[str, Any] = {
     "parallel": lambda extent: common.parallel(extent),
     "cdiv": common.ceildiv,
     "align_up": lambda size, step: common.ceildiv(size, step) * step,
-    "likely": lambda condition: condition,
+    **dict.fromkeys(("likely", "__ldg"), lambda value: value),
+    **dict.fromkeys(("Layout", "Fragment"), common.Layout),
     "device_assert": tir.device_assert,
     "index_to_coordinates": tir.index_to_coordinates,
     "Ref": Value,

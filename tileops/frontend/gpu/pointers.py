@@ -122,7 +122,7 @@ EXTERNS: dict[str, Callable[..., Any]] = {
 }
 
 
-def call_extern(*given: Any, dtype: object = None) -> Value | None:
+def call_extern(*given: Any, dtype: Any = None) -> Value | None:
     dtype, name, *arguments = given if dtype is None else (dtype, *given)
     function = EXTERNS.get(name.partition("<")[0])
     if function is None:

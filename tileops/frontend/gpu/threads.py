@@ -180,6 +180,7 @@ NAMES: dict[str, Any] = {
     "ballot_sync": ballot,
     "__ffs": lambda bits: apply("select", bits == 0, 0, apply("popcount", bits ^ bits - 1)),
     "any_sync": lambda predicate, mask=None: (ballot(predicate) != 0).astype("int32"),
+    "all_sync": lambda predicate, mask=None: (ballot(apply("not", predicate)) == 0).astype("int32"),
     "comm_reducer": comm_reducer,
     "tvm_thread_allreduce": allreduce,
     "rng_init": rng_init,

@@ -10,13 +10,13 @@ from typing import Any
 
 from tileops import ir
 
+from .. import common
 from ..builder import UNNAMED, emit
 from ..common import buffer_store, cast, grid, parallel, view
-from ..frames import Frame
 from ..interface import alloc_global
 from ..values import BufferRef, Value, allocate, apply, operand, to_expr, to_region, unsupported
 
-ONE = ir.const(1)
+ZERO, ONE = ir.const(0), ir.const(1)
 
 
 class GemmWarpPolicy(enum.IntEnum):
@@ -116,7 +116,13 @@ def _axis(region: ir.Region, dim: int) -> int:
 
 
 def reduce(
-    buffer: object, out: object, reduce_type: str, dim: int, clear: bool, **_hints: object
+    buffer: object,
+    out: object,
+    reduce_type: str,
+    dim: int,
+    clear: bool,
+    nan_propagate: bool = False,
+    **_hints: object,
 ) -> None:
     source, target = to_region(buffer), to_region(out)
     axis = _axis(source, dim)
@@ -124,20 +130,23 @@ def reduce(
     if ir.static_shape(spanned(kept)) != ir.static_shape(spanned(target)):
         raise ValueError(f"{target.buffer.name} is not {source.buffer.name} less its axis {axis}")
     attributes = {"kind": reduce_type, "dim": axis, "clear": bool(clear)}
+    attributes |= {"keeps_nan": True} if nan_propagate else {}
     emit(ir.TileOp("reduce", (source, target), attributes, written=(1,)))
 
 
 def _reduction(kind: str) -> Callable[..., None]:
     def named(
-        buffer: object, out: object, dim: int = -1, clear: bool = True, **_hints: Any
+        buffer: object, out: object, dim: int = -1, clear: bool = True, **options: Any
     ) -> None:
-        reduce(buffer, out, kind, dim, clear)
+        reduce(buffer, out, kind, dim, clear, **options)
 
     return named
 
 
 def _scan(kind: str) -> Callable[..., None]:
-    def scan(src: object, dst: object = None, dim: int = 0, reverse: bool = False) -> None:
+    def scan(
+        src: object, dst: object = None, dim: int = 0, reverse: bool = False, **_hints: object
+    ) -> None:
         source = to_region(src)
         operands = source, source if dst is None else to_region(dst)
         attributes = {"kind": kind, "dim": _axis(source, dim), "reverse": bool(reverse)}
@@ -179,6 +188,14 @@ def gemm(
     emit(ir.TileOp("gemm", operands, attributes, written=(2,)))
 
 
+def _element(region: ir.Region, steps: Any) -> Value:
+    offsets = steps if isinstance(steps, list) else [steps]
+    at = (
+        ir.call("add", start, step.expr) for start, step in zip(region.starts, offsets, strict=True)
+    )
+    return Value(ir.Load(region.buffer, tuple(at)))
+
+
 def atomic(
     kind: str,
     dst: object,
@@ -191,6 +208,10 @@ def atomic(
     source: ir.Region | ir.Expr
     if isinstance(value, BufferRef | ir.Region):
         source, target = paired(to_region(value), target)
+    elif target.form != "point":
+        # The threads share out a tile's elements, and do not each update them all.
+        with parallel(*target.extents) as steps:
+            return atomic(kind, _element(target, steps), value)
     else:
         source = ir.cast(to_expr(value), target.buffer.dtype)
     result = ir.Var(UNNAMED, target.buffer.dtype) if return_prev else None
@@ -198,15 +219,16 @@ def atomic(
     return None if result is None else Value(result)
 
 
-def _add_run(count: int, dst: object, value: object) -> None:
+def _add_run(count: int, dst: object, value: object, return_prev: bool = False) -> None:
     """`T.atomic_addx4`: the elements from each operand's first, along its last axis."""
-    lane = ir.Var("lane")
-    starts = map(to_region, (dst, value))
-    runs = [
-        BufferRef(r.buffer)[(*r.starts[:-1], ir.call("add", r.starts[-1], lane))] for r in starts
-    ]
-    with Frame((), lambda body: ir.For(lane, ir.const(0), ir.const(count), body, "vectorized")):
-        atomic("add", *runs)
+    if return_prev:
+        unsupported("the vector that an atomic returns")
+    with common.NAMES["vectorized"](count) as lane:
+        target, source = (
+            _element(run, [*[Value(ZERO)] * (len(run.starts) - 1), lane])
+            for run in map(to_region, (dst, value))
+        )
+        atomic("add", target, source)
 
 
 def transpose(src: BufferRef, dst: BufferRef) -> None:
@@ -217,12 +239,8 @@ def transpose(src: BufferRef, dst: BufferRef) -> None:
 def _over_all(op: str, empty: bool) -> Callable[[object], Value]:
     def fold(flags: object) -> Value:
         region, result = to_region(flags), alloc_var("bool", empty)
-        with grid(*region.extents) as at:
-            steps = at if isinstance(at, list) else [at]
-            flag = BufferRef(region.buffer)[
-                [Value(s) + k for s, k in zip(region.starts, steps, strict=True)]
-            ]
-            buffer_store(result, apply(op, result, cast(flag, "bool")), 0)
+        with grid(*region.extents) as steps:
+            buffer_store(result, apply(op, result, cast(_element(region, steps), "bool")), 0)
         return Value(to_expr(result))
 
     return fold

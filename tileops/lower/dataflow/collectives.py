@@ -78,6 +78,12 @@ def _fill(state: Execution, operation: ir.TileOp) -> None:
         state.write(target.buffer, point(state, target, axes), state.term(value), axes)
 
 
+def _in_order(operation: ir.TileOp, step: Var) -> Term:
+    """The place that a scan has reached."""
+    is_reversed = operation.attributes.get("reverse")
+    return indices.plus(indices.plus(ZERO, step.extent - 1), step, -1) if is_reversed else step
+
+
 def _combined(
     state: Execution, operation: ir.TileOp, axes: Sequence[Var], count: Term | None
 ) -> Term:
@@ -85,13 +91,11 @@ def _combined(
     source, target = _regions(operation)
     kind, axis = operation.attributes["kind"], operation.attributes["dim"]
     op = _REDUCTIONS.get(kind.removeprefix("abs"))
-    if op is None or operation.attributes.get("reverse"):
-        what = f"`{operation.op}` by {kind}{' in reverse' if op else ''}"
-        refuse(CONSTRUCT, f"{what} has no vector form", state.location)
+    if op is None:
+        refuse(CONSTRUCT, f"`{operation.op}` by {kind} has no vector form", state.location)
     var = state.fresh("k", state.size(source.extents[axis]))
-    value = cast(
-        state.read(source.buffer, point(state, source, axes, {axis: var})), target.buffer.dtype
-    )
+    at = point(state, source, axes, {axis: _in_order(operation, var)})
+    value = cast(state.read(source.buffer, at), target.buffer.dtype)
     value = algebra.apply("abs", value) if kind.startswith("abs") else value
     value = algebra.reduce(op, var, value, count)
     if operation.attributes.get("clear", True):
@@ -114,7 +118,7 @@ def _scan(state: Execution, operation: ir.TileOp) -> None:
     position = state.fresh("j", state.size(source.extents[axis]))
     with state.where(guard):
         value = _combined(state, operation, axes, indices.plus(position, 1))
-        at = point(state, target, axes, {axis: position})
+        at = point(state, target, axes, {axis: _in_order(operation, position)})
         state.write(target.buffer, at, value, [*axes, position])
 
 

@@ -40,8 +40,9 @@ class _Staging:
         staged = ir.rewrite(loop, lambda node: self.staged(node) if _updated(node) else None)
 
         def placed(node: ir.Node) -> ir.Stmt | None:
-            is_new = isinstance(node, ir.Stmt) and node.location is ir.NOWHERE
-            return replace(node, location=loop.location) if is_new else None  # type: ignore[type-var]
+            if isinstance(node, ir.Stmt) and node.location is ir.NOWHERE:
+                return replace(node, location=loop.location)
+            return None
 
         return ir.rewrite((*self.before, staged, *self.after), placed)
 

@@ -281,7 +281,8 @@ class TileProgram:
 
 
 def declared_shape(tensor: Tensor) -> Shape:
-    return tensor.shape or (1,)
+    """An empty tensor is flat, since an axis of no length would make a stride zero."""
+    return (tensor.shape or (1,)) if tensor.size else (0,)
 
 
 def whole(tile: Tile) -> Whole:

@@ -26,9 +26,22 @@ DEFAULT_OUT = "build/translated"
     show_default=True,
     help="Where the kernels and the summary go.",
 )
+@click.option(
+    "--gpu",
+    type=click.Choice(["8.0", "8.9", "9.0", "10.0", "12.0"]),
+    default="8.0",
+    show_default=True,
+    help="The compute capability that the script is told of. Newer GPUs' kernels lower less often.",
+)
 @options.as_json
 def command(
-    as_module: bool, program: str, arguments: tuple[str, ...], target: str, out: Path, as_json: bool
+    as_module: bool,
+    program: str,
+    arguments: tuple[str, ...],
+    target: str,
+    out: Path,
+    gpu: str,
+    as_json: bool,
 ) -> None:
     """Lower every TileLang GPU kernel that a script or a test suite launches.
 
@@ -39,7 +52,7 @@ def command(
     chip = TargetSoc.parse(target)
     options.require_program(program, as_module)
     script = ["-m", program] if as_module else [os.path.abspath(program)]
-    result = translate([*script, *arguments], chip, out, sys.stderr if as_json else None)
+    result = translate([*script, *arguments], chip, gpu, out, sys.stderr if as_json else None)
     if as_json:
         click.echo(result.to_json())
     else:

@@ -3,3 +3,7 @@
 `running` starts the script and sums up. In the script's processes, `guest` puts `package` and
 `cuda` in place, and `kernels` writes what each launch shows to the `journal`.
 """
+
+# How those processes learn of the journal's path, and of the compute capability to report.
+JOURNAL_VARIABLE = "TILEOPS_TRANSLATE_JOURNAL"
+GPU_VARIABLE = "TILEOPS_TRANSLATE_GPU"

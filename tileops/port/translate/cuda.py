@@ -8,6 +8,7 @@ import math
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,13 +16,8 @@ import torch
 from tileops.device import get_device_backend
 from tileops.frontend.common import ignore
 from tileops.frontend.posing import Posing, marked
+from tileops.port.translate import GPU_VARIABLE
 
-_OF_THE_BACKEND = (
-    "current_device",
-    "get_device_name",
-    "get_device_properties",
-    "get_device_capability",
-)
 _NOTHING_TO_DO = (
     *("init", "synchronize", "set_device", "set_stream", "empty_cache", "manual_seed"),
     *(
@@ -101,9 +97,9 @@ def _refuse_graphs(*_arguments: object, **_options: object) -> None:
 
 def install() -> None:
     """Take over the device "cuda" for the rest of the process."""
-    backend = get_device_backend()
+    major, minor = map(int, os.environ[GPU_VARIABLE].split("."))
+    gpu = replace(get_device_backend().get_device_properties(), major=major, minor=minor)
     vars(torch.cuda).update(
-        {name: getattr(backend, name) for name in _OF_THE_BACKEND},
         # torch's compiler tells these apart by identity.
         **{name: lambda *_, **__: None for name in _NOTHING_TO_DO},
         **{name: lambda *_, **__: 0 for name in _NO_MEMORY},
@@ -112,9 +108,13 @@ def install() -> None:
         **dict.fromkeys(("CUDAGraph", "graph"), _refuse_graphs),
         is_current_stream_capturing=lambda: False,
         is_available=_is_available,
+        get_device_capability=lambda device=None: (gpu.major, gpu.minor),
+        get_device_properties=lambda device=None: gpu,
         is_bf16_supported=lambda *_, **__: True,
         device_count=lambda: 1,
-        mem_get_info=lambda *_: (backend.get_device_properties().total_memory,) * 2,
+        mem_get_info=lambda *_: (gpu.total_memory,) * 2,
+        current_device=lambda: 0,
+        get_device_name=lambda device=None: gpu.name,
         get_rng_state=lambda *_device: torch.get_rng_state(),
     )
     for marks in (torch.cuda.nvtx, torch.cuda.profiler):

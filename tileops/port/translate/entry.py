@@ -31,7 +31,7 @@ def _compiled():
 
 def _expect(name, given, wanted):
     if given != wanted:
-        raise ValueError(f"this kernel was made for {{{{name}}}} = {{{{wanted}}}}, not {{{{given}}}}")
+        raise ValueError(f"this kernel is for {{{{name}}}} = {{{{wanted}}}}, not {{{{given}}}}")
 '''
 _RESERVED = {"torch", "_compiled", "_dense", "_device", "_expect", "tuple", *keyword.kwlist}
 

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from tileops.diagnostics import Diagnostic
-
-VARIABLE = "TILEOPS_TRANSLATE_JOURNAL"
+from tileops.port.translate import JOURNAL_VARIABLE
 
 
 def note(kernel: str = "", found: Iterable[Diagnostic] = (), **facts: Any) -> None:
     """Add to what is known of a kernel, or with none, of the script."""
     entry = {"key": kernel, "diagnostics": [*map(asdict, found)], **facts}
-    with open(os.environ[VARIABLE], "ab", buffering=0) as file:
+    with open(os.environ[JOURNAL_VARIABLE], "ab", buffering=0) as file:
         file.write(f"{json.dumps(entry)}\n".encode())
 
 

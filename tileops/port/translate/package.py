@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Collection
 from types import SimpleNamespace
 from typing import Any
 
-from tileops.device import get_device_backend
+import torch
+
 from tileops.frontend import Unavailable, builder, facades, testing
-from tileops.frontend.common import ignore
+from tileops.frontend.common import Layout, ignore
 from tileops.frontend.facades import Facade, T
 from tileops.frontend.posing import Importer
-from tileops.port.translate import autotuning, journal, profiling
+from tileops.port.translate import GPU_VARIABLE, autotuning, journal, profiling
 from tileops.port.translate.kernels import Translated, Untraced
 
 # The release whose types and scopes the front end follows.
@@ -31,6 +33,10 @@ def install(names: Collection[str]) -> None:
 
     Unavailable.is_strict = True
     builder.WATCHERS.append(lambda refusal: journal.note(found=(refusal,)))
+    # pytest then shows the test's own lines, and none of ours.
+    for name, loaded in sys.modules.items():
+        if name.startswith("tileops."):
+            vars(loaded)["__tracebackhide__"] = True
     sys.meta_path.insert(0, Importer(names, module))
 
 
@@ -42,7 +48,7 @@ def _tilelang() -> Facade:
         "torch_assert_close": testing.torch_assert_close,
     }
     switches = ("enable_cache", "disable_cache", "clear_cache", "set_log_level")
-    members = {
+    members: dict[str, dict[str, Any]] = {
         "": {
             **dict.fromkeys(switches, ignore),
             "__version__": _VERSION,
@@ -54,13 +60,19 @@ def _tilelang() -> Facade:
             "autotune": autotuning.autotune,
             "Profiler": profiling.Profiler,
             "TensorSupplyType": profiling.TensorSupplyType,
-            **dict.fromkeys(("Layout", "Fragment"), ignore),
+            **dict.fromkeys(("Layout", "Fragment"), Layout),
         },
         "autotuner": autotuning.NAMES,
         "cache": {"clear_cache": ignore},
         "carver.arch.driver": _driver(),
-        "contrib.nvcc": _nvcc(),
-        "cuda.intrinsics": dict.fromkeys(("make_mma_swizzle_layout", "get_swizzle_layout"), ignore),
+        "contrib.nvcc": {
+            "get_target_compute_version": lambda target=None: os.environ[GPU_VARIABLE],
+            "parse_compute_version": lambda text: tuple(map(int, text.split("."))),
+        },
+        **{
+            f"cuda.intrinsics{end}": {"make_mma_swizzle_layout": Layout}
+            for end in ("", ".layout.mma_layout")
+        },
         "jit": {"JITKernel": Translated, "compile": tilelang.compile},
         "engine.param": {"KernelParam": profiling.KernelParam},
         "language.fp8": {
@@ -90,21 +102,13 @@ def _float8(fp8_format: str = "e4m3") -> Any:
 
 
 def _driver() -> dict[str, Any]:
-    backend = get_device_backend()
+    gpu = torch.cuda.get_device_properties()
     memories = ("get_shared_memory_per_block", "get_max_dynamic_shared_size_bytes")
     return {
-        "get_num_sms": backend.multiprocessor_count,
-        "get_device_name": backend.get_device_name,
-        "get_cuda_device_properties": backend.get_device_properties,
-        **dict.fromkeys(memories, backend.shared_memory_budget),
-    }
-
-
-def _nvcc() -> dict[str, Any]:
-    version = ".".join(map(str, get_device_backend().get_device_capability()))
-    return {
-        "get_target_compute_version": lambda target=None: version,
-        "parse_compute_version": lambda text: tuple(map(int, text.split("."))),
+        "get_num_sms": lambda device_id=0: gpu.multi_processor_count,
+        "get_device_name": lambda device_id=0: gpu.name,
+        "get_cuda_device_properties": lambda device_id=0: gpu,
+        **dict.fromkeys(memories, lambda device_id=0: gpu.shared_memory_per_block),
     }
 
 

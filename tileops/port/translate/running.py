@@ -19,7 +19,7 @@ from tileops.diagnostics import BadInput, Diagnostic
 from tileops.npuir.targets import TargetSoc
 from tileops.ownership import digest, is_foreign, read, sealed, writable, write
 from tileops.port.outcome import Status
-from tileops.port.translate import codes, journal
+from tileops.port.translate import GPU_VARIABLE, JOURNAL_VARIABLE, codes, journal
 
 SUMMARY, FORMAT = "summary.json", 1
 _SEAL = "\n# Written by `tileops-port translate`, which leaves an edited file alone.\n# Checksum:"
@@ -61,14 +61,18 @@ class Translation:
 
 
 def translate(
-    command: Sequence[str], target: TargetSoc, out: Path, stdout: IO[str] | None = None
+    command: Sequence[str], target: TargetSoc, gpu: str, out: Path, stdout: IO[str] | None = None
 ) -> Translation:
     """`command` is what would follow `python`."""
     if (found := read(writable(out, SUMMARY))) and '"translate_format"' not in found[:40]:
         raise BadInput(codes.FOREIGN_FILE.at("this file would be replaced.", out / SUMMARY))
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(suffix=".journal") as file:
-        status = _run(command, target, file.name, stdout)
+        status = _run(
+            command,
+            {JOURNAL_VARIABLE: file.name, GPU_VARIABLE: gpu, "TILEOPS_TARGET": target.name},
+            stdout,
+        )
         merged: dict[str, dict[str, Any]] = {"": {"diagnostics": []}}
         for entry in journal.entries(Path(file.name)):
             known = merged.setdefault(entry["key"], {"diagnostics": []})
@@ -88,14 +92,13 @@ def translate(
     return translation
 
 
-def _run(command: Sequence[str], target: TargetSoc, file: str, stdout: IO[str] | None) -> int:
+def _run(command: Sequence[str], settings: dict[str, str], stdout: IO[str] | None) -> int:
     paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
     environment = os.environ | {
-        journal.VARIABLE: file,
+        **settings,
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "TILEOPS_DEVICE": "sim",
         "TILEOPS_KERNELS": "lowered",
-        "TILEOPS_TARGET": target.name,
         "CUDA_VISIBLE_DEVICES": "",
         "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
         # References under `torch.compile` or in Triton then run on the CPU as they are written.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -176,6 +177,13 @@ class _Legaliser:
                 return self.convert(tile, self.operand(source, tile.shape), dtype)
             case Apply(op, (left, right)):
                 return self.binary(tile, op, left, right)
+            case Select(Whole(mask)) if tile.dtype == "int64" and _repeats(mask, tile) > 1:
+                # The compiler fails on this choice if its mask is repeated along two axes at once.
+                axis = next(at for at, n in enumerate(mask.shape) if n != tile.shape[at])
+                wider = (*tile.shape[: axis + 1], *mask.shape[axis + 1 :])
+                return self.map(
+                    tile, value.having([self.operand(whole(mask), wider), *value.args[1:]])
+                )
             case Apply() | Select():
                 operands = [self.operand(each, tile.shape) for each in value.args]
                 return self.emit(tile, value.having(operands))
@@ -226,6 +234,12 @@ class _Legaliser:
         for step in route[:-1]:
             source = self.emit(source.tile.converted(step), Cast(source, step))
         return self.emit(tile, Cast(source, dtype))
+
+
+def _repeats(source: Tile, target: Tile) -> int:
+    """Along how many axes a broadcast repeats its source."""
+    is_aligned = len(source.shape) == len(target.shape)
+    return sum(map(operator.ne, source.shape, target.shape)) if is_aligned else 0
 
 
 def _is_an_element(value: Term) -> bool:
