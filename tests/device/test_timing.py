@@ -127,6 +127,29 @@ for launch, microseconds in enumerate([10, 30, 10, 30]):
     assert timing.measure(lambda: (kernel(), kernel())).facts["msprof_ms"] == pytest.approx(0.04)
 
 
+def test_msprof_takes_each_kernels_own_name_(npu, msprof):
+    msprof(
+        """
+assert sys.argv[2] == "--kernel-name=scores|scores_sum"
+rows = ["scores_mix_aic,10", "scores_mix_aic,", "scores_sum,N/A", "scores_sum,3", "scores_sum,5"]
+table = pathlib.Path(sys.argv[3].removeprefix("--output="), "OpBasicInfo.csv")
+table.write_text("\\n".join(["Op Name,Task Duration(us)", *rows]))
+"""
+    )
+    launches = [Launch("f", "integrated", "sim", symbol=name) for name in ("scores", "scores_sum")]
+    assert timing.measure(lambda: [*map(note, launches)]).facts["msprof_ms"] == pytest.approx(0.014)
+
+
+def test_msprof_passes_over_a_blank_row(npu, msprof):
+    msprof(
+        """
+table = pathlib.Path(sys.argv[3].removeprefix("--output="), "OpBasicInfo.csv")
+table.write_text("Op Name,Task Duration(us)\\nmain,\\nmain,7")
+"""
+    )
+    assert timing.measure(kernel).facts["msprof_ms"] == pytest.approx(0.007)
+
+
 def test_msprof_that_writes_nothing_is_an_error(npu, msprof):
     msprof("print('no permission')")
     with pytest.raises(DiagnosticError, match="V17.*no permission"):

@@ -38,6 +38,14 @@ def test_a_sound_kernel_is_accepted_and_double_buffered(mode):
 
 
 @needs_compiler
+def test_cann_s_own_last_stage_does_not_sway_the_verdict(tmp_path, monkeypatch):
+    (tmp_path / "hivmc").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "hivmc").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert hivm.check(exponential(4096)).compiler == "accepted"
+
+
+@needs_compiler
 def test_an_acceptance_is_kept_for_its_text_and_chip_alone(tmp_path, monkeypatch):
     compiled, real = [], compiler._compile
     monkeypatch.setattr(compiler, "_compile", lambda *given: compiled.append(1) or real(*given))

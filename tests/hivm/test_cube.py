@@ -143,11 +143,3 @@ def test_a_crash_is_retried(judge, monkeypatch, crashes, verdict):
     assert judge(*product()).compiler == verdict
     assert len(limits) == min(crashes + 1, compiler.MAX_ATTEMPTS)
     assert limits == sorted(set(limits), reverse=True), "the attempts share one time limit"
-
-
-def test_cann_s_own_last_stage_does_not_sway_the_verdict(judge, tmp_path_factory, monkeypatch):
-    hivmc = tmp_path_factory.mktemp("cann") / "hivmc"
-    hivmc.write_text("#!/bin/sh\nexit 1\n")
-    hivmc.chmod(0o755)
-    monkeypatch.setenv("PATH", str(hivmc.parent))
-    assert judge(*product()).compiler == "accepted"

@@ -1,6 +1,5 @@
 import os
 import sys
-import types
 from pathlib import Path
 
 import pytest
@@ -64,8 +63,6 @@ def npu(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "device" / "stand_in")
     monkeypatch.setenv("TILEOPS_DEVICE", "npu")
     monkeypatch.setattr(device.NPUBackend, "name", "cpu")
-    stream = types.SimpleNamespace(npu_stream=7)
-    monkeypatch.setattr(device.NPUBackend, "current_stream", lambda self: stream)
     device.reset_device_backend()
     device.get_device_backend()
     yield log

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tileops.port.verify.causes import explain
 from tileops.port.verify.codes import CASE_FAILS
@@ -43,11 +44,61 @@ def test_missing_parts_come_with_their_fixes(site):
     assert {name for names in report["stages"].values() for name in names} <= set(report["fixes"])
 
 
-def test_the_fork_is_told_from_mainline(site):
+@pytest.mark.parametrize("launcher", ["jit/jit_npu.py", "ascend910/jit.py"])
+def test_the_fork_is_told_from_mainline(site, launcher):
     install(site, "tilelang/__init__.py", "raise SystemExit('doctor must not import this')")
-    install(site, "tilelang/jit/jit_npu.py")
+    install(site, f"tilelang/{launcher}")
     installed = json.loads(doctor(site, "--json").stdout)["installed"]
     assert installed["tilelang (npuir)"] and not installed["tilelang (mainline)"]
+
+
+def having(site, **versions):
+    for name, version in versions.items():
+        install(site, f"{name}-{version}.dist-info/METADATA", f"Name: {name}\nVersion: {version}")
+
+
+@pytest.mark.parametrize(
+    "torch, adapter, cann, codes",
+    [
+        ("2.6.0+cpu", "2.6.0", "8.5.0", []),
+        ("2.7.1", "2.7.1.post2", "8.5.1", []),
+        ("2.7.1", "2.6.0", "8.5.0", ["V27"]),
+        ("2.7.1", "2.7.1", "9.0.0", ["V28"]),
+        ("2.7.1", "2.7.1", "8.1.RC1", ["V28", "V28"]),
+        ("2.15.0", "2.15.0.post1", "8.5.0", ["V28", "V28"]),
+    ],
+)
+def test_versions_that_go_together(site, monkeypatch, torch, adapter, cann, codes):
+    having(site, torch=torch, torch_npu=adapter)
+    for file in ("tilelang/__init__.py", "tilelang/jit/jit_npu.py"):
+        install(site, file)
+    install(site, "cann/x86_64-linux/ascend_toolkit_install.info", f"name=a\nversion={cann}\n")
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(site / "cann"))
+    done = doctor(site, "--json")
+    report = json.loads(done.stdout)
+    assert report["installed"]["CANN"] == cann
+    assert [each["code"] for each in report["diagnostics"]] == codes
+    assert done.returncode == ("V27" in codes) == ("V27" in report["stages"]["Tier 2 on an NPU"])
+
+
+def test_the_torch_npu_that_is_named_keeps_the_installed_torch(site):
+    having(site, torch="2.6.0+cpu")
+    assert '"torch-npu==2.6.0.*"' in json.loads(doctor(site, "--json").stdout)["fixes"]["torch-npu"]
+
+
+def test_no_requirement_replaces_the_torch_of_an_npu():
+    """The fork's guide has torch 2.6.0, and each torch-npu brings a torch of its own."""
+    tomllib = pytest.importorskip("tomllib")
+    project = tomllib.loads((SCRIPTS.parent / "pyproject.toml").read_text())["project"]
+    listed = sum(project["optional-dependencies"].values(), project["dependencies"])
+    wanted = {each.name: each.specifier for each in map(Requirement, listed)}
+    assert "torch-npu" not in wanted
+    assert all(version in wanted["torch"] for version in ("2.6.0+cpu", "2.7.1", "2.15.0"))
+
+
+def test_the_first_command_takes_torch_for_a_cpu():
+    first = (SCRIPTS.parent / "README.md").read_text().partition("```sh\n")[2].splitlines()[0]
+    assert first.startswith("pip install torch --index-url ") and first.endswith("/whl/cpu")
 
 
 def test_torch_npu_without_cann(site):

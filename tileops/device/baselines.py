@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from tileops.device import get_device_backend
+from tileops.npuir.toolchain import installed_version
 
 # A Triton kernel finds these among its globals, so they have to be importable by name.
 _MODULES = {"triton": "triton", "triton_language": "triton.language"}
@@ -59,10 +60,17 @@ def optional_baseline(name: str) -> Any:
 
 def compiled_baseline(function: Callable[..., Any], **options: Any) -> Any:
     """`torch.compile(function)`, where its code generator can serve the device."""
-    triton = optional_baseline("triton")
-    if isinstance(triton, MissingBaseline):
-        return MissingBaseline("torch.compile needs a device and its build of triton")
-    return torch.compile(function, **options)
+    reason = why_no_inductor()
+    return MissingBaseline(reason) if reason else torch.compile(function, **options)
+
+
+def why_no_inductor() -> str | None:
+    if get_device_backend().kind == "npu":
+        # Mainline's triton has the same import name, and no back end for an NPU.
+        found = installed_version("triton-ascend")
+        return None if found else "torch.compile on an NPU needs triton-ascend"
+    is_missing = isinstance(optional_baseline("triton"), MissingBaseline)
+    return "torch.compile needs a device and its build of triton" if is_missing else None
 
 
 def unless_missing(check: Callable[..., None]) -> Callable[..., None]:

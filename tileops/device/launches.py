@@ -21,6 +21,8 @@ class Launch:
     operations: int | None = None
     # The cores of an NPU that it runs on: `vector`, `cube` or `mixed`. A GPU kernel has none.
     unit: str | None = None
+    # What a profiler calls it: the name of its `T.prim_func`.
+    symbol: str = "main"
 
 
 # Not a context variable: autograd launches backward kernels from threads of its own.

@@ -12,7 +12,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +43,8 @@ PROFILER_FAILS = Code(
 )
 
 
-def kernel_time_ms(call: Callable[[], Any], launches: int) -> float:
-    """The device time of the `launches` kernels that one call runs."""
+def kernel_time_ms(call: Callable[[], Any], symbols: Sequence[str]) -> float:
+    """The device time of one call, which launches kernels of these names."""
     if _INSIDE in os.environ:
         for _ in range(_CALLS):
             call()
@@ -57,22 +59,30 @@ def kernel_time_ms(call: Callable[[], Any], launches: int) -> float:
         script, output = Path(folder, "case.py"), Path(folder, "profile")
         script.write_text(_SCRIPT.format(device=get_device_backend().current_device(), case=case))
         output.mkdir(0o700)
-        options = [f"--output={output}", f"--launch-count={_CALLS * launches}", "--warm-up=5"]
+        names = "|".join(dict.fromkeys(symbols))
+        count = _CALLS * len(symbols)
+        options = [f"--kernel-name={names}", f"--output={output}", f"--launch-count={count}"]
         done = subprocess.run(
-            # TileLang names every npuir kernel `main`.
-            ["msprof", "op", "--kernel-name=main", *options, sys.executable, str(script)],
+            ["msprof", "op", *options, "--warm-up=5", sys.executable, str(script)],
             env={**os.environ, _INSIDE: "1"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
         )
-        durations = [
-            float(row["Task Duration(us)"])
-            for table in output.rglob("OpBasicInfo*.csv")
-            for row in csv.DictReader(table.read_text().splitlines())
-        ]
-    if not durations:
+        durations: dict[str, list[float]] = defaultdict(list)
+        for name, microseconds in _durations(output):
+            # The compiler may add to a name, and one name may begin with another.
+            durations[max(filter(name.startswith, symbols), key=len, default="")] += [microseconds]
+    if missing := [symbol for symbol in symbols if symbol not in durations]:
         last = done.stdout.strip().rpartition("\n")[2]
-        raise DiagnosticError(PROFILER_FAILS.at(f"msprof profiled no kernel: {last}"))
-    return statistics.mean(durations) * launches * 1e-3
+        raise DiagnosticError(PROFILER_FAILS.at(f"msprof timed no kernel `{missing[0]}`: {last}"))
+    return sum(statistics.mean(durations[symbol]) for symbol in symbols) * 1e-3
+
+
+def _durations(output: Path) -> Iterator[tuple[str, float]]:
+    """A launch that msprof failed to time has a row too, with no number in it."""
+    for table in output.rglob("OpBasicInfo*.csv"):
+        for row in csv.DictReader(table.read_text(errors="replace").splitlines(), restval=""):
+            with suppress(KeyError, ValueError):
+                yield row["Op Name"].strip(), float(row["Task Duration(us)"])

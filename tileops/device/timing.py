@@ -14,6 +14,7 @@ import torch
 
 from tileops.device import get_device_backend, msprof
 from tileops.device.baselines import BaselineSkipped
+from tileops.device.idle import idle_launch
 from tileops.device.launches import Launch, listening
 
 Row = dict[str, Any]
@@ -74,8 +75,12 @@ def measure(function: Callable[..., Any], *inputs: Any) -> Measurement:
             facts["counted_operations"] = sum(launch.operations or 0 for launch in launches)
         return Measurement(facts={"timing": "none (simulator)", **facts})
     if launches and os.environ.get(msprof.MODE) == "msprof":
-        facts["msprof_ms"] = msprof.kernel_time_ms(call, len(launches))
-    return Measurement(_event_time_ms(call), {"timing": "events", **facts})
+        facts["msprof_ms"] = msprof.kernel_time_ms(call, [launch.symbol for launch in launches])
+    latency = event_time_ms(call)
+    if count := sum(launch.device == "npu" for launch in launches):
+        facts["launcher_ms"] = min(count * launcher_time_ms(), latency)
+        facts["kernel_ms"] = latency - facts["launcher_ms"]
+    return Measurement(latency, {"timing": "events", **facts})
 
 
 def compare(
@@ -105,7 +110,7 @@ def publish(tag: str, row: Row) -> None:
     print(f"{tag}: " + ", ".join(f"{key}={value}" for key, value in known.items()))
 
 
-def _event_time_ms(call: Callable[[], Any]) -> float:
+def event_time_ms(call: Callable[[], Any]) -> float:
     """The median over calls that each start with a cold L2 cache."""
     backend = get_device_backend()
     for _ in range(WARM_UPS):
@@ -124,12 +129,18 @@ def _event_time_ms(call: Callable[[], Any]) -> float:
 
 
 @functools.cache
+def launcher_time_ms() -> float:
+    """What events see of any launch through the fork, and of none of torch's own."""
+    return event_time_ms(idle_launch())
+
+
+@functools.cache
 def _roofs() -> tuple[float, float]:
     """The operations and the bytes per second that torch's own kernels reach on this device."""
     device = get_device_backend().name
     matrix = torch.randn(_PRODUCT_SIDE, _PRODUCT_SIDE, dtype=torch.float16, device=device)
-    product_ms = _event_time_ms(lambda: matrix @ matrix)
+    product_ms = event_time_ms(lambda: matrix @ matrix)
     source = torch.zeros(_COPY_BYTES // 4, dtype=torch.float32, device=device)
     target = torch.empty_like(source)
-    copy_ms = _event_time_ms(lambda: target.copy_(source))
+    copy_ms = event_time_ms(lambda: target.copy_(source))
     return 2 * _PRODUCT_SIDE**3 / product_ms * 1e3, 2 * _COPY_BYTES / copy_ms * 1e3

@@ -21,6 +21,7 @@ _RUNNABLE = {"npu": ("lowered",), "cuda": ("original",), "sim": ("lowered", "ori
 class _Override:
     kernels: str | None = None
     integrated: bool = True
+    simulated: bool = False
 
 
 _overrides = [_Override()]
@@ -29,12 +30,16 @@ _overrides = [_Override()]
 def selected_kernels() -> str:
     """`original` or `lowered`. Where it is `lowered`, an integrated kernel comes first."""
     device = get_device_backend().kind
-    runnable = _RUNNABLE[device]
+    runnable = _RUNNABLE["sim" if is_simulated() else device]
     kernels = _overrides[-1].kernels or os.environ.get("TILEOPS_KERNELS") or runnable[0]
     if kernels not in runnable:
         message = f"device {device} runs {' or '.join(runnable)} kernels, not {kernels!r} ones."
         raise BadInput(BAD_CHOICE.at(message))
     return kernels
+
+
+def is_simulated() -> bool:
+    return _overrides[-1].simulated or get_device_backend().is_simulator
 
 
 def prefers_integrated() -> bool:
@@ -53,9 +58,14 @@ def _target(backend: DeviceBackend, name: str | None) -> TargetSoc:
 
 
 @contextmanager
-def using(kernels: str | None = None, *, integrated: bool | None = None) -> Iterator[None]:
-    """Override `TILEOPS_KERNELS` inside the block, or pass over integrated kernels."""
-    changes = {"kernels": kernels, "integrated": integrated}
+def using(
+    kernels: str | None = None, *, integrated: bool | None = None, simulated: bool | None = None
+) -> Iterator[None]:
+    """Override `TILEOPS_KERNELS` inside the block, or pass over integrated kernels.
+
+    If `simulated`, kernels run in the simulator even where there is an NPU.
+    """
+    changes = {"kernels": kernels, "integrated": integrated, "simulated": simulated}
     given = {name: value for name, value in changes.items() if value is not None}
     _overrides.append(replace(_overrides[-1], **given))  # type: ignore[arg-type]
     try:

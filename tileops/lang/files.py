@@ -9,12 +9,10 @@ from __future__ import annotations
 import functools
 import importlib
 import linecache
-import os
 import sys
-import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -22,22 +20,20 @@ from typing import Any
 
 import torch
 
-from tileops.device import get_device_backend
+from tileops.device.fork import OnDevice, is_compiled
 from tileops.device.launches import Kernels, Launch, note
 from tileops.diagnostics import BadInput
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Compiled, Program
-from tileops.lang.choice import selected_target
+from tileops.lang.choice import is_simulated, selected_target
 from tileops.lang.codes import NO_TILELANG
 from tileops.lang.record import current_rehearsal
 from tileops.lang.tensors import Scratch
 from tileops.npuir import machine
-from tileops.npuir.mode import MODE_VARIABLE, Mode
+from tileops.npuir.mode import Mode
 from tileops.npuir.source import empty_module, importing, overlaid
 from tileops.npuir.standin import Fork
 from tileops.npuir.units import Unit, labelled_unit
-
-_mode_lock = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -49,25 +45,13 @@ class KernelFile:
     kernels: Kernels
     mode: Mode
 
-    @contextmanager
-    def in_its_mode(self) -> Iterator[None]:
-        """The fork reads its mode from the environment while it traces and compiles."""
-        with _mode_lock:
-            before = os.environ.get(MODE_VARIABLE)
-            os.environ[MODE_VARIABLE] = self.mode.value
-            try:
-                yield
-            finally:
-                if before is None:
-                    os.environ.pop(MODE_VARIABLE, None)
-                else:
-                    os.environ[MODE_VARIABLE] = before
+    def in_its_mode(self) -> AbstractContextManager[None]:
+        return self.mode.applied()
 
     def load(self, source: str, name: str) -> Any:
         """Run the file's text, and return what it defines as `name`."""
         path = self.path
-        simulated = get_device_backend().is_simulator
-        module = empty_module(path, _Simulator(self)) if simulated else _fork_module(self)
+        module = empty_module(path, _Simulator(self)) if is_simulated() else _fork_module(self)
         # Both front ends parse a kernel from its source, which `inspect` finds by these two tables.
         # With no timestamp the lines outlive the file, which `cache clear` may delete at any time.
         linecache.cache[str(path)] = (len(source), None, source.splitlines(True), str(path))
@@ -95,12 +79,14 @@ class KernelFile:
 
     def launching(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """How to call one of the file's kernels, or a function of the file that launches some."""
-        if get_device_backend().is_simulator:
+        if is_simulated():
             is_kernel = isinstance(function, _Simulated)
             return function if is_kernel else functools.partial(_watched, function)
         # The fork's autotuner, for one, compiles kernels behind the file's back.
-        is_bare = "launch_stream" in getattr(function, "__dict__", ())
-        return _OnDevice(function, self) if is_bare else function
+        return self.on_device(function) if is_compiled(function) else function
+
+    def on_device(self, compiled: Any) -> OnDevice:
+        return OnDevice(compiled, self.function, self.kernels)
 
 
 def _watched(host_function: Callable[..., Any], *arguments: Any) -> Any:
@@ -143,40 +129,12 @@ class _Simulator(Fork):
         return _Simulated(program, self.file)
 
 
-class _OnDevice:
-    """One of the fork's kernels, which would keep to the device and stream of its birth."""
-
-    def __init__(self, compiled: Any, file: KernelFile) -> None:
-        self._compiled, self._backend = compiled, get_device_backend()
-        unit = Unit(compiled.mix_mode.upper())
-        self._launch = Launch(file.function, file.kernels, "npu", unit=unit.word)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._compiled, name)
-
-    def __call__(self, *arguments: Any) -> Any:
-        backend, compiled = self._backend, self._compiled
-        current = backend.current_device()
-        for each in arguments:
-            if isinstance(each, torch.Tensor):
-                # A tensor of the host has no index, and is the fork's to refuse.
-                if each.device.index not in (current, None):
-                    with backend.device(each.device):
-                        return self(*arguments)
-                break
-        compiled.utils_device = current
-        compiled.launch_stream = backend.current_stream().npu_stream  # type: ignore[attr-defined]
-        results = compiled(*arguments)
-        note(self._launch)
-        return results
-
-
 def _fork_module(file: KernelFile) -> ModuleType:
-    """A module in which `tilelang.jit` and `tilelang.compile` give kernels that are `_OnDevice`."""
+    """A module in which `tilelang.jit` and `tilelang.compile` give kernels that are `OnDevice`."""
     fork = _installed_fork()
 
-    def on_device(build: Callable[..., Any]) -> Callable[..., _OnDevice]:
-        return functools.wraps(build)(lambda *a, **k: _OnDevice(build(*a, **k), file))
+    def on_device(build: Callable[..., Any]) -> Callable[..., OnDevice]:
+        return functools.wraps(build)(lambda *a, **k: file.on_device(build(*a, **k)))
 
     def jit(func: Callable[..., Any] | None = None, **options: Any) -> Any:
         if func is None:

@@ -1,9 +1,9 @@
 """`tilelang` for extracted kernels, and what runs when one of them is launched.
 
-| Kernels  | Simulator                  | NPU                         |
-|----------|----------------------------|-----------------------------|
-| original | the kernel                 | refused                     |
-| lowered  | the text that it lowers to | that text, through TileLang |
+| Kernels  | Simulator                  | NPU                            |
+|----------|----------------------------|--------------------------------|
+| original | the kernel                 | only as a reference, simulated |
+| lowered  | the text that it lowers to | that text, through TileLang    |
 
 An integrated kernel is chosen before this, by `replacement`.
 """
@@ -17,17 +17,18 @@ import torch
 
 from tileops import sim
 from tileops.device import get_device_backend
+from tileops.device.fork import card_of
 from tileops.device.launches import Launch, note
 from tileops.frontend import facades
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Compiled, Program
 from tileops.frontend.recent import Recent
 from tileops.lang import cache
-from tileops.lang.choice import selected_kernels, selected_target
+from tileops.lang.choice import is_simulated, selected_kernels, selected_target
 from tileops.lang.files import KernelFile
 from tileops.lang.history import varied
 from tileops.lang.record import current_rehearsal
-from tileops.lang.tensors import Packing, written_positions
+from tileops.lang.tensors import Packing, copied, written_positions
 from tileops.npuir.mode import Mode
 from tileops.npuir.targets import TargetSoc
 
@@ -51,8 +52,7 @@ class Routed(Compiled):
         if rehearsal := current_rehearsal():
             rehearsal.note(program.function, program, Mode.DEVELOPER, arguments, sizes)
         elif selected_kernels() == "original":
-            counts = sim.run(program.kernel, arguments)
-            note(Launch(program.function, "original", "sim", counts.bytes_moved, counts.operations))
+            _simulate(program, arguments)
         else:
             target = selected_target()
             key = target.name, sizes
@@ -66,22 +66,37 @@ class Routed(Compiled):
         return Lowered(program, cache.fetch(program, target, dict(sizes)))
 
 
+def _simulate(program: Program, arguments: Sequence[Any]) -> None:
+    on_host = arguments if get_device_backend().is_simulator else copied(arguments, "cpu")
+    counts = sim.run(program.kernel, on_host)
+    for at in () if on_host is arguments else written_positions(program.kernel):
+        arguments[at].detach().copy_(on_host[at])
+    note(Launch(program.function, "original", "sim", counts.bytes_moved, counts.operations))
+
+
 class Lowered:
     """A cache entry, loaded: one npuir kernel, or a function that launches several."""
 
     def __init__(self, program: Program, entry: cache.Entry) -> None:
-        self.packing = Packing(entry.views, written_positions(program.kernel))
-        self.sizes = entry.sizes
-        if entry.sizes:
-            key = entry.path, program.function, get_device_backend()
-            self.function = _SHARED.get(key) or _SHARED.keep(key, _compiled(program, entry))
-        else:
-            self.function = _compiled(program, entry)
+        self.program, self.entry = program, entry
+        self._packing = Packing(entry.views, written_positions(program.kernel))
+        self._function: Callable[..., Any] | None = None
 
     def launch(self, arguments: Sequence[Any]) -> None:
-        packed = self.packing.packed(arguments)
-        self.function(*packed, *self.sizes)
-        self.packing.write_back(packed, arguments)
+        if self._function is None:
+            # The fork loads a kernel onto the current card, which may be somebody else's.
+            with card_of(arguments):
+                self._function = self._load()
+        packed = self._packing.packed(arguments)
+        self._function(*packed, *self.entry.sizes)
+        self._packing.write_back(packed, arguments)
+
+    def _load(self) -> Callable[..., Any]:
+        program, entry = self.program, self.entry
+        if not entry.sizes:
+            return _compiled(program, entry)
+        key = entry.path, program.function, get_device_backend(), is_simulated()
+        return _SHARED.get(key) or _SHARED.keep(key, _compiled(program, entry))
 
 
 def _compiled(program: Program, entry: cache.Entry) -> Callable[..., Any]:

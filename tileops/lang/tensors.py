@@ -55,6 +55,13 @@ class Packing:
                 own.detach().copy_(packed[at].view(own.dtype).view(own.shape))
 
 
+def copied(arguments: Sequence[Any], device: torch.device | str) -> list[Any]:
+    """With a dense copy on `device` of each tensor. One that is passed twice stays one."""
+    tensors = {id(each): each for each in arguments if isinstance(each, torch.Tensor)}
+    copies = {at: each.detach().contiguous().to(device, copy=True) for at, each in tensors.items()}
+    return [copies.get(id(each), each) for each in arguments]
+
+
 def viewed(argument: Any, view: View) -> Any:
     return argument if view is None else argument.view(getattr(torch, view[1])).view(view[0])
 

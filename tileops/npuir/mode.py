@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import enum
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 MODE_VARIABLE = "TILELANG_ASCEND_MODE"
+
+_lock = threading.RLock()
 
 
 class Mode(enum.Enum):
@@ -23,3 +28,17 @@ class Mode(enum.Enum):
     @classmethod
     def current(cls) -> Mode:
         return cls.parse(os.environ.get(MODE_VARIABLE))
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """The fork reads its mode from the environment while it traces and compiles."""
+        with _lock:
+            before = os.environ.get(MODE_VARIABLE)
+            os.environ[MODE_VARIABLE] = self.value
+            try:
+                yield
+            finally:
+                if before is None:
+                    os.environ.pop(MODE_VARIABLE, None)
+                else:
+                    os.environ[MODE_VARIABLE] = before

@@ -10,7 +10,6 @@ from typing import Any
 import pytest
 import torch
 
-from tileops.device import get_device_backend
 from tileops.lang.choice import selected_kernels, using
 from tileops.spec.workload import Input, ManifestWorkload
 
@@ -44,9 +43,9 @@ def check_against_original(op_class: OpClass, workload: ManifestWorkload) -> Non
     op, inputs = _prepared(op_class, workload)
     copies = [None if tensor is None else tensor.clone() for tensor in inputs]
     outputs = _outputs(op, workload, inputs)
-    if selected_kernels() == "original" or not get_device_backend().is_simulator:
+    if selected_kernels() == "original":
         pytest.skip("no reference: the operator ran and its outputs have the manifest's types")
-    with using("original"):
+    with using("original", simulated=True):
         expected = _outputs(op, workload, copies)
     _compare(workload, outputs, expected, inputs, copies, input_tolerance(inputs))
 

@@ -34,4 +34,4 @@ def command(root: Path, as_json: bool) -> None:
             click.echo(f"  {stage:<25}{state}")
         for diagnostic in machine.diagnostics:
             click.echo(f"{diagnostic}\n  {diagnostic.remedy}")
-    sys.exit(bool(machine.diagnostics))
+    sys.exit(any(diagnostic.severity == "error" for diagnostic in machine.diagnostics))

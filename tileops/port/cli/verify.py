@@ -17,6 +17,7 @@ from tileops.port.verify.tier2 import DEFAULT_TIMEOUT, Options, tier2
 # A row's key, and how it is shown.
 _FIGURES = {
     "latency_ms": "{:.4g} ms",
+    "kernel_ms": "{:.4g} ms without the launcher",
     "msprof_ms": "{:.4g} ms by msprof",
     "tflops": "{:.3g} TFLOPS",
     "bandwidth_tbs": "{:.3g} TB/s",

@@ -172,3 +172,17 @@ NOT_COMPARED = Code(
     "shapes and values that its tests leave out.",
     severity="warning",
 )
+MISMATCHED = Code(
+    "V27",
+    "torch-npu-mismatch",
+    "Each release of torch-npu is built against the torch of the same number.",
+    "Install the two in one version.",
+)
+UNTRIED = Code(
+    "V28",
+    "untried-versions",
+    "The fork's guide and its image pair CANN 8.5 with torch-npu 2.6.0 or 2.7.1. Others may work. "
+    "CANN 9.0.0's compiler has crashed on some kernels with a matrix product.",
+    "If kernels fail to build, take CANN 8.5 with torch and torch-npu 2.7.1.",
+    severity="warning",
+)

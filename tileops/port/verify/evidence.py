@@ -24,6 +24,7 @@ from torch.utils._pytree import tree_leaves
 from tileops.catalog.ported import is_host
 from tileops.device import get_device_backend, timing
 from tileops.device.launches import Launch, note
+from tileops.device.references import OPERATOR_PACKAGES
 from tileops.lang.record import recording
 from tileops.lower.codes import DTYPE
 from tileops.lower.passes.dtypes import STORAGE
@@ -46,7 +47,6 @@ _FACTORIES = {
     torch.randn,
     torch.zeros,
 }
-_OPERATOR_PACKAGES = ("tileops.ops.", "tileops.kernels.", "tileops.lang.")
 _ON_CHIP = {getattr(torch, name) for name in STORAGE}
 _LARGEST_SIMULATED = 1 << 26
 
@@ -158,7 +158,7 @@ def _asks_for_lacking_dtype(error: BaseException) -> bool:
     If it did not, the kernel chose that dtype, and a user with ordinary tensors would be refused.
     """
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").startswith(_OPERATOR_PACKAGES):
+        if frame.f_globals.get("__name__", "").startswith(OPERATOR_PACKAGES):
             values = [frame.f_locals.get(name) for name in _parameters(frame.f_code)]
             held = getattr(frame.f_locals.get("self"), "__dict__", {}).values()
             values += [each for each in held if isinstance(each, torch.dtype)]

@@ -89,11 +89,9 @@ def cap_memory() -> None:
 
 def device_environment(device: str | None) -> dict[str, str]:
     device = device or os.environ.get("TILEOPS_DEVICE", "")
-    environment = {"TILEOPS_DEVICE": device}
-    if device not in ("npu", ""):
-        # Without CANN, torch-npu would break `import torch` for a run that does not need it.
-        environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
-    return environment
+    # Nothing promises that torch-npu survives a fork, and without CANN it breaks `import torch`.
+    # So it is left to the device layer, in each child that needs it.
+    return {"TILEOPS_DEVICE": device, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
 
 
 class Pool:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import importlib.machinery
-import importlib.metadata
 import importlib.util
-import os
 import platform
 import shutil
 import subprocess
@@ -15,7 +13,9 @@ from pathlib import Path
 
 from tileops.catalog.ported import is_host
 from tileops.diagnostics import Diagnostic
+from tileops.npuir.toolchain import installed_version, versions
 from tileops.port.verify.codes import BROKEN_TORCH, HIDDEN_PROJECT
+from tileops.port.verify.pairing import mismatches, torch_npu_for
 
 _COUNT_DEVICES = (
     "import torch; "
@@ -28,6 +28,7 @@ _OURS = {
     *("ownership", "port", "sim", "spec"),
 }
 
+_PACKAGES = ("tileops-port", "torch", "ruff", "ascendnpu-ir")
 _FIXES = {
     "torch": "pip install torch",
     "ruff": "pip install ruff",
@@ -36,6 +37,7 @@ _FIXES = {
     "torch-npu": "once CANN is set up, pip install the torch-npu that matches torch",
     "NPU": "check the driver with `npu-smi info`",
     "tilelang (npuir)": "build branch npuir of tile-ai/tilelang-ascend, in place of mainline",
+    "triton-ascend": "pip install triton-ascend, or the torch.compile cases are skipped",
     "msprof": "put CANN's tools/profiler/bin on the PATH",
     "GPU": "install a CUDA build of torch, and check the driver with `nvidia-smi`",
     "tilelang (mainline)": "pip install tilelang",
@@ -48,6 +50,7 @@ _STAGES = {
     "lower": ("torch",),
     "compiler check": ("torch", "ascendnpu-ir"),
     "Tier 2 on an NPU": _ON_NPU,
+    "torch.compile on an NPU": (*_ON_NPU, "triton-ascend"),
     "timing with msprof": (*_ON_NPU, "msprof"),
     "Tier 2 on CUDA": ("torch", "GPU", "tilelang (mainline)"),
 }
@@ -66,26 +69,33 @@ class Machine:
 def examine(root: Path) -> Machine:
     """Nothing is imported here that could crash: torch is tried in another process."""
     npus, gpus, failure = _count_devices()
-    npuir = _is_npuir_fork()
+    found = versions()
+    npuir = found["tilelang"]
     installed = {
         "python": platform.python_version(),
-        **{name: _version(name) for name in ("tileops-port", "torch", "ruff", "ascendnpu-ir")},
-        "CANN": os.environ.get("ASCEND_HOME_PATH") or None,
-        "torch-npu": _version("torch-npu"),
+        **{name: installed_version(name) for name in _PACKAGES},
+        "CANN": found["CANN"],
+        "torch-npu": found["torch-npu"],
         "NPU": f"{npus} found" if npus else None,
-        "tilelang (npuir)": (_version("tilelang") or "found") if npuir else None,
+        "tilelang (npuir)": npuir,
+        "triton-ascend": installed_version("triton-ascend"),
         "msprof": shutil.which("msprof"),
         "GPU": f"{gpus} found" if gpus else None,
-        "tilelang (mainline)": None if npuir else _version("tilelang"),
+        "tilelang (mainline)": None if npuir else installed_version("tilelang"),
     }
     problems = [*([failure] if failure else []), *hiding_packages(root)]
+    pairing = list(mismatches(found))
+    unfit = [each.code for each in pairing if each.severity == "error"]
     stages = {
         stage: [name for name in needs if not installed[name]]
         + [problem.code for problem in problems if "torch" in needs]
+        + (unfit if "torch-npu" in needs else [])
         for stage, needs in _STAGES.items()
     }
     fixes = {name: fix for name, fix in _FIXES.items() if not installed[name]}
-    return Machine(installed, stages, fixes, problems)
+    if "torch-npu" in fixes and found["torch"]:
+        fixes["torch-npu"] = f"once CANN is set up, pip install {torch_npu_for(found['torch'])}"
+    return Machine(installed, stages, fixes, [*problems, *pairing])
 
 
 def hiding_packages(root: Path) -> list[Diagnostic]:
@@ -99,21 +109,6 @@ def hiding_packages(root: Path) -> list[Diagnostic]:
     if spec is None or spec.origin is None:
         return []
     return [HIDDEN_PROJECT.at("this `tileops` package hides every ported project.", spec.origin)]
-
-
-def _version(distribution: str) -> str | None:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return None
-
-
-def _is_npuir_fork() -> bool:
-    """The fork has mainline's import name. Only the fork has an NPU launcher."""
-    spec = importlib.util.find_spec("tilelang")
-    return bool(
-        spec and spec.origin and Path(spec.origin).with_name("jit").joinpath("jit_npu.py").is_file()
-    )
 
 
 def _count_devices() -> tuple[int, int, Diagnostic | None]:

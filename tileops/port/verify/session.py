@@ -5,9 +5,11 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 
+from tileops.catalog.ported import is_host
 from tileops.device.baselines import BaselineWarning
 from tileops.port.verify.causes import chain, explain
 from tileops.port.verify.codes import COLLECTION_FAILS, NO_BASELINE
@@ -39,7 +41,9 @@ def run_cases(
     emit: Callable[..., None], path: str, options: Sequence[str], plugins: Sequence[object] = ()
 ) -> None:
     """As `run_pytest`, with evidence of what ran in each case."""
-    run_pytest(emit, path, ["-p", "tileops.port.verify.evidence", *options], plugins)
+    # A host has a device layer of its own, and runs in the simulator only.
+    on_npu = ["-p", "tileops.device.plugin"] * (not is_host(Path.cwd()))
+    run_pytest(emit, path, ["-p", "tileops.port.verify.evidence", *on_npu, *options], plugins)
 
 
 class _Reporter:

@@ -134,10 +134,6 @@ def _environment(options: Options) -> dict[str, str]:
 
 
 def _preload(device: str, options: Options) -> list[str]:
-    # Nothing promises that torch-npu survives a fork, so each child imports it for itself.
-    may_be_npu = device in ("npu", "") and importlib.util.find_spec("torch_npu")
-    if may_be_npu:
-        return []
     uses_tilelang = device == "cuda" and importlib.util.find_spec("tilelang")
     modules = [*_PRELOAD, *PRELOAD] if COMPARISON in _stages(options) else _PRELOAD
     return [*modules, "tilelang"] if uses_tilelang else modules

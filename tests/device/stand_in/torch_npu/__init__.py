@@ -1,6 +1,7 @@
 """A stand-in for torch-npu: two chips that log what is asked of them, and a clock of their own.
 
-test_stand_in.py holds every public definition here to the real package's signature.
+test_stand_in.py holds every public definition here to the real package's signature. In a
+process with a plan (see `_plan`), "npu" is also a device for tensors.
 """
 
 import contextlib
@@ -9,9 +10,11 @@ import types
 
 import torch
 
+from . import _plan
+
 __version__ = "0.0"
 
-_state = types.SimpleNamespace(device=0, clock_ms=0.0, log=[])
+_state = types.SimpleNamespace(device=0, clock_ms=0.0, log=[], is_timing=False)
 default_generators = (torch.Generator(), torch.Generator())
 
 
@@ -33,7 +36,7 @@ def set_device(device):
 
 class device(contextlib.AbstractContextManager):
     def __init__(self, device):
-        self._other = device
+        self._other = getattr(device, "index", device)
 
     def __enter__(self):
         _state.device, self._other = self._other, _state.device
@@ -57,7 +60,7 @@ def synchronize(device=None):
 
 
 def current_stream(device=None):
-    return torch.Stream(torch.device("cpu"))
+    return types.SimpleNamespace(stream_id=0, npu_stream=7)
 
 
 def is_current_stream_capturing():
@@ -80,6 +83,7 @@ class Event:
 
     def record(self, stream=None):
         _state.log.append("record")
+        _state.is_timing = not _state.is_timing
         _state.clock_ms += 0.001
         self._time = _state.clock_ms
 
@@ -88,4 +92,10 @@ class Event:
         return end_event._time - self._time
 
 
-torch.npu = sys.modules[__name__]
+if _plan.FILE:
+    from . import _tensors
+
+    _is_in_bad_fork = bool
+    _tensors.install(sys.modules[__name__])
+else:
+    torch.npu = sys.modules[__name__]

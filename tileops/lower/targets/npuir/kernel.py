@@ -29,6 +29,7 @@ from tileops.lower.tiles.nodes import (
 )
 from tileops.lower.tiles.views import slices
 from tileops.npuir.mode import Mode
+from tileops.npuir.table import OPERATIONS
 
 from .instructions import Computation, by_rows, call_for
 from .scalars import PRODUCT, Names, Scalars, number
@@ -134,7 +135,7 @@ class _Printer:
         if call.name == "copy" and tiles(instruction)[0].shape != output.shape:
             operands[0] += f"[{', '.join(f'0:{size}' for size in output.shape)}]"
         options = [f"{key}={value!r}".replace("'", '"') for key, value in call.keywords.items()]
-        return f"T.{call.name}({', '.join(operands + options)})"
+        return f"T.{OPERATIONS[call.name].spelling}({', '.join(operands + options)})"
 
     def operand(self, call: str, operand: Term) -> str:
         if isinstance(operand, Whole):

@@ -1,0 +1,35 @@
+"""A kernel with next to nothing to do, whose time is that of the fork's launcher."""
+
+# The fork evaluates a kernel's annotations, so this module does not postpone them.
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tileops.device import get_device_backend
+from tileops.device.fork import OnDevice
+from tileops.npuir.mode import Mode
+
+
+def idle_launch() -> Callable[[], Any]:
+    """It has a block for each core, since the launcher allocates memory for each block."""
+    backend = get_device_backend()
+    cores = backend.multiprocessor_count()
+    with Mode.DEVELOPER.applied():
+        kernel = OnDevice(_compiled(cores), "idle", "lowered")
+    return functools.partial(kernel, *(torch.zeros(cores, 8, device=backend.name) for _ in "xy"))
+
+
+def _compiled(cores: int) -> Any:
+    tilelang, T = map(importlib.import_module, ("tilelang", "tilelang.language"))
+
+    @T.prim_func
+    def idle(x: T.Tensor((cores, 8), "float32"), y: T.Tensor((cores, 8), "float32")):  # type: ignore
+        with T.Kernel(cores, is_npu=True) as (cid, _):
+            tile = T.alloc_shared((8,), "float32")
+            T.copy(x[cid, 0:8], tile)
+            T.copy(tile, y[cid, 0:8])
+
+    return tilelang.compile(idle, target="npuir")

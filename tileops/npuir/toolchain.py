@@ -1,0 +1,46 @@
+"""The software between a kernel's text and an NPU. None of it is imported here: it may crash."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import importlib.util
+import os
+import re
+from pathlib import Path
+
+from tileops.ownership import digest, read
+
+# The fork has mainline's import name. Only the fork has one of these launchers.
+_LAUNCHERS = ("jit/jit_npu.py", "ascend910/jit.py")
+
+
+def installed_version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def cann_version() -> str | None:
+    """Of the CANN whose set_env.sh has been sourced."""
+    if not (home := os.environ.get("ASCEND_HOME_PATH")):
+        return None
+    for file in sorted(Path(home).glob("*/ascend_*_install.info")):
+        if found := re.search(r"^version=(\S+)", read(file) or "", re.MULTILINE):
+            return found[1]
+    return "unknown"
+
+
+def fork_version() -> str | None:
+    """Months of the fork's sources share one number, so a digest of its launcher follows that."""
+    spec = importlib.util.find_spec("tilelang")
+    for name in _LAUNCHERS:
+        if spec and spec.origin and (text := read(Path(spec.origin).parent / name)) is not None:
+            return f"{installed_version('tilelang') or 'source'} ({digest(text, 8)})"
+    return None
+
+
+def versions() -> dict[str, str | None]:
+    """What a time or a failure on a device depends on, beside the chip and the kernel."""
+    packages = {name: installed_version(name) for name in ("torch", "torch-npu")}
+    return {**packages, "CANN": cann_version(), "tilelang": fork_version()}
