@@ -131,7 +131,7 @@ class _Simulator(Fork):
 
 def _fork_module(file: KernelFile) -> ModuleType:
     """A module in which `tilelang.jit` and `tilelang.compile` give kernels that are `OnDevice`."""
-    fork = _installed_fork()
+    fork = installed_fork()
 
     def on_device(build: Callable[..., Any]) -> Callable[..., OnDevice]:
         return functools.wraps(build)(lambda *a, **k: file.on_device(build(*a, **k)))
@@ -150,7 +150,7 @@ def _fork_module(file: KernelFile) -> ModuleType:
     return importing(file.path, import_)
 
 
-def _installed_fork() -> Any:
+def installed_fork() -> Any:
     try:
         is_fork = hasattr(importlib.import_module("tilelang.language"), "vadd")
     except ImportError as error:

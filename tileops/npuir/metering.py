@@ -139,7 +139,7 @@ class _Meter:
                 return
         # A copy between dtypes hides a cast.
         for name in ("vcast",) if copy else row.expansion or (op.op,):
-            demand = vector_demand(name, shapes, dtypes, _variant(op, len(shapes[0])))
+            demand = vector_demand(name, shapes, dtypes, variant_of(op, len(shapes[0])))
             self.charge(Unit.VECTOR, runs, demand)
 
     def copy(self, copy: _Copy, unit: Unit, runs: Runs) -> None:
@@ -167,7 +167,7 @@ def _regions(op: ir.TileOp, mode: Mode) -> list[ir.Region]:
     return [each for each in effective_operands(op, mode) if isinstance(each, ir.Region)]
 
 
-def _variant(op: ir.TileOp, rank: int) -> str:
+def variant_of(op: ir.TileOp, rank: int) -> str:
     if op.op == "cumsum":
         return "last" if op.attributes["dim"] % rank == rank - 1 else ""
     if op.op in ("vshl", "vshr"):

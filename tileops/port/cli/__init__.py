@@ -27,6 +27,7 @@ COMMANDS = {
     "cache": "Inspect, fill or empty the cache of lowered kernels.",
     "explain": "Explain a rule or diagnostic code.",
     "doctor": "Say which stages can run on this machine.",
+    "probe": "Ask an NPU what the simulator assumes.",
     "skill": "Install the Agent Skill that drives this command.",
 }
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
 from tileops.diagnostics import BadInput, Code
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 UNKNOWN_OPERATOR = Code(
     "P1",
@@ -43,6 +46,15 @@ path_prefix = click.option(
     "--path-prefix",
     help="The project's path in the prompts. Default: its path in its git repository.",
 )
+
+
+def timeout(of: str, default: int) -> Callable[[Command], Command]:
+    return click.option(
+        "--timeout",
+        type=click.FloatRange(min=0, min_open=True),
+        metavar="SECONDS",
+        help=f"The limit for {of}. Default: {default}.",
+    )
 
 
 def select(names: Sequence[str], every: bool, known: Collection[str], where: str) -> list[str]:

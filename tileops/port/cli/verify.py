@@ -52,12 +52,7 @@ _FIGURES = {
     type=click.IntRange(min=1),
     help="Processes at once. Default: one for each core, or for each device.",
 )
-@click.option(
-    "--timeout",
-    type=click.FloatRange(min=0, min_open=True),
-    metavar="SECONDS",
-    help=f"The limit for one case. Default: {DEFAULT_TIMEOUT}.",
-)
+@options.timeout("one case", DEFAULT_TIMEOUT)
 @options.project
 @options.as_json
 def command(

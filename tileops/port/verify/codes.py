@@ -186,3 +186,18 @@ UNTRIED = Code(
     "If kernels fail to build, take CANN 8.5 with torch and torch-npu 2.7.1.",
     severity="warning",
 )
+CARD_SILENT = Code(
+    "V29",
+    "card-does-not-answer",
+    "Before each operator or probe, torch adds up a small tensor on the card. If that fails or "
+    "hangs, every later result would be false, so the run stops. It never resets a card, which "
+    "may be somebody else's too.",
+    "Look at it with `npu-smi info`. Once it answers, or with ASCEND_RT_VISIBLE_DEVICES set to "
+    "another card, run the same command again.",
+)
+NEEDS_AN_NPU = Code(
+    "V30",
+    "needs-an-npu",
+    "`probe` and `tune` measure an Ascend NPU. `probe` can also check itself in the simulator.",
+    "Pass --device npu on a machine that has one.",
+)

@@ -64,7 +64,7 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
         # The operators already fill the cores.
         environment["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", "1")
     with Pool(root, environment, _preload(environment["TILEOPS_DEVICE"], options)) as pool:
-        setup = _probe(pool, timeout)
+        setup = find_setup(pool, timeout)
         if options.msprof and (setup.device != "npu" or "benchmarks" not in _stages(options)):
             raise BadInput(NOTHING_TO_PROFILE.at("this run has no benchmarks on an NPU."))
         if setup.device == "cuda":  # There the kernels are the originals, and the GPU their judge.
@@ -139,7 +139,7 @@ def _preload(device: str, options: Options) -> list[str]:
     return [*modules, "tilelang"] if uses_tilelang else modules
 
 
-def _probe(pool: Pool, timeout: float) -> Setup:
+def find_setup(pool: Pool, timeout: float) -> Setup:
     [(_, finished)] = pool.run([Task("tileops.port.verify.probe:describe", {})], 1, timeout)
     if problems := finished.diagnostics():
         raise BadInput(problems[0])

@@ -9,6 +9,7 @@ import os
 import signal
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
@@ -52,7 +53,8 @@ class NpuTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
-        if func.namespace != "aten":  # A custom operator's body sees the device's tensors.
+        # A custom operator's body sees the device's tensors, unless torch.compile is tracing it.
+        if func.namespace != "aten" and not any(map(is_fake, tree_leaves(args))):
             key = torch._C.DispatchKeySet(torch._C.DispatchKey.PrivateUse1)
             return func.redispatch(key, *args, **kwargs or {})
         return _computed(func, args, kwargs or {})

@@ -16,9 +16,7 @@ from tileops.npuir.metering import measure
 
 FORK = _plan.PLAN.get("fork", "august")
 # A device reports none of these. It computes what the simulator goes on to compute.
-_SILENT = {"N7", "N9", "N10", "N12", "N14", "R10", "R11", "R12"}
-# A larger launch is only timed.
-_MOST_BYTES = 48 << 20
+_SILENT = {"N3", "N7", "N9", "N10", "N12", "N14", "R10", "R11", "R12"}
 
 
 def load_binary(name, source, shared, card, mix_mode):
@@ -81,7 +79,8 @@ class Kernel:
         self._misbehave()
         held = [getattr(each, "held", each) for each in arguments]
         torch.npu._state.clock_ms += self._microseconds(held) / 1000
-        if torch.npu._state.is_timing or sum(each.nbytes for each in tensors) > _MOST_BYTES:
+        # Nobody reads these results, and simulating them is slow.
+        if torch.npu._state.is_timing or self.kernel_name in ("timed", "idle"):
             return None
         with collecting(keep_going=True) as findings:
             results = self.simulated(*held)
