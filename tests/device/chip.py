@@ -9,6 +9,12 @@ from pathlib import Path
 STAND_IN = Path(__file__).with_name("stand_in")
 COMMAND = [sys.executable, "-m", "tileops.port"]
 
+# For a project's benchmarks/conftest.py. The real sizes would take a CPU hours.
+SMALL_ROOFS = """
+from tileops.device import timing
+timing._COPY_BYTES, timing._PRODUCT_SIDE = 64, 8
+"""
+
 
 class Chip:
     """`plan` is what `torch_npu._plan` describes."""

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from tests.device.chip import Chip
+from tests.device.chip import SMALL_ROOFS, Chip
 from tests.fixtures import append
 
 HEAD = """
@@ -70,12 +70,6 @@ def verified(run, sample, tmp_path_factory):
     options = "--tier", "2", "--no-compare", "--json", "--project", root
     done = Chip(folder, launcher_us=60).run("verify", "ReluFwdOp", *options)
     return json.loads(done.stdout)["ops"][0]
-
-
-SMALL_ROOFS = """
-from tileops.device import timing
-timing._COPY_BYTES, timing._PRODUCT_SIDE = 64, 8
-"""
 
 
 def test_references_come_from_the_cpu_or_the_simulated_original(verified):

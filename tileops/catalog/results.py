@@ -120,7 +120,7 @@ class Results:
             stage,
             {
                 "passed": result.passed,
-                "fingerprint": self._with(op, result.imported) if is_settled else "",
+                "fingerprint": self.fingerprint_with(op, result.imported) if is_settled else "",
                 "version": self._version,
                 "diagnostics": [asdict(diagnostic) for diagnostic in result.diagnostics],
                 "details": result.details,
@@ -167,9 +167,11 @@ class Results:
         except Damaged:
             # It no longer shows anything, and running the check again replaces it.
             return Result(None, True, [], {})
-        return replace(result, stale=result.stale or fingerprint != self._with(op, result.imported))
+        return replace(
+            result, stale=result.stale or fingerprint != self.fingerprint_with(op, result.imported)
+        )
 
-    def _with(self, op: str, imported: Set[str]) -> str:
+    def fingerprint_with(self, op: str, imported: Set[str]) -> str:
         """The operator's fingerprint, extended to these other files."""
         others = "".join(map(self._digest, sorted(imported)))
         return digest(self.fingerprint(op) + others) if others else self.fingerprint(op)

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from tileops.cost.speeds import Speeds
 from tileops.device import get_device_backend, msprof
 from tileops.device.baselines import BaselineSkipped
 from tileops.device.idle import idle_launch
@@ -131,7 +132,9 @@ def event_time_ms(call: Callable[[], Any]) -> float:
 @functools.cache
 def launcher_time_ms() -> float:
     """What events see of any launch through the fork, and of none of torch's own."""
-    return event_time_ms(idle_launch())
+    # The idle kernel starts, and waits for a load and a store. That is a kernel's own time.
+    own = (Speeds.launch + 2 * Speeds.wait) * 1e-3
+    return max(event_time_ms(idle_launch()) - own, 0)
 
 
 @functools.cache

@@ -76,14 +76,17 @@ def verdict_shelf() -> Path:
     return directory() / "verdicts"
 
 
-def fetch(program: Program, target: TargetSoc, sizes: Mapping[str, int]) -> Entry:
-    """The lowered form of a GPU kernel: from the cache if it is there and sound, or made anew."""
-    path = _own_path(program, target, sizes)
+def fetch(program: Program, target: TargetSoc, sizes: Mapping[str, int], rank: int = 0) -> Entry:
+    """The lowered form of a GPU kernel: from the cache if it is there and sound, or made anew.
+
+    With a `rank` above 0, it has schedules that the cost model likes less.
+    """
+    path = _own_path(program, target, sizes, rank)
     if entry := _used(path):
         return entry
     from tileops.lower import lower
 
-    return _stored(path, program, lower(program.kernel, target, sizes))
+    return _stored(path, program, lower(program.kernel, target, sizes, rank=rank))
 
 
 def fetch_shared(
@@ -108,8 +111,8 @@ def _path(program: Program, *identity: object) -> Path:
     return shelf(program.package) / f"{_toolchain()}-{digest(repr(identity), 32)}.py"
 
 
-def _own_path(program: Program, target: TargetSoc, sizes: Mapping[str, int]) -> Path:
-    return _path(program, ir.show(program.kernel), sorted(sizes.items()), target)
+def _own_path(program: Program, target: TargetSoc, sizes: Mapping[str, int], rank: int = 0) -> Path:
+    return _path(program, ir.show(program.kernel), sorted(sizes.items()), target, rank)
 
 
 def _views(lowered: Lowered) -> tuple[View, ...]:

@@ -91,3 +91,11 @@ INTERNAL = Code(
     "operator's other kernels were still handled.",
     "Report it with the operator and the workload. `integrate` can install a kernel meanwhile.",
 )
+UNUSABLE_TUNING = Code(
+    "I20",
+    "unusable-tuning",
+    "A schedule that `tune` stored holds for one kernel's text, one chip and one toolchain. One "
+    "that is stale or damaged is never used: the cost model's choice runs in its place.",
+    "Run `tileops-port tune` again, and delete the file if it is still there.",
+    severity="warning",
+)

@@ -10,7 +10,8 @@ An integrated kernel is chosen before this, by `replacement`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ from tileops.frontend import facades
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Compiled, Program
 from tileops.frontend.recent import Recent
-from tileops.lang import cache
+from tileops.lang import cache, tuned
 from tileops.lang.choice import is_simulated, selected_kernels, selected_target
 from tileops.lang.files import KernelFile
 from tileops.lang.history import varied
@@ -57,10 +58,15 @@ class Routed(Compiled):
             target = selected_target()
             key = target.name, sizes
             lowered = self._lowered.get(key) or self._lowered.keep(key, self._lower(target, sizes))
-            lowered.launch(arguments)
+            if _watchers:
+                _watchers[-1](lowered, arguments, sizes)
+            else:
+                lowered.launch(arguments)
 
     def _lower(self, target: TargetSoc, sizes: Sizes) -> Lowered:
         program = self.program
+        if not is_simulated() and (entry := tuned.winner(program, target, dict(sizes))):
+            return Lowered(program, entry)
         if varying := varied(program, sizes):
             return Lowered(program, cache.fetch_shared(program, target, dict(sizes), varying))
         return Lowered(program, cache.fetch(program, target, dict(sizes)))
@@ -83,20 +89,37 @@ class Lowered:
         self._function: Callable[..., Any] | None = None
 
     def launch(self, arguments: Sequence[Any]) -> None:
-        if self._function is None:
-            # The fork loads a kernel onto the current card, which may be somebody else's.
-            with card_of(arguments):
-                self._function = self._load()
+        function = self._function or self.load(arguments)
         packed = self._packing.packed(arguments)
-        self._function(*packed, *self.entry.sizes)
+        function(*packed, *self.entry.sizes)
         self._packing.write_back(packed, arguments)
 
-    def _load(self) -> Callable[..., Any]:
+    @property
+    def is_loaded(self) -> bool:
+        return self._function is not None
+
+    def load(self, arguments: Sequence[Any]) -> Callable[..., Any]:
         program, entry = self.program, self.entry
-        if not entry.sizes:
-            return _compiled(program, entry)
         key = entry.path, program.function, get_device_backend(), is_simulated()
-        return _SHARED.get(key) or _SHARED.keep(key, _compiled(program, entry))
+        # The fork loads a kernel onto the current card, which may be somebody else's.
+        with card_of(arguments):
+            function = _SHARED.get(key) or _compiled(program, entry)
+        self._function = _SHARED.keep(key, function) if entry.sizes else function
+        return function
+
+
+# It is given a lowered kernel with its arguments and sizes, and makes the launch.
+Watcher = Callable[[Lowered, Sequence[Any], Sizes], None]
+_watchers: list[Watcher] = []
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.pop()
 
 
 def _compiled(program: Program, entry: cache.Entry) -> Callable[..., Any]:

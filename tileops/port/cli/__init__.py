@@ -28,6 +28,8 @@ COMMANDS = {
     "explain": "Explain a rule or diagnostic code.",
     "doctor": "Say which stages can run on this machine.",
     "probe": "Ask an NPU what the simulator assumes.",
+    "tune": "Time schedules on an NPU, and keep the fastest.",
+    "replay": "Run a failure's bundle in the simulator.",
     "skill": "Install the Agent Skill that drives this command.",
 }
 

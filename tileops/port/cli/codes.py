@@ -18,7 +18,7 @@ _DECLARED_IN = {
     "N": ("npuir.codes", "npuir.targets"),
     "P": ("port.cli.explain", "port.cli.skill", "port.planner", "port.cli.extract"),
     "R": ("frontend.codes", "npuir.codes", "sim.codes"),
-    "V": ("port.verify.codes", "device.msprof"),
+    "V": ("port.verify.codes", "device.msprof", "port.bundle.codes"),
 }
 
 

@@ -47,6 +47,11 @@ _FIGURES = {
 @click.option("--benchmarks/--no-benchmarks", default=True, help="Run them after the tests.")
 @click.option("--msprof", is_flag=True, help="On an NPU, also time kernels with msprof.")
 @click.option(
+    "--resume/--restart",
+    default=True,
+    help="On an NPU, keep what the same command finished before it was stopped.",
+)
+@click.option(
     "-j",
     "--jobs",
     type=click.IntRange(min=1),

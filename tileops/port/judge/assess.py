@@ -133,6 +133,16 @@ def rehearse(call: Call, entry: cache.Entry) -> Rehearsal:
     return rehearsal
 
 
+def estimated_us(call: Call, rehearsal: Rehearsal, target: TargetSoc) -> float:
+    """Of all the launches that `rehearse` gave for a call."""
+    cached, total = _in_l2(call, rehearsal, target), 0.0
+    for calls in _by_kernel(rehearsal.calls):
+        kernel, mode = calls[0].program.kernel, calls[0].mode
+        work = measure(kernel, [each.values for each in calls], mode, target, cached)
+        total += estimate(work, target.speeds).microseconds * len(calls)
+    return round(total, 2)
+
+
 def _in_l2(call: Call, rehearsal: Rehearsal, target: TargetSoc) -> set[str]:
     """The names of a sequence's scratch tensors, if they are small enough to stay there."""
     if rehearsal.scratch_bytes > target.speeds.cached_bytes:

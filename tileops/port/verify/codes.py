@@ -198,6 +198,13 @@ CARD_SILENT = Code(
 NEEDS_AN_NPU = Code(
     "V30",
     "needs-an-npu",
-    "`probe` and `tune` measure an Ascend NPU. `probe` can also check itself in the simulator.",
-    "Pass --device npu on a machine that has one.",
+    "`probe` asks an Ascend NPU, or checks itself in the simulator.",
+    "Pass --device npu or --device sim.",
+)
+NO_RIGHT_SCHEDULE = Code(
+    "V32",
+    "no-right-schedule",
+    "`tune` holds each schedule's results on the device to the GPU original's in the simulator. "
+    "None of this kernel's agreed, so nothing was stored for it.",
+    "Run `verify --tier 2 --device npu` on the operator, and send us the bundle.",
 )

@@ -9,6 +9,8 @@ import contextlib
 import importlib
 import inspect
 import os
+import shutil
+import time
 import traceback
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -26,17 +28,22 @@ from tileops.device import get_device_backend, timing
 from tileops.device.launches import Launch, note
 from tileops.device.references import OPERATOR_PACKAGES
 from tileops.lang.record import recording
+from tileops.lang.routes import watching
 from tileops.lower.codes import DTYPE
 from tileops.lower.passes.dtypes import STORAGE
 from tileops.npuir.findings import Findings, collecting
+from tileops.port.bundle.recorder import Recorder
 from tileops.port.verify.causes import explain, relative
 from tileops.port.verify.codes import CASE_FAILS
 from tileops.port.verify.hosting import replace_timer
 from tileops.port.verify.imports import newly_imported
 from tileops.port.verify.isolation import cap_memory
 from tileops.port.verify.server import SLOT
+from tileops.port.verify.visit import LAUNCHES
 
 _SEEN = pytest.StashKey[tuple[list[Launch], Findings]]()
+_FOLDER = pytest.StashKey[Path]()
+_HAS_FAILED = pytest.StashKey[bool]()
 
 _FACTORIES = {
     torch.empty,
@@ -122,9 +129,17 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     timing.published.clear()
     small = item.config.getoption("--small-cases")
     guard = _SkipHugeTensors() if small else contextlib.nullcontext()
-    with recording() as launches, collecting() as findings, guard:
+    with recording() as launches, collecting() as findings, guard, _recorded(item):
         item.stash[_SEEN] = launches, findings
         return (yield)
+
+
+def _recorded(item: pytest.Item) -> contextlib.AbstractContextManager[None]:
+    """Until a case fails, whose launches then stay for its bundle."""
+    if LAUNCHES not in os.environ or item.session.stash.get(_HAS_FAILED, False):
+        return contextlib.nullcontext()
+    folder = item.stash[_FOLDER] = Path(os.environ[LAUNCHES], f"{time.time_ns()}-{os.getpid()}")
+    return watching(Recorder(folder, item.nodeid))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -147,6 +162,11 @@ def pytest_runtest_makereport(
             failure = replace(failure, severity="warning")
             evidence |= {"outcome": "refused"}
         evidence["failure"] = asdict(failure)
+    if call.when == "call" and _FOLDER in item.stash:
+        if evidence.get("outcome", report.outcome) == "failed":
+            item.session.stash[_HAS_FAILED] = True
+        else:
+            shutil.rmtree(item.stash[_FOLDER], ignore_errors=True)
     report.evidence = evidence  # type: ignore[attr-defined]
     report.imported = newly_imported() if call.when == "call" else []  # type: ignore[attr-defined]
     return report

@@ -46,6 +46,7 @@ class _Child:
     def _perform(self, task: Task) -> None:
         os.setsid()  # So that a compiler or worker that it starts is stopped with it.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.environ.update(task.environment)
         with self._output.open("a") as output:
             os.dup2(output.fileno(), 1)
             os.dup2(output.fileno(), 2)
@@ -68,7 +69,7 @@ class _Child:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid or 0, signal.SIGKILL)
         self.process.kill()
-        self.process.join()
+        self.process.join(_POLL_SECONDS * 10)  # One that is stuck in a driver may never end.
         # A kill can cut the last line short.
         lines = self._events.read_text().split("\n")[:-1]
         return Finished([json.loads(line) for line in lines], exit_code, last_line(self._output))

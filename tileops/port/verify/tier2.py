@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from tileops.catalog.ported import Meta, is_host
@@ -15,10 +17,12 @@ from tileops.port.outcome import Outcome
 from tileops.port.progress import progress
 from tileops.port.verify.codes import NOT_IN_A_HOST, NOTHING_TO_PROFILE, STILL_FAILING
 from tileops.port.verify.compare.stage import PRELOAD, compare
-from tileops.port.verify.isolation import Pool, Task, available_cores, device_environment
+from tileops.port.verify.isolation import Finished, Pool, Task, available_cores, device_environment
 from tileops.port.verify.machine import hiding_packages
 from tileops.port.verify.operators import family_packages
+from tileops.port.verify.order import most_informative_first
 from tileops.port.verify.verdict import COMPARISON, Setup, Verdict
+from tileops.port.verify.visit import Visit
 
 DEFAULT_TIMEOUT = 600
 
@@ -45,13 +49,14 @@ class Options:
     msprof: bool = False
     jobs: int | None = None
     timeout: float | None = None
+    resume: bool = True
 
 
 def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
     """Run each operator's stages until one fails, and record the results in the project."""
     if hidden := hiding_packages(root):
         raise BadInput(hidden[0])
-    if in_host := is_host(root):
+    if is_host(root):
         if (options.device or os.environ.get("TILEOPS_DEVICE") or "sim") != "sim":
             raise BadInput(NOT_IN_A_HOST.at("Tier 2 runs a host in the simulator only.", root))
         options = replace(options, device="sim")
@@ -70,54 +75,101 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
         if setup.device == "cuda":  # There the kernels are the originals, and the GPU their judge.
             options = replace(options, compare=False)
         verdicts = [Verdict(meta, setup) for meta in metas]
-        for stage in _stages(options):
-            going = [verdict for verdict in verdicts if verdict.status == "ok"]
-            jobs = _jobs(stage, setup, options)
-            if stage == COMPARISON:
-                # A host's own operators have no GPU original here.
-                going = [each for each in going if each.meta.op_name in results.operators]
-                ending = _compared(root, going, pool, jobs, timeout)
-            else:
-                # Only jobs that were asked for are worth starting a worker for. One that started
-                # in a host would find the host's package, and not ours.
-                workers = jobs // max(len(going), 1) if options.jobs and not in_host else 1
-                ending = _tested(stage, going, pool, jobs, workers, timeout)
-            for verdict in progress(ending, len(going), stage):
-                # Recorded at once, so that an interrupted run keeps what it has finished.
-                stages = _stages(options, is_ported=verdict.meta.op_name in results.operators)
-                if verdict.status != "ok" or stage == stages[-1]:
-                    _record(results, verdict, options)
+        run = _Run(results, pool, setup, options)
+        if setup.device == "npu":
+            run.on_npu(verdicts)
+        else:
+            run.in_order(verdicts)
     return [verdict.outcome() for verdict in verdicts]
 
 
-def _tested(
-    stage: str, verdicts: Sequence[Verdict], pool: Pool, jobs: int, workers: int, timeout: float
-) -> Iterator[Verdict]:
-    tasks = [_task(stage, verdict.meta, verdict.setup, workers) for verdict in verdicts]
-    for index, finished in pool.run(tasks, jobs, timeout):
-        verdicts[index].add(stage, finished)
-        yield verdicts[index]
+@dataclass(frozen=True)
+class _Run:
+    """Every operator has a stage before any has the next, and each result is recorded at once."""
 
+    results: Results
+    pool: Pool
+    setup: Setup
+    options: Options
 
-def _compared(
-    root: Path, verdicts: Sequence[Verdict], pool: Pool, jobs: int, timeout: float
-) -> Iterator[Verdict]:
-    metas = [verdict.meta for verdict in verdicts]
-    is_simulator = all(verdict.setup.device == "sim" for verdict in verdicts)
-    for index, *tasks in compare(root, metas, pool, is_simulator, jobs, timeout):
-        verdicts[index].add_comparison(*tasks)
-        yield verdicts[index]
+    def in_order(self, verdicts: Sequence[Verdict]) -> None:
+        for stage in _stages(self.options):
+            going = self._going(stage, verdicts)
+            for verdict, tasks in progress(self._ending(stage, going), len(going), stage):
+                verdict.add_tasks(stage, tasks)
+                if self._is_over(stage, verdict):
+                    self._record(stage, verdict)
 
+    def on_npu(self, verdicts: Sequence[Verdict]) -> None:
+        by_name = {verdict.meta.op_name: verdict for verdict in verdicts}
+        metas = most_informative_first(self.results, [verdict.meta for verdict in verdicts])
+        choices = asdict(replace(self.options, device="npu", jobs=None, timeout=None, resume=True))
+        with Visit(self.results, self.setup, choices, self._timeout) as visit:
+            if not self.options.resume:
+                visit.journal.forget(by_name)
+            for stage in _stages(self.options):
+                going = self._going(stage, [by_name[meta.op_name] for meta in metas])
+                known = [(each, visit.journal.recall(each.meta.op_name, stage)) for each in going]
+                recalled = [(each, tasks) for each, tasks in known if tasks]
+                waiting = [each for each, tasks in known if not tasks]
+                ending = self._ending(stage, waiting, partial(visit.task, stage))
+                for count, (verdict, tasks) in enumerate(chain(recalled, ending), 1):
+                    if count > len(recalled):
+                        visit.keep(stage, verdict, tasks)
+                    verdict.add_tasks(stage, tasks)
+                    # The later stages may never get their turn.
+                    if self._is_over(stage, verdict) or verdict.outcome().status == "ok":
+                        self._record(stage, verdict)
+                    visit.tell(stage, verdict, f"{count}/{len(going)}", count <= len(recalled))
+            visit.finish(verdicts)
 
-def _record(results: Results, verdict: Verdict, options: Options) -> None:
-    outcome, details = verdict.outcome(), verdict.record(options.smoke)
-    passed = outcome.status == "ok"
-    details |= {"imported": verdict.imported, "parts": verdict.parts(passed)}
-    kept = results.record(outcome.op, verdict.setup.stage, passed, outcome.diagnostics, **details)
-    if passed and not kept.passed:
-        failing = " and ".join(part for part, held in kept.parts.items() if not held)
-        message = f"these files failed the `{failing}` stage before, and this run left it out."
-        verdict.diagnostics.append(STILL_FAILING.at(message))
+    @property
+    def _timeout(self) -> float:
+        return self.options.timeout or DEFAULT_TIMEOUT
+
+    def _own_stages(self, verdict: Verdict) -> list[str]:
+        # A host's own operators have no GPU original here.
+        return _stages(self.options, is_ported=verdict.meta.op_name in self.results.operators)
+
+    def _going(self, stage: str, verdicts: Sequence[Verdict]) -> list[Verdict]:
+        return [v for v in verdicts if v.status == "ok" and stage in self._own_stages(v)]
+
+    def _is_over(self, stage: str, verdict: Verdict) -> bool:
+        return verdict.status != "ok" or stage == self._own_stages(verdict)[-1]
+
+    def _ending(
+        self,
+        stage: str,
+        verdicts: Sequence[Verdict],
+        prepared: Callable[[Meta, Task], Task] = lambda _, task: task,
+    ) -> Iterator[tuple[Verdict, list[Finished]]]:
+        root, metas = self.results.root, [verdict.meta for verdict in verdicts]
+        jobs, timeout = _jobs(stage, self.setup, self.options), self._timeout
+        if stage == COMPARISON:
+            is_simulator = self.setup.device == "sim"
+            for at, *both in compare(root, metas, self.pool, is_simulator, jobs, timeout, prepared):
+                yield verdicts[at], both
+            return
+        # Only jobs that were asked for are worth starting a worker for. One that started in a host
+        # would find the host's package, and not ours.
+        workers = jobs // max(len(metas), 1) if self.options.jobs and not is_host(root) else 1
+        tasks = [prepared(meta, _task(stage, meta, self.setup, workers)) for meta in metas]
+        for at, finished in self.pool.run(tasks, jobs, timeout):
+            yield verdicts[at], [finished]
+
+    def _record(self, stage: str, verdict: Verdict) -> None:
+        is_over = self._is_over(stage, verdict)
+        outcome = verdict.outcome()
+        details = verdict.record(smoke=self.options.smoke or (stage == "smoke" and not is_over))
+        passed = outcome.status == "ok"
+        details |= {"imported": verdict.imported, "parts": verdict.parts(passed)}
+        kept = self.results.record(
+            outcome.op, self.setup.stage, passed, outcome.diagnostics, **details
+        )
+        if is_over and passed and not kept.passed:
+            failing = " and ".join(part for part, held in kept.parts.items() if not held)
+            message = f"these files failed the `{failing}` stage before, and this run left it out."
+            verdict.diagnostics.append(STILL_FAILING.at(message))
 
 
 def _environment(options: Options) -> dict[str, str]:

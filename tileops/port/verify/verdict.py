@@ -54,6 +54,14 @@ class Verdict:
     imported: set[str] = field(default_factory=set)
     # Why trials of the comparison were not made.
     left_out: list[str] = field(default_factory=list)
+    # The file that reproduces a failure on an NPU.
+    bundle: str | None = None
+
+    def add_tasks(self, stage: str, tasks: Sequence[Finished]) -> None:
+        """The comparison has two tasks, and every other stage one."""
+        self.add(stage, tasks[-1])
+        if stage == COMPARISON:
+            self._add_comparison(*tasks)
 
     def add(self, stage: str, finished: Finished) -> None:
         cases = self.stages[stage] = finished.of_kind("case")
@@ -69,8 +77,7 @@ class Verdict:
             message = f"no benchmark case ran{_skip_reasons(cases)}."
             self.diagnostics.append(NO_BENCHMARK.at(message, self.meta.bench_path))
 
-    def add_comparison(self, original: Finished, subject: Finished) -> None:
-        self.add(COMPARISON, subject)
+    def _add_comparison(self, original: Finished, subject: Finished) -> None:
         self.diagnostics += _inherited(subject.of_kind("inherited"))
         # An original that cannot run says nothing against the port.
         self.left_out = original.of_kind("left_out") + [d.message for d in original.diagnostics()]
@@ -106,6 +113,7 @@ class Verdict:
                 if case["outcome"] == "skipped"
             ],
             "benchmarks": self._rows,
+            "bundle": self.bundle,
         }
         return Outcome(self.meta.op_name, status, self._summary, diagnostics, details)
 
@@ -175,7 +183,7 @@ class Verdict:
         for stage, cases in self.stages.items():
             counts = [f"{count} {outcome}" for outcome, count in _count(cases).items() if count]
             parts.append(f"{stage}: {', '.join(counts) or 'no cases'}")
-        return "; ".join(parts)
+        return "; ".join([*parts, f"bundle: {self.bundle}"] if self.bundle else parts)
 
 
 def status_of(errors: Sequence[Diagnostic]) -> Status:

@@ -2,7 +2,7 @@
 
 | Key | Value |
 |---|---|
-| `faults` | Each has a pattern `when`, for a printed kernel, and says what to `do` |
+| `faults` | Each has a pattern `when`, for a printed kernel or its digest, and says what to `do` |
 | `misreadings` | Each names an `op` on tiles of some `dtypes`, and what it `becomes` or `gets` |
 | `fork` | Whose kernels to imitate: `june`, `august` or `rebased` |
 | `launcher_us` | What the fork's launcher adds to each launch |

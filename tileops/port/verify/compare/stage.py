@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -32,9 +32,18 @@ _BATCH = 16
 
 
 def compare(
-    root: Path, metas: Sequence[Meta], pool: Pool, is_simulator: bool, jobs: int, timeout: float
+    root: Path,
+    metas: Sequence[Meta],
+    pool: Pool,
+    is_simulator: bool,
+    jobs: int,
+    timeout: float,
+    prepared: Callable[[Meta, Task], Task] = lambda _, task: task,
 ) -> Iterator[tuple[int, Finished, Finished]]:
-    """Yield each operator's index, and how its tasks ended on the original and in `pool`."""
+    """Yield each operator's index, and how its tasks ended on the original and in `pool`.
+
+    The second is `prepared` first.
+    """
     if not metas:
         return
     state = state_of(root)
@@ -68,7 +77,7 @@ def compare(
                     )
                     for index, meta in enumerate(batch)
                 ]
-                for index, finished in pool.run(tasks, jobs, timeout):
+                for index, finished in pool.run([*map(prepared, batch, tasks)], jobs, timeout):
                     yield start + index, made[index], finished
 
 

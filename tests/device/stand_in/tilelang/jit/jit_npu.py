@@ -1,5 +1,6 @@
 """The stand-in's kernels: the simulator, behind a launcher with the real ones' habits."""
 
+import hashlib
 import os
 import re
 import signal
@@ -25,8 +26,12 @@ def load_binary(name, source, shared, card, mix_mode):
     return None, card, 0, 0
 
 
+def identity(kernel):
+    return hashlib.sha256(ir.show(kernel).encode()).hexdigest()
+
+
 def faults(kernel):
-    text = ir.show(kernel)
+    text = ir.show(kernel) + identity(kernel)
     return [each for each in _plan.PLAN.get("faults", ()) if re.search(each["when"], text, re.S)]
 
 
@@ -51,7 +56,7 @@ class Kernel:
         self.simulated, self.faults = simulated, faults(simulated.kernel)
         self.mix_mode, self.kernel_name = simulated.mix_mode, simulated.kernel.name
         self.utils_name, self.utils_kernel_src, self.utils_shared = self.kernel_name, b"", 1
-        self.times, self._loaded = {}, None
+        self.identity, self.times, self._loaded = identity(simulated.kernel), {}, None
         print(f"AscendNPU IR compile success: {os.getcwd()}/kernel.o, for {os.uname().nodename}")
         if any(fault["do"] == "refuse" for fault in self.faults):
             raise RuntimeError(f"NPU IR opt failed: {os.path.expanduser('~')}/k.mlir:1: error: no")
@@ -75,7 +80,8 @@ class Kernel:
         tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
         if any(each.device != card or not each.is_contiguous() for each in tensors):
             raise RuntimeError("The aicore execution is abnormal: error code is 507035")
-        _plan.log("launch", os.environ.get("PYTEST_CURRENT_TEST", ""), self.kernel_name)
+        if self.kernel_name != "idle":
+            _plan.log("launch", os.environ.get("PYTEST_CURRENT_TEST", ""), self.identity)
         self._misbehave()
         held = [getattr(each, "held", each) for each in arguments]
         torch.npu._state.clock_ms += self._microseconds(held) / 1000
