@@ -32,6 +32,8 @@ class Program:
     outputs: tuple[int, ...]
     # The undecorated function. `tilelang.compile` has none.
     factory: Callable[..., Any] | None = None
+    # Positions of those that it allocates and does not return.
+    scratch: tuple[int, ...] = ()
 
     @classmethod
     def of(
@@ -41,15 +43,21 @@ class Program:
         factory: Callable[..., Any] | None = None,
     ) -> Program:
         kernel = func.kernel
-        positions = [out_idx] if isinstance(out_idx, int) else list(out_idx or ())
-        count = len(kernel.params)
+        positions = [out_idx] if isinstance(out_idx, int) else list(out_idx or func.outputs)
+        count = len(kernel.params) - func.scratch
         if not all(-count <= at < count for at in positions):
             reject(kernel, f"out_idx={out_idx} does not fit its {count} parameters")
-        return cls(kernel, tuple(at % count for at in positions), factory)
+        scratch = tuple(range(count, len(kernel.params)))
+        return cls(kernel, tuple(at % count for at in positions), factory, scratch)
+
+    @property
+    def allocated(self) -> list[int]:
+        return sorted({*self.outputs, *self.scratch})
 
     @property
     def inputs(self) -> list[ir.Buffer | ir.Var]:
-        return [param for at, param in enumerate(self.kernel.params) if at not in self.outputs]
+        allocated = self.allocated
+        return [param for at, param in enumerate(self.kernel.params) if at not in allocated]
 
     @property
     def function(self) -> str:
@@ -112,7 +120,7 @@ class Compiled(abc.ABC):
             reject(kernel, f"takes {len(taken)} arguments, not {len(inputs)}")
         values = bind_sizes(kernel, dict(zip(taken, inputs, strict=True)))
         outputs = []
-        for at in sorted({*self.program.outputs}):
+        for at in self.program.allocated:
             param = kernel.params[at]
             shape = ir.sized(param.shape, values) if isinstance(param, ir.Buffer) else None
             if shape is None:
@@ -125,11 +133,11 @@ class Compiled(abc.ABC):
 Launcher = Callable[[Program], Compiled]
 
 
-class _Unusable:
+class Unusable:
     """A refusal waits for the launch: a kernel class may build variants that it never runs."""
 
-    def __init__(self, refusal: Refused) -> None:
-        self.refusal = refusal
+    def __init__(self, function: Callable[..., Any], refusal: Refused) -> None:
+        self.function, self.refusal = function, refusal
 
     def __call__(self, *_inputs: Any) -> Any:
         raise self.refusal
@@ -138,11 +146,16 @@ class _Unusable:
 class JitFunction:
     """A function that returns a `T.prim_func`. Calling it gives the kernel, once for each key."""
 
-    def __init__(self, factory: Callable[..., Any], build: Callable[[PrimFunc], Compiled]) -> None:
+    def __init__(
+        self,
+        factory: Callable[..., Any],
+        build: Callable[[PrimFunc], Compiled],
+        unusable: type[Unusable] = Unusable,
+    ) -> None:
         functools.update_wrapper(self, factory)
         self.func = factory
         self.signature = inspect.signature(factory)
-        self.build = build
+        self.build, self.unusable = build, unusable
         self._kernels: Recent[Hashable, Compiled] = Recent()
 
     def get_tir(self, *arguments: Any, **keywords: Any) -> PrimFunc:
@@ -165,9 +178,14 @@ class JitFunction:
             try:
                 traced = self.get_tir(*arguments, **keywords)
             except Refused as refusal:
-                return _Unusable(refusal)
+                return self.unusable(self.func, refusal)
             kernel = self._kernels.keep(key, self.build(traced))
         return self._kernels.keep(spelling, kernel)
+
+    compile = __call__
+
+    def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
+        return self.get_tir(*arguments, **keywords).script()
 
 
 def argument_key(value: Any) -> Hashable:

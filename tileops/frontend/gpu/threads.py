@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tileops import ir
 
+from .. import exits
 from ..builder import UNNAMED, current, emit, location
 from ..common import buffer_store
 from ..frames import Frame
@@ -25,7 +27,7 @@ def kernel(*grid: object, threads: object = 128, **_hints: object) -> Frame:
     lanes = tuple(ir.Var(UNNAMED) for _ in counts)
     launch = ir.Launch(blocks, extents, (), lanes, counts)
     current().notes["launch"] = launch
-    return Frame(blocks, lambda body: ir.Launch(blocks, extents, body, lanes, counts))
+    return Frame(blocks, lambda body: replace(launch, body=exits.resolved(body, "thread")))
 
 
 def open_launch() -> ir.Launch:
@@ -36,6 +38,20 @@ def open_launch() -> ir.Launch:
 
 def _binding(variables: Sequence[ir.Var], dim: int) -> Value:
     return Value(variables[dim] if dim < len(variables) else ir.const(0))
+
+
+class _Binding(Value):
+    """`T.thread_binding` is assigned, or looped over once."""
+
+    def __iter__(self) -> Iterator[Value]:
+        yield Value(self.expr)
+
+
+def thread_binding(start: object, stop: object = None, thread: str = "") -> Value:
+    kind, _, axis = thread.partition(".")
+    launch = open_launch()
+    variables = launch.thread_vars if kind == "threadIdx" else launch.block_vars
+    return _Binding(_binding(variables, "xyz".index(axis)).expr)
 
 
 def thread_extents() -> list[int]:
@@ -153,6 +169,9 @@ NAMES: dict[str, Any] = {
     "get_thread_binding": lambda dim=0: _binding(open_launch().thread_vars, dim),
     "get_thread_bindings": lambda: [_binding(open_launch().thread_vars, dim) for dim in range(3)],
     "get_block_binding": lambda dim=0: _binding(open_launch().block_vars, dim),
+    "get_block_bindings": lambda: [_binding(open_launch().block_vars, dim) for dim in range(3)],
+    "thread_binding": thread_binding,
+    "get_warp_idx_sync": lambda: thread_index() // WARP,
     "get_thread_extent": lambda dim=0: thread_extents()[dim],
     "get_thread_extents": thread_extents,
     "get_lane_idx": lambda: thread_index() % WARP,
@@ -165,6 +184,7 @@ NAMES: dict[str, Any] = {
     "tvm_thread_allreduce": allreduce,
     "rng_init": rng_init,
     "rng_rand_float": lambda: collective("random", "float32", *current().notes["seed"]),
+    "thread_return": lambda: exits.leave("thread"),
     "sync_threads": sync,
     "sync_warp": lambda mask=None: sync(),
     "sync_grid": lambda: emit(ir.TileOp("sync_grid")),

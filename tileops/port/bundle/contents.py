@@ -61,7 +61,7 @@ class Bundle:
         ]
         is_small = sum(x.nbytes for x in tensors.values()) <= MOST_BYTES
         # A fresh output holds whatever was in memory before.
-        kept = (at for at in tensors if is_small and at not in program.outputs)
+        kept = (at for at in tensors if is_small and at not in program.allocated)
         inputs = {at: tensors[at].detach().to("cpu", copy=True) for at in kept}
         return cls(facts | {"seed": None if is_small else SEED}, program, entry, parameters, inputs)
 
@@ -91,6 +91,7 @@ class Bundle:
         call = {
             "parameters": self.parameters,
             "outputs": self.original.outputs,
+            "scratch": self.original.scratch,
             **{name: getattr(entry, name) for name in ("factory", "views", "sizes")},
             "mode": entry.mode.value,
         }
@@ -140,7 +141,8 @@ class Bundle:
             shape, dtype = call["parameters"][int(at)]
             octets = torch.from_numpy(np.frombuffer(archive.read(name), np.uint8).copy())
             folders.setdefault(folder, {})[int(at)] = octets.view(TORCH[dtype]).view(shape)
-        original, inputs = Program(kernel, tuple(call["outputs"])), folders.pop("inputs", {})
+        original = Program(kernel, tuple(call["outputs"]), scratch=tuple(call["scratch"]))
+        inputs = folders.pop("inputs", {})
         log = archive.read("compiler.log").decode(errors="replace")
         return cls(facts, original, entry, call["parameters"], inputs, folders, log)
 

@@ -26,7 +26,7 @@ class Original:
             poisoned(self.arguments[at])
         after = copied(self.arguments, "cpu")
         sim.run(kernel, after)
-        self.results = {at: after[at] for at in written_positions(kernel)}
+        self.results = {at: after[at] for at in written_positions(kernel) - {*program.scratch}}
         # What it leaves unwritten of an output may be anything.
         self._unset = {at: _equal(after[at], self.arguments[at]) for at in program.outputs}
         # A product's operands are rounded to the inputs' dtype on the way.
