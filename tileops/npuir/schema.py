@@ -82,8 +82,8 @@ class Operation:
 
     `mlir` is the HIVM operation that the fork emits, and is empty where the fork expands the call
     into the operations of `expansion`. `variants` override `dtypes` for one way of calling it.
-    `source` is where the fork's front end or code generator defines it. Where `is_cudas`, the
-    fork's sources on TileLang 0.1.15 leave the short name to CUDA, or to nothing.
+    `source` is where the fork's front end or code generator defines it. Where
+    `needs_long_name`, its sources on TileLang 0.1.15 leave the short one to CUDA, or lack it.
     """
 
     name: str
@@ -96,12 +96,12 @@ class Operation:
     expansion: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
     source: str = ""
-    is_cudas: bool = False
+    needs_long_name: bool = False
 
     @property
     def spelling(self) -> str:
         """The name that every version of the fork has for it."""
-        return self.aliases[0] if self.is_cudas else self.name
+        return self.aliases[0] if self.needs_long_name else self.name
 
     def support(self, dtype: str, variant: str = "") -> Support:
         return self.variants.get(variant, self.dtypes).support(dtype)

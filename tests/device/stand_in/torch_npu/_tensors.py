@@ -48,6 +48,12 @@ class NpuTensor(torch.Tensor):
     def __repr__(self):
         return f"{self.held} on {self.device}"
 
+    def data_ptr(self):
+        return self.held.data_ptr()
+
+    def untyped_storage(self):
+        return self.held.untyped_storage()
+
     def tolist(self):
         return self.held.tolist()
 
