@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,7 @@ class Task:
     arguments: dict[str, Any]
     # Modules that it will import, and that tasks which name the same may import once between them.
     common: Sequence[str] = ()
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -89,11 +90,9 @@ def cap_memory() -> None:
 
 def device_environment(device: str | None) -> dict[str, str]:
     device = device or os.environ.get("TILEOPS_DEVICE", "")
-    environment = {"TILEOPS_DEVICE": device}
-    if device not in ("npu", ""):
-        # Without CANN, torch-npu would break `import torch` for a run that does not need it.
-        environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
-    return environment
+    # Nothing promises that torch-npu survives a fork, and without CANN it breaks `import torch`.
+    # So it is left to the device layer, in each child that needs it.
+    return {"TILEOPS_DEVICE": device, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
 
 
 class Pool:
