@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tileops import ir
+from tileops.device.fork import card_of
 from tileops.diagnostics import Refused
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Program
@@ -42,8 +43,7 @@ class ExactFile(KernelFile):
 
     @functools.cached_property
     def kernel(self) -> Callable[..., Any]:
-        with self.in_its_mode():
-            return self.launching(self.load(self.text, self.serves.factory)())
+        return self.launching(self.load(self.text, self.serves.factory)())
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,10 @@ class Exact:
     sizes: Sequence[int]
 
     def launch(self, arguments: Sequence[Any]) -> None:
-        kernel, packed = self.file.kernel, self.packing.packed(arguments)
-        # The file's function may compile a kernel at any call.
-        with self.file.in_its_mode():
-            kernel(*packed, *self.sizes)
+        packed = self.packing.packed(arguments)
+        # The file's function may compile a kernel at any call, which goes onto the current card.
+        with self.file.in_its_mode(), card_of(arguments):
+            self.file.kernel(*packed, *self.sizes)
         self.packing.write_back(packed, arguments)
 
 

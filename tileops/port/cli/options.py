@@ -9,11 +9,14 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
 from tileops.diagnostics import BadInput, Code
 from tileops.npuir.targets import DEFAULT_TARGET
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 UNKNOWN_OPERATOR = Code(
     "P1",
@@ -83,6 +86,15 @@ def _is_runnable(module: str) -> bool:
         spec = PathFinder.find_spec(part, folders or [])
         folders = spec and spec.submodule_search_locations
     return bool(PathFinder.find_spec("__main__", folders) if folders else spec)
+
+
+def timeout(of: str, default: int) -> Callable[[Command], Command]:
+    return click.option(
+        "--timeout",
+        type=click.FloatRange(min=0, min_open=True),
+        metavar="SECONDS",
+        help=f"The limit for {of}. Default: {default}.",
+    )
 
 
 def select(names: Sequence[str], every: bool, known: Collection[str], where: str) -> list[str]:

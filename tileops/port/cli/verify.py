@@ -17,6 +17,7 @@ from tileops.port.verify.tier2 import DEFAULT_TIMEOUT, Options, tier2
 # A row's key, and how it is shown.
 _FIGURES = {
     "latency_ms": "{:.4g} ms",
+    "kernel_ms": "{:.4g} ms without the launcher",
     "msprof_ms": "{:.4g} ms by msprof",
     "tflops": "{:.3g} TFLOPS",
     "bandwidth_tbs": "{:.3g} TB/s",
@@ -46,17 +47,17 @@ _FIGURES = {
 @click.option("--benchmarks/--no-benchmarks", default=True, help="Run them after the tests.")
 @click.option("--msprof", is_flag=True, help="On an NPU, also time kernels with msprof.")
 @click.option(
+    "--resume/--restart",
+    default=True,
+    help="On an NPU, keep what the same command finished before it was stopped.",
+)
+@click.option(
     "-j",
     "--jobs",
     type=click.IntRange(min=1),
     help="Processes at once. Default: one for each core, or for each device.",
 )
-@click.option(
-    "--timeout",
-    type=click.FloatRange(min=0, min_open=True),
-    metavar="SECONDS",
-    help=f"The limit for one case. Default: {DEFAULT_TIMEOUT}.",
-)
+@options.timeout("one case", DEFAULT_TIMEOUT)
 @options.project
 @options.as_json
 def command(

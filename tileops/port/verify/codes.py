@@ -171,3 +171,39 @@ NOT_COMPARED = Code(
     "shapes and values that its tests leave out.",
     severity="warning",
 )
+MISMATCHED = Code(
+    "V27",
+    "torch-npu-mismatch",
+    "Each release of torch-npu is built against the torch of the same number.",
+    "Install the two in one version.",
+)
+UNTRIED = Code(
+    "V28",
+    "untried-versions",
+    "The fork's guide and its image pair CANN 8.5 with torch-npu 2.6.0 or 2.7.1. Others may work. "
+    "CANN 9.0.0's compiler has crashed on some kernels with a matrix product.",
+    "If kernels fail to build, take CANN 8.5 with torch and torch-npu 2.7.1.",
+    severity="warning",
+)
+CARD_SILENT = Code(
+    "V29",
+    "card-does-not-answer",
+    "Before each operator or probe, torch adds up a small tensor on the card. If that fails or "
+    "hangs, every later result would be false, so the run stops. It never resets a card, which "
+    "may be somebody else's too.",
+    "Look at it with `npu-smi info`. Once it answers, or with ASCEND_RT_VISIBLE_DEVICES set to "
+    "another card, run the same command again.",
+)
+NEEDS_AN_NPU = Code(
+    "V30",
+    "needs-an-npu",
+    "`probe` asks an Ascend NPU, or checks itself in the simulator.",
+    "Pass --device npu or --device sim.",
+)
+NO_RIGHT_SCHEDULE = Code(
+    "V32",
+    "no-right-schedule",
+    "`tune` holds each schedule's results on the device to the GPU original's in the simulator. "
+    "None of this kernel's agreed, so nothing was stored for it.",
+    "Run `verify --tier 2 --device npu` on the operator, and send us the bundle.",
+)
