@@ -31,8 +31,9 @@ BAD_KERNEL_FILE = Code(
     "I4",
     "bad-kernel-file",
     "A kernel file is Python that defines, under its own name, one of the functions that were "
-    "extracted for the operator. `tileops-port prompts OP` names them.",
-    "Fix the file, or choose among several functions with --function.",
+    "extracted for the operator. `tileops-port prompts OP` names them. A file that `lower` wrote "
+    "says instead, in `SERVES`, which calls of which function it is for.",
+    "Fix the file, choose among several functions with --function, or run `lower` again.",
 )
 SIGNATURE_DIFFERS = Code(
     "I5",

@@ -90,7 +90,7 @@ class Facts:
                 method.volatile.update(node.names)
                 self.changed.update(node.names)
             elif node is not member and isinstance(node, _NAMED):
-                if isinstance(node, ast.ClassDef):  # It may derive from a class that is followed.
+                if isinstance(node, ast.ClassDef) and node.bases:  # It may override a constant.
                     self.changed.update(name for each in node.body for name in bound_names(each))
                 method.volatile.update(filter(None, [getattr(node, "asname", None) or node.name]))
         method.rebound = {name for name, count in bound.items() if count > 1}
