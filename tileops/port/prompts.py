@@ -74,7 +74,7 @@ def described(op: str, functions: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         return
     for each in functions:
         if not each["workloads"]:
-            yield f"{each['function']}: no kernel was lowered for it at the manifest's workloads"
+            yield f"{each['function']}: not lowered (a dispatcher, in no workload, or refused)"
             continue
         facts = [
             f"{each['provider']} for {each['workloads']} of the workloads",
