@@ -16,7 +16,6 @@ from tileops import hivm
 from tileops.diagnostics import Refused
 from tileops.lower import lower
 from tileops.lower.targets.npuir import Npuir
-from tileops.lower.targets.npuir.module import emit
 from tileops.lower.terms.nodes import workspace
 from tileops.lower.threads import plain
 from tileops.lower.threads.launches import as_written
@@ -117,7 +116,8 @@ CASES |= {f"packed {half}": (PACKED.format(half), half, half) for half in ("floa
 
 def written(kernel):
     with workspace():
-        return emit(as_written(kernel, Npuir(DEFAULT_TARGET), {}))
+        chip = Npuir(DEFAULT_TARGET)
+        return chip.emit(as_written(kernel, chip, {}))
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

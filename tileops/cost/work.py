@@ -20,7 +20,9 @@ REPEAT_BYTES, BLOCK_BYTES = 256, 32
 LEAST_RUN_BYTES = 128
 # The cube unit multiplies two blocks of 16 x 16 halves in a cycle.
 CUBE_SIDE = 16
-CUBE_SPEEDS = {"int8": 2, "float16": 1, "bfloat16": 1, "float32": 0.25}
+CUBE_SPEEDS = {"int8": 2, "float8_e4m3fn": 2, "float16": 1, "bfloat16": 1, "float32": 0.25}
+# A guess, for a core that has threads: as many as a vector register has lanes of float32.
+THREADS_AT_ONCE = 64
 
 Kind = Literal["simple", "binary", "division", "reduction", "shuffle"]
 
@@ -78,6 +80,16 @@ def vector_instruction(kind: Kind, rows: Any, columns: Any, bits: int, by_row: b
     # A reduction halves its rows until each is one repeat.
     count = 1 + np.log2(np.maximum(row / REPEAT_BYTES, 1)) if kind == "reduction" else 1
     return {"instructions": count, "cycles": np.ceil(rows * row / REPEAT_BYTES) * _CYCLES[kind]}
+
+
+def thread_operations(count: Any) -> Demand:
+    """Of all the iterations of a parallel loop together."""
+    return {"cycles": count / THREADS_AT_ONCE}
+
+
+def parallel_loop() -> Demand:
+    """Its threads start, and meet at a barrier."""
+    return {"instructions": 1}
 
 
 def scalar_operations(count: Any) -> Demand:

@@ -13,6 +13,7 @@ from tileops.diagnostics import Refused
 
 from .arguments import BadArgument
 from .codes import BAD_ARGUMENT
+from .dialect import Dialect
 from .gpu import DIALECT
 from .interface import Declared, Handle, Interface
 from .jit import JitFunction, argument_key
@@ -55,8 +56,9 @@ def _run_time_names(function: FunctionType) -> Iterator[str]:
 class EagerFunction(JitFunction):
     func: Any
 
-    def __init__(self, function: FunctionType, *makers: Any) -> None:
+    def __init__(self, function: FunctionType, *makers: Any, dialect: Dialect = DIALECT) -> None:
         super().__init__(function, *makers)
+        self._dialect = dialect
         self._passed = list(_run_time_names(function))
         self._places: Recent[Hashable, dict[str, Place | None]] = Recent()
 
@@ -100,7 +102,7 @@ class EagerFunction(JitFunction):
             return self.unusable(self.func, refusal)
 
     def _traced(self, values: Mapping[str, Any], interface: Interface) -> PrimFunc:
-        return PrimFunc(*trace(self.func, DIALECT, self._fixed(values), interface))
+        return PrimFunc(*trace(self.func, self._dialect, self._fixed(values), interface))
 
     def _constants(self, values: Mapping[str, Any]) -> dict[str, int]:
         key = argument_key(self._fixed(values))

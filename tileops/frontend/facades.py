@@ -63,6 +63,9 @@ def _ceiling_division(dividend: Any, divisor: Any) -> Any:
     return (dividend + divisor - 1) // divisor
 
 
+# The release of mainline TileLang whose types and scopes the front end follows.
+VERSION = "0.1.16"
+
 T = Language(DIALECT)
 # The open launch answers the same questions as `T` does.
 vars(T)["kernel"] = Facade(

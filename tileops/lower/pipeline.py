@@ -1,4 +1,4 @@
-"""The passes in order, from a traced GPU kernel to npuir text."""
+"""The passes in order, from a traced GPU kernel to text for a chip."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ from tileops.lower.passes.padding import drop_padding
 from tileops.lower.passes.redundancy import drop_choices
 from tileops.lower.passes.selections import expand_selections
 from tileops.lower.sharing import Unshareable, Widening, size_of, with_whole_tiles
+from tileops.lower.targets.ascend import Ascend
 from tileops.lower.targets.npuir import Npuir
-from tileops.lower.targets.npuir.module import emit
 from tileops.lower.terms.axes import recover_axes
 from tileops.lower.terms.nodes import TooManyTerms, renew_allowance, workspace
 from tileops.lower.terms.program import Program, Repeat, Stage, expanded
@@ -77,13 +77,17 @@ def lower(
     What is `varying` becomes a run-time size. `Unshareable` is raised where it cannot.
     """
     kernel = with_draws(ir.rewrite(kernel, _without_assertion))
-    # Transposes need a mode in which our products have no form.
-    chip = Npuir(target, turns=not multiplies(kernel), rank=rank)
+    chip: Target
+    if target.dialect == "ascend":
+        chip = Ascend(target, rank)
+    else:
+        # Transposes need a mode in which our products have no form.
+        chip = Npuir(target, turns=not multiplies(kernel), rank=rank)
 
     def by(route: Callable[..., TileProgram], effort: float = inf, **options: bool) -> Lowered:
         with workspace(effort):
             try:
-                return emit(route(kernel, chip, sizes or {}, **options))
+                return chip.emit(route(kernel, chip, sizes or {}, **options))
             except (RecursionError, TooManyTerms):
                 message = "the kernel's expressions grow too large once its buffers are forwarded"
                 refuse(SIZE, message, kernel.location)
@@ -124,9 +128,8 @@ def tile_program(
 ) -> TileProgram:
     symbolic = {name: size_of(name, sizes[name]) for name in sorted(varying.names)}
     passed = {size: sizes[name] for name, size in symbolic.items()}
-    source = Source(
-        with_carries(with_reductions(in_lockstep(kernel))), {**sizes, **symbolic}, patient
-    )
+    kernel = with_carries(with_reductions(in_lockstep(kernel)))
+    source = Source(kernel, {**sizes, **symbolic}, patient, target.dtypes)
 
     def staged(launch: ir.Launch, slab: Sequence[int]) -> list[Stage | Repeat[Stage]]:
         renew_allowance()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
+import re
 from dataclasses import dataclass, replace
 
-from tileops.cost.speeds import Speeds
+from tileops.cost.speeds import SPEEDS_950, Speeds
 from tileops.diagnostics import BadInput, Code
 
 KIB = 1024
@@ -55,6 +56,8 @@ class TargetSoc:
     row_alignment_bytes: int = 32
     max_blocks: int = 65535
     speeds: Speeds = _SPEEDS
+    # The TileLang that it takes: the fork's "npuir", or mainline's "ascend".
+    dialect: str = "npuir"
 
     @property
     def vector_cores(self) -> int:
@@ -65,6 +68,9 @@ class TargetSoc:
         """The target of this name. Case, spaces and the prefix `Ascend` do not matter."""
         if isinstance(name, TargetSoc):
             return name
+        # A 950 reports its model too, as in Ascend950DT_9582.
+        if re.fullmatch(r"950(dt|pr)?(_\w+)?", _spelling(name)):
+            return ASCEND_950
         for target in TARGETS.values():
             if _spelling(target.name) == _spelling(name):
                 return target
@@ -75,7 +81,9 @@ class TargetSoc:
         other = self.parse(other)
         if self.portability is Portability.FAMILY:
             return self.family == other.family
-        return self.portability is Portability.ANY or self == other
+        return self == other or (
+            self.portability is Portability.ANY and self.dialect == other.dialect
+        )
 
     def __str__(self) -> str:
         return self.name
@@ -99,5 +107,15 @@ _FAMILIES = {
     for family, models in _CUBE_CORES.items()
 }
 ANY_TARGET = TargetSoc("any", Portability.ANY, None, min(c.cube_cores for c in CHIPS.values()))
-TARGETS = {**CHIPS, **_FAMILIES, ANY_TARGET.name: ANY_TARGET}
+ASCEND_950 = TargetSoc(
+    "Ascend950",
+    Portability.FAMILY,
+    "Ascend950",
+    cube_cores=32,
+    ub_bytes=248 * KIB,
+    l0c_bytes=256 * KIB,
+    speeds=SPEEDS_950,
+    dialect="ascend",
+)
+TARGETS = {**CHIPS, **_FAMILIES, **{each.name: each for each in (ANY_TARGET, ASCEND_950)}}
 DEFAULT_TARGET = CHIPS["Ascend910B2C"]

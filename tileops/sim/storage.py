@@ -16,6 +16,7 @@ from .numeric import NUMPY
 
 # NaN in every float type, so that a result computed from unwritten memory cannot look right.
 POISON = 0xFF
+_REGISTERS = ("fragment", "local", "var")
 
 
 class Storage:
@@ -31,7 +32,7 @@ class Storage:
     def allocate(cls, buffer: ir.Buffer, size: int, axes: Sequence[Axis], rank: int) -> Storage:
         count = math.prod(axis.extent for axis in axes) * size * ir.dtypes.item_bytes(buffer.dtype)
         # Registers start at zero: nvcc compiles a read of an unset one so, and kernels rely on it.
-        poisoned = buffer.scope == "shared" and ir.dtypes.is_float(buffer.dtype)
+        poisoned = buffer.scope not in _REGISTERS and ir.dtypes.is_float(buffer.dtype)
         return cls(np.full(count, POISON if poisoned else 0, np.uint8), axes, rank)
 
     def view(self, dtype: str) -> tuple[Memory, Integer]:

@@ -33,7 +33,7 @@ from .launches import flush, settle
 _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 # Each shuffle that is not seen as a step of a reduction doubles the value's expression.
 _MOST_SHUFFLED = 500
-_MULTIPLIED = ("float16", "bfloat16", "float32", "int8")
+_MULTIPLIED = ("float16", "bfloat16", "float32", "int8", "float8_e4m3fn")
 
 
 def _regions(operation: ir.TileOp) -> list[ir.Region]:
@@ -140,6 +140,9 @@ def _gemm(state: Execution, operation: ir.TileOp) -> None:
     dtype = "float32" if dtypes.is_float(total.buffer.dtype) else "int32"
     first = state.read(left.buffer, at(left, (i, k), flips[0]))
     second = state.read(right.buffer, at(right, (k, j), flips[1]))
+    if {first.dtype, second.dtype} in ({*algebra.FLOAT8}, {"float8_e5m2"}):
+        # No cube unit takes these, and a half holds each exactly.
+        first, second = cast(first, "float16"), cast(second, "float16")
     if first.dtype != second.dtype or first.dtype not in _MULTIPLIED:
         message = f"the cube unit has no product of {first.dtype} and {second.dtype}"
         refuse(DTYPE, message, state.location)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tileops import ir
@@ -38,9 +38,13 @@ class Execution:
     """One thread of one block stands for all: their indices are variables, and run in lockstep."""
 
     def __init__(
-        self, location: ir.Location, sizes: Mapping[str, int | Size], patient: bool = False
+        self,
+        location: ir.Location,
+        sizes: Mapping[str, int | Size],
+        patient: bool = False,
+        dtypes: Container[str] = STORAGE,
     ) -> None:
-        self.location, self.sizes = location, sizes
+        self.location, self.sizes, self.dtypes = location, sizes, dtypes
         # Whether to take more launches where forwarding would grow large or lose an order.
         self.patient = patient
         # The launches that are already decided, and how many loops await their closing.
@@ -77,7 +81,7 @@ class Execution:
         return counter, indices.less(counter, count)
 
     def checked(self, dtype: str, what: str) -> str:
-        if dtype not in STORAGE:
+        if dtype not in self.dtypes:
             refuse(DTYPE, f"{what} is {dtype}, which the chip lacks", self.location)
         return dtype
 

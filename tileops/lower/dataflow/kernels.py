@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from tileops import ir
 from tileops.lower.codes import CONSTRUCT, refuse
+from tileops.lower.passes.dtypes import STORAGE
 from tileops.lower.terms import indices
 from tileops.lower.terms.nodes import Counter, Scalar, Size, Tensor
 from tileops.lower.terms.operators import convert
@@ -27,8 +28,14 @@ _PASSED_AS = {
 
 
 class Source:
-    def __init__(self, kernel: ir.Kernel, sizes: Mapping[str, int | Size], patient: bool) -> None:
-        self.kernel, self.sizes, self.patient = kernel, sizes, patient
+    def __init__(
+        self,
+        kernel: ir.Kernel,
+        sizes: Mapping[str, int | Size],
+        patient: bool,
+        dtypes: Container[str] = STORAGE,
+    ) -> None:
+        self.kernel, self.sizes, self.patient, self.dtypes = kernel, sizes, patient, dtypes
         self.launches = [each for each in kernel.body if isinstance(each, ir.Launch)]
         self.parameters = self._started()[1]
 
@@ -65,7 +72,7 @@ class Source:
 
     def _started(self) -> tuple[Execution, tuple[Tensor | Scalar, ...]]:
         """An execution that knows the parameters, and all else that stands outside the launches."""
-        state = Execution(self.kernel.location, self.sizes, self.patient)
+        state = Execution(self.kernel.location, self.sizes, self.patient, self.dtypes)
         parameters = tuple(parameter(state, each) for each in self.kernel.params)
         for statement in (each for each in self.kernel.body if each not in self.launches):
             state.location = statement.location

@@ -103,7 +103,11 @@ def _tile_sizes(work: Multiplication, target: Target, widest: int) -> tuple[int,
     columns = _length(work.columns.extent, widest)
     rows = _length(work.rows.extent, min(_LONGEST_SIDE, _fitting(elements, columns)))
     room = target.operand_bytes // dtypes.item_bytes(work.left.dtype)
-    deepest = min(_LONGEST_DEPTH, _fitting(room, _aligned(rows) + _aligned(columns)))
+    across = _aligned(rows) + _aligned(columns)
+    if not target.reuses_operands:
+        across += _aligned(work.rows.extent % rows) + _aligned(work.columns.extent % columns)
+        across += across // 2 if work.depth[-1].extent % _LONGEST_DEPTH else 0
+    deepest = min(_LONGEST_DEPTH, _fitting(room, across))
     if work.deepest < work.depth[-1].extent:
         return rows, columns, gcd(deepest, _aligned(work.deepest))
     return rows, columns, _length(work.depth[-1].extent, deepest, 2 * _UNIT)

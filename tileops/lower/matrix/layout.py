@@ -44,7 +44,7 @@ from tileops.lower.tiles.views import Views
 from .frames import Frame, Operand
 
 # The cube unit works on blocks this deep, and what lies past a shallower tile's end leaks in.
-_DEPTH_UNIT = {"int8": 32, "float16": 16, "bfloat16": 16, "float32": 16}
+_DEPTH_UNIT = {"int8": 32, "float8_e4m3fn": 32, "float16": 16, "bfloat16": 16, "float32": 16}
 # A variable this long stays a side of its own if a condition on it can skip tiles.
 _WORTH_SKIPPING = 64
 # An operand is staged rather than read in tiles narrower than this.

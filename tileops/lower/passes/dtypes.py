@@ -35,10 +35,10 @@ from tileops.lower.terms.program import Program, Store
 STORAGE = {
     "bool": "int8",
     **{name: name.removeprefix("u") for name in (*dtypes.SIGNED, *dtypes.UNSIGNED)},
-    **{name: name for name in ("float16", "bfloat16", "float32")},
+    **{name: name for name in algebra.FLOATS},
 }
 _COMPUTED = {
-    **dict.fromkeys(("float16", "bfloat16"), "float32"),
+    **dict.fromkeys(algebra.NARROW_FLOATS, "float32"),
     **dict.fromkeys(("uint8", "int8", "uint16", "int16", "uint32"), "int32"),
     "uint64": "int64",
 }

@@ -52,7 +52,8 @@ from .nodes import (
 ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or", "bitwise_or", "argmax", "argmin")
 # Narrow types round or wrap at each step, so their order matters to more than a last digit.
 REDUCIBLE = ("float32", "int32", "int64", "uint32", "bool", "pair")
-HALVES = ("float16", "bfloat16")
+HALVES, FLOAT8 = ("float16", "bfloat16"), ("float8_e4m3fn", "float8_e5m2")
+NARROW_FLOATS = (*HALVES, *FLOAT8)
 # Their result is one of their operands, or its negation, so it needs no rounding of its own.
 EXACT = ("min", "max", "neg", "abs")
 # On halves, these are computed in float32 and left there for the next one.
@@ -62,6 +63,7 @@ FLOATS: dict[str, Any] = {
     "float16": np.float16,
     "bfloat16": ml_dtypes.bfloat16,
     "float32": np.float32,
+    **{name: getattr(ml_dtypes, name) for name in FLOAT8},
 }
 _COMPARISONS = ("lt", "le", "eq")
 _PREDICATES = (*_COMPARISONS, "isnan", "isinf", "isfinite")
@@ -167,7 +169,7 @@ def _is_in_range(number: Const, dtype: str) -> bool:
 
 def rounded(value: Term) -> Term:
     """A half that has been stored, named or cast. That ends its chain of arithmetic."""
-    needed = value.dtype in HALVES and _is_unrounded(value)
+    needed = value.dtype in NARROW_FLOATS and _is_unrounded(value)
     return Rounded(value, value.dtype) if needed else value
 
 

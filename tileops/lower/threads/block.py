@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 
@@ -35,8 +35,10 @@ class Block(Execution):
     row: Term
     rows: int
 
-    def __init__(self, kernel: ir.Kernel, sizes: Mapping[str, int], tile_bytes: int) -> None:
-        super().__init__(kernel.location, sizes)
+    def __init__(
+        self, kernel: ir.Kernel, sizes: Mapping[str, int], tile_bytes: int, dtypes: Container[str]
+    ) -> None:
+        super().__init__(kernel.location, sizes, dtypes=dtypes)
         self.places: dict[ir.Buffer, Memory] = {}
         self.outputs = {each for each in ir.written_buffers(kernel) if each.scope == "global"}
         self.used: set[ir.Buffer] = set()

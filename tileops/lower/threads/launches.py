@@ -47,7 +47,9 @@ def runs_as_written(kernel: ir.Kernel) -> bool:
 
 def as_written(kernel: ir.Kernel, target: Target, sizes: Mapping[str, int]) -> TileProgram:
     for share in _SHARES:
-        program = _Grids(kernel, sizes, int(target.vector_bytes * share)).program(target)
+        program = _Grids(kernel, sizes, int(target.vector_bytes * share), target.dtypes).program(
+            target
+        )
         launches = [each for each in program.steps if isinstance(each, Launch)]
         if any(len([*flattened(each.body)]) > _MOST_INSTRUCTIONS for each in launches):
             raise TooManyTerms

@@ -69,7 +69,7 @@ def numbered(
             position = end
 
 
-def _lives(body: Body) -> dict[Tile, Life]:
+def lives_of(body: Body) -> dict[Tile, Life]:
     lives: dict[Tile, Life] = {}
     for position, instruction, loops in numbered(body):
         for tile in tiles(instruction):
@@ -85,7 +85,7 @@ def _lives(body: Body) -> dict[Tile, Life]:
 
 def allocate(body: Body, buffering: Buffering) -> Allocation:
     """If frugal, a value shares only with its operand. The back end plans the rest."""
-    lives, overlapped = _lives(body), buffering != "frugal"
+    lives, overlapped = lives_of(body), buffering != "frugal"
     loaded = {each.tile for each in flattened(body) if isinstance(each, Copy) and each.inward}
     homes: dict[Tile, Tile] = {}
     spans: dict[Tile, list[int]] = {}

@@ -26,7 +26,7 @@ from tileops.lower.terms.nodes import (
 )
 from tileops.lower.terms.program import Repeat, each_step
 
-Space = Literal["vector", "operand", "accumulator"]
+Space = Literal["vector", "operand", "accumulator", "register"]
 Unit = Literal["vector", "cube"]
 # A tile that a loop copies has two buffers or one to itself, so that copies overlap the arithmetic.
 # In a frugal launch it has none, and every value lives as briefly as it can.
@@ -226,6 +226,10 @@ class Loop:
     var: Var
     count: Term
     body: Body
+
+
+class Lanes(Loop):
+    """A loop whose iterations run side by side. Only a target that has threads makes one."""
 
 
 @dataclass

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tileops.cost.model import Choice, Estimate
+from tileops.lower.result import Lowered
 
-from .nodes import Body, Buffering, Launch
+from .nodes import Body, Buffering, Launch, TileProgram
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,13 @@ class Target(Protocol):
     accumulator_bytes: int
     # Whether tiles may be transposed.
     turns: bool
+    # Whether a tile is filled from computed places as fast as by any map.
+    gathers: bool
+    # Whether the operands of a product's remainders take the memory of its whole tiles'.
+    reuses_operands: bool
+    dtypes: frozenset[str]
+
+    def emit(self, program: TileProgram) -> Lowered: ...
 
     def assess(self, body: Body, buffering: Buffering) -> Assessment: ...
 

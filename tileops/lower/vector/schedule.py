@@ -155,7 +155,7 @@ def _fitted(group: Group, layout: Layout, target: Target, views: Views) -> Itera
 
     @cache
     def attempt(tiling: Tiling) -> tuple[Vectorised, Assessment]:
-        part = vectorise(_streamed(group, tiling), tiling, cores, views)
+        part = vectorise(_streamed(group, tiling), tiling, cores, views, target.gathers)
         assessed = target.assess(part.body, part.buffering)
         return replace(part, scalar_loops=(*part.scalar_loops, *assessed.scalar_loops)), assessed
 

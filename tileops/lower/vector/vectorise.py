@@ -59,7 +59,7 @@ class Vectorised:
     buffering: Buffering
 
 
-def vectorise(group: Group, tiling: Tiling, cores: int, views: Views) -> Vectorised:
+def vectorise(group: Group, tiling: Tiling, cores: int, views: Views, gathers: bool) -> Vectorised:
     builder = Builder(tiling, views.copy(), {**RULES, **turned.RULES} if tiling.turned else RULES)
     sizes = dict(tiling.lanes)
     limits = _limits(group)
@@ -80,7 +80,8 @@ def vectorise(group: Group, tiling: Tiling, cores: int, views: Views) -> Vectori
             nest = replace(nest, guard=given(known, nest.guard))
             _walk(builder, nest, [axis for axis in nest.axes if axis not in group.axes])
     body = builder.scopes[0].body
-    slow = builder.scalar_loops + ["memory is copied" for _ in filter(_trickles, flattened(body))]
+    slow = [] if gathers else builder.scalar_loops
+    slow += ["memory is copied" for _ in filter(_trickles, flattened(body))]
     body, location = turn(body) if tiling.turned else body, group.nests[0].location
     return Vectorised(body, cores, builder.views, location, tuple(slow), tiling.buffering)
 

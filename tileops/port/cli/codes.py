@@ -9,6 +9,7 @@ from tileops.diagnostics import CODES, Code
 # The modules under `tileops` that declare each letter's codes, the quickest to import first.
 _DECLARED_IN = {
     **dict.fromkeys("BCKOTW", ("port.rules",)),
+    "A": ("ascend.codes",),
     "F": ("frontend.codes",),
     "H": ("hivm.codes",),
     "I": ("lang.codes",),

@@ -19,8 +19,6 @@ from tileops.frontend.posing import Importer
 from tileops.port.translate import GPU_VARIABLE, autotuning, journal, profiling
 from tileops.port.translate.kernels import Translated, Untraced
 
-# The release whose types and scopes the front end follows.
-_VERSION = "0.1.16"
 _OTHER_PLATFORMS = ("rocm", "cdna", "gfx950", "metal", "llvm")
 
 
@@ -51,7 +49,7 @@ def _tilelang() -> Facade:
     members: dict[str, dict[str, Any]] = {
         "": {
             **dict.fromkeys(switches, ignore),
-            "__version__": _VERSION,
+            "__version__": facades.VERSION,
             "__file__": __file__,
             "is_cache_enabled": lambda: False,
             "par_compile": lambda funcs, **options: [tilelang.compile(f, **options) for f in funcs],

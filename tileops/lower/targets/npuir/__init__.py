@@ -2,37 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from tileops.cost.model import Choice, Estimate, estimate, ranked
-from tileops.lower.tiles.nodes import Body, Buffering, Launch, flattened
+from tileops.cost.model import Estimate, estimate
+from tileops.cost.work import Demand
+from tileops.lower.passes.dtypes import STORAGE
+from tileops.lower.result import Lowered
+from tileops.lower.targets.metering import measure
+from tileops.lower.targets.search import Search
+from tileops.lower.terms.algebra import FLOAT8
+from tileops.lower.tiles.nodes import (
+    Body,
+    Buffering,
+    Instruction,
+    Launch,
+    Move,
+    TileProgram,
+    flattened,
+    tiles,
+)
 from tileops.lower.tiles.target import Assessment
+from tileops.npuir.metering import vector_demand
 from tileops.npuir.targets import TargetSoc
 
 from .capacity import needed_bytes
-from .instructions import is_serial_scan, legalised, runs_by_element
-from .metering import measure
+from .instructions import (
+    Computation,
+    call_for,
+    is_serial_scan,
+    legalised,
+    runs_by_element,
+    variant_of,
+)
+from .kernel import NpuirModule
 from .traps import fails_on_device
 
 # The back end's plan has gaps that the estimate cannot see.
 _USABLE_SHARE = 0.8125
-# Instructions, in all the schedules tried for one kernel: about a second of search.
-_MOST_ASSESSED = 8000
 
 
-class Npuir:
-    """With a `rank` above 0, each launch takes a schedule that the model likes less."""
+class Npuir(Search):
+    dtypes = frozenset(STORAGE).difference(FLOAT8)
+    gathers, reuses_operands = False, True
 
     def __init__(self, chip: TargetSoc, turns: bool = False, rank: int = 0) -> None:
-        self.turns, self.rank = turns, rank
-        self.assessed = 0
-        self.vector_cores, self.cube_cores = chip.vector_cores, chip.cube_cores
-        self.largest_grid, self.speeds = chip.max_blocks, chip.speeds
-        self.vector_bytes = int(chip.ub_bytes * _USABLE_SHARE)
-        # The back end gives each operand of a product two buffers.
-        self.operand_bytes = chip.l1_bytes // 2
-        self.accumulator_bytes = chip.l0c_bytes
+        super().__init__(chip, rank)
+        self.turns, self.vector_bytes = turns, int(chip.ub_bytes * _USABLE_SHARE)
 
     def assess(self, body: Body, buffering: Buffering) -> Assessment:
         legal = legalised(body, buffering)
@@ -43,15 +58,18 @@ class Npuir:
 
     def estimate(self, launch: Launch) -> Estimate:
         legal = replace(launch, body=legalised(launch.body, launch.buffering))
-        cores = self.vector_cores if launch.unit == "vector" else self.cube_cores
-        return estimate(measure(legal, cores), self.speeds)
+        return estimate(measure(legal, self.cores(launch), _demand), self.speeds)
 
-    def choose(self, candidates: Sequence[tuple[Estimate, Choice]]) -> Choice:
-        return ranked(candidates)[: self.rank + 1][-1]
+    def emit(self, program: TileProgram) -> Lowered:
+        return NpuirModule(program).lowered()
 
-    def is_settled(self, time: Estimate) -> bool:
-        return self.is_hurried or (time.limit in ("memory", "launch") and not self.rank)
 
-    @property
-    def is_hurried(self) -> bool:
-        return self.assessed > _MOST_ASSESSED
+def _demand(instruction: Instruction) -> Demand:
+    if isinstance(instruction, Move):
+        tile = instruction.tile
+        return vector_demand("copy", [(instruction.count, tile.shape[-1])], [tile.dtype])
+    if not isinstance(instruction, Computation):
+        return {}
+    operands, call = tiles(instruction), call_for(instruction)
+    shapes, dtypes = [t.shape for t in operands], [t.dtype for t in operands]
+    return vector_demand(call.name, shapes, dtypes, variant_of(call))

@@ -1,83 +1,72 @@
-"""One launch as the text of a kernel."""
+"""A tile program as npuir text."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from tileops.lower.passes.dtypes import STORAGE
+from tileops.lower.targets.module import Module
+from tileops.lower.targets.printer import Printer
+from tileops.lower.targets.scalars import number
 from tileops.lower.terms import indices
-from tileops.lower.terms.nodes import INDEX, ONE, ZERO, Const, Tensor, Term, variable
-from tileops.lower.tiles.memory import allocate
+from tileops.lower.terms.nodes import ONE, ZERO, Const, Term, variable
+from tileops.lower.terms.program import each_step
 from tileops.lower.tiles.nodes import (
     Argument,
-    Assign,
-    Body,
-    Branch,
     Copy,
     Gemm,
+    Instruction,
     Launch,
-    Let,
-    Loop,
     Map,
     Move,
     Reduction,
     Scan,
     Tile,
+    TileProgram,
     Transpose,
     Whole,
+    flattened,
     tiles,
 )
 from tileops.lower.tiles.views import slices
 from tileops.npuir.mode import Mode
 from tileops.npuir.table import OPERATIONS
 
-from .instructions import Computation, by_rows, call_for
-from .scalars import PRODUCT, Names, Scalars, number
+from .capacity import needed_bytes
+from .instructions import Computation, by_rows, call_for, legalised
 
+_SINGLE_BUFFERS = '{"npuir.enable_auto_multi_buffer": False}'
 # These wrap a Python number in the tile's dtype themselves. The others want a traced constant.
 _TAKING_NUMBERS = ("vadd", "vsub", "vmul", "vdiv", "vmax", "vmin", "vshl")
 
 
-def indented(lines: Iterable[str]) -> list[str]:
-    return ["    " + line if line else line for line in lines]
+class NpuirModule(Module):
+    language, suffix = "tilelang.language", "npuir"
+
+    def __init__(self, program: TileProgram) -> None:
+        super().__init__(program)
+        # In Developer mode, the fork's sources of June and August drop the result of a transpose.
+        steps = (each for launch, _ in each_step(program.steps) for each in flattened(launch.body))
+        turns = any(isinstance(each, Transpose | Move) for each in steps)
+        self.mode = (Mode.EXPERT if turns else Mode.DEVELOPER).value
+        self.settings = "", f'ASCEND_MODE = "{self.mode}"'
+
+    def written(self, launch: Launch, arguments: Sequence[Argument]) -> tuple[list[str], int]:
+        launch = replace(launch, body=legalised(launch.body, launch.buffering))
+        options = "" if launch.buffering == "double" else f", pass_configs={_SINGLE_BUFFERS}"
+        lines = _Printer(launch, Mode(self.mode)).kernel(arguments)
+        size = needed_bytes(launch.body, launch.buffering)
+        return [f'@tilelang.jit(target="npuir"{options})', *lines], size
 
 
-def kernel_lines(launch: Launch, arguments: Sequence[Argument], mode: Mode) -> list[str]:
-    """The body of the jit function. The launch's instructions must be legal."""
-    return _Printer(launch, mode).kernel(arguments)
-
-
-class _Printer:
+class _Printer(Printer):
     def __init__(self, launch: Launch, mode: Mode) -> None:
-        self.launch, self.mode, self.names = launch, mode, Names()
-        self.symbols: dict[Term, str] = {}
-        self.allocation = allocate(launch.body, launch.buffering)
-        scalars = Scalars(self.names, self.tile, launch.shape, launch.location)
-        self.scalar, self.listed = scalars.scalar, scalars.listed
+        super().__init__(launch)
+        self.mode = mode
 
-    def kernel(self, arguments: Sequence[Argument]) -> list[str]:
-        core, body = self.launch.core, self.launch.body
-        declared = [*map(self.declaration, arguments)]
-        opening = f"with T.Kernel({core.extent}, is_npu=True) as ({self.scalar(core)}, _):"
-        lines = [*self.allocations(), "", *self.block(body)] if body else ["T.evaluate(0)"]
-        main = ["def main(", *indented(declared), "):", *indented([opening, *indented(lines)])]
-        symbols = [f'{name} = T.symbolic("{name}")' for name in self.symbols.values()]
-        return [*symbols, *[""] * bool(symbols), "@T.prim_func", *main, "", "return main"]
-
-    def declaration(self, argument: Argument) -> str:
-        name = self.names(argument, argument.name)
-        if isinstance(argument, Tensor):
-            ends = indices.extents(argument, self.launch.shape(argument)) or ()
-            axes = [self.length(name, end) for end in ends]
-            shape = f"({', '.join(axes)}{',' * (len(axes) == 1)})"
-            return f'{name}: T.Tensor({shape}, "{STORAGE[argument.dtype]}"),'
-        return f"{name}: T.{'int32' if argument.dtype == INDEX else argument.dtype},"
-
-    def length(self, tensor: str, end: Term) -> str:
-        """The launcher reads a run-time size from a tensor only if it is the whole of an axis."""
-        if isinstance(end, Const):
-            return str(end.value)
-        return self.symbols.setdefault(end, self.names(("axis", end), f"{tensor}_length"))
+    def opening(self) -> str:
+        core = self.launch.core
+        return f"with T.Kernel({core.extent}, is_npu=True) as ({self.scalar(core)}, _):"
 
     def allocations(self) -> Iterator[str]:
         staged = self.allocation.staged
@@ -86,34 +75,21 @@ class _Printer:
             kind = "ub" if self.mode is Mode.EXPERT else kind
             yield f'{self.tile(tile)} = T.alloc_{kind}({tile.shape}, "{tile.dtype}")'
 
-    def tile(self, tile: Tile) -> str:
-        home = self.allocation.homes[tile]
-        return self.names(home, home.name)
-
-    def block(self, body: Body) -> Iterator[str]:
-        for instruction in body:
-            match instruction:
-                case Scan(tile, source) if call := by_rows(instruction):
-                    yield from self.scan(tile, source, call)
-                case Map() | Reduction() | Scan() | Transpose():
-                    yield self.call(instruction)
-                case Move(tile, source, count, first, start, phase):
-                    taken = self.rows(source, start, count, phase)
-                    yield f"T.copy({taken}, {self.rows(tile, first, count)})"
-                case Copy():
-                    yield self.copy(instruction)
-                case Gemm():
-                    yield self.gemm(instruction)
-                case Assign(tile, at, value):
-                    yield f"{self.tile(tile)}[{self.listed(at)}] = {self.scalar(value)}"
-                case Let(var, value):
-                    yield f"{self.scalar(var)} = {self.scalar(value)}"
-                case Loop(var, count, inner):
-                    yield f"for {self.scalar(var)} in T.serial({self.scalar(count)}):"
-                    yield from indented(self.block(inner))
-                case Branch(condition, inner):
-                    yield f"if {self.scalar(condition)}:"
-                    yield from indented(self.block(inner))
+    def instruction(self, instruction: Instruction) -> Iterator[str]:
+        match instruction:
+            case Scan(tile, source) if call := by_rows(instruction):
+                yield from self.scan(tile, source, call)
+            case Map() | Reduction() | Scan() | Transpose():
+                yield self.call(instruction)
+            case Move(tile, source, count, first, start, phase):
+                taken = self.rows(source, start, count, phase)
+                yield f"T.copy({taken}, {self.rows(tile, first, count)})"
+            case Copy():
+                yield self.copy(instruction)
+            case Gemm():
+                yield self.gemm(instruction)
+            case _:
+                yield from super().instruction(instruction)
 
     def scan(self, tile: Tile, source: Tile, call: str) -> Iterator[str]:
         row = variable("row", "#scan", tile.shape[0] - 1)
@@ -170,10 +146,3 @@ class _Printer:
         if reordered or live != [*map(Const, copy.tile.shape)]:
             tile += f"[{', '.join(f'0:{self.scalar(each)}' for each in live)}]"
         return f"T.copy({memory}, {tile})" if copy.inward else f"T.copy({tile}, {memory})"
-
-    def span(self, start: Term, length: Term) -> str:
-        if isinstance(start, Const) and isinstance(length, Const):
-            return f"{start.value}:{start.value + length.value}"
-        if start is ZERO:
-            return f"0:{self.scalar(length)}"
-        return f"{self.scalar(start)} : {self.scalar(start)} + {self.scalar(length, PRODUCT)}"

@@ -7,8 +7,10 @@ import sys
 
 from _tileops_port import claim_namespace
 
-claim_namespace()
-importlib.import_module("tileops.port.translate.guest").install()
+# Not in a judge's process, which needs the real TileLang.
+if "TILEOPS_TRANSLATE_JOURNAL" in os.environ:
+    claim_namespace()
+    importlib.import_module("tileops.port.translate.guest").install()
 
 # This file hides the installation's own.
 _others = [path for path in sys.path if path != os.path.dirname(__file__)]

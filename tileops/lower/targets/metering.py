@@ -1,9 +1,9 @@
-"""What a legal body asks of the chip, as `npuir.metering` would find it in the printed kernel."""
+"""What a legal body asks of the chip, as its dialect's meter would find in the printed kernel."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from tileops.cost import work
@@ -17,28 +17,23 @@ from tileops.lower.tiles.nodes import (
     Copy,
     Gemm,
     Instruction,
+    Lanes,
     Launch,
     Loop,
-    Map,
-    Move,
-    Reduction,
-    Scan,
-    Transpose,
     terms,
-    tiles,
 )
-from tileops.npuir.metering import vector_demand
-
-from .instructions import call_for, variant_of
 
 
-def measure(launch: Launch, cores: int) -> Work:
-    """With `cores` of its unit. Every loop runs its longest, and every branch is taken."""
+def measure(launch: Launch, cores: int, computing: Callable[[Instruction], Demand]) -> Work:
+    """With `cores` of its unit. Every loop runs its longest, and every branch is taken.
+
+    `computing` knows the target's own instructions.
+    """
     blocks, steps = -(-launch.core.extent // cores), 1
     sums: Counter[str] = Counter()
     moved: dict[bool, Counter[Tensor]] = {True: Counter(), False: Counter()}
     for before, instruction, times in _executions(launch.body, 1):
-        demand = _demand(instruction, before)
+        demand = _demand(instruction, before) or computing(instruction)
         sums.update({name: float(amount) * times * blocks for name, amount in demand.items()})
         if isinstance(instruction, Copy):
             size = demand["loaded_bytes" if instruction.inward else "stored_bytes"]
@@ -59,7 +54,7 @@ def measure(launch: Launch, cores: int) -> Work:
 def _executions(body: Body, times: int) -> Iterator[tuple[Instruction | None, Instruction, int]]:
     """Each instruction after the one before it, with how often a block runs it."""
     for before, instruction in pairwise([None, *body]):
-        if isinstance(instruction, Loop | Branch):
+        if isinstance(instruction, Loop | Branch) and not isinstance(instruction, Lanes):
             trips = instruction.var.extent if isinstance(instruction, Loop) else 1
             yield from _executions(instruction.body, times * trips)
         elif instruction:
@@ -76,12 +71,6 @@ def _demand(instruction: Instruction, before: Instruction | None) -> Demand:
         case Assign():
             parts = walk(*terms(instruction))
             return work.scalar_operations(1 + sum(not isinstance(p, Var | Const) for p in parts))
-        case Move(tile, _, count):
-            return vector_demand("copy", [(count, tile.shape[-1])], [tile.dtype])
-        case Map() | Reduction() | Scan() | Transpose():
-            operands, call = tiles(instruction), call_for(instruction)
-            shapes, dtypes = [t.shape for t in operands], [t.dtype for t in operands]
-            return vector_demand(call.name, shapes, dtypes, variant_of(call))
     return {}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +34,11 @@ from tileops.lower.tiles.views import coordinates, is_reachable
 
 _RESERVED = ("T", "tilelang", "torch", "main", "float", "range", "_", *keyword.kwlist)
 # How tightly an expression binds. One that binds less than its place needs gets parentheses.
-_CONDITION, _SUM, PRODUCT, _ATOM = range(4)
+CONDITION, SUM, PRODUCT, ATOM = range(4)
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return ["    " + line if line else line for line in lines]
 
 
 class Names:
@@ -64,50 +68,50 @@ class Scalars:
     def listed(self, terms: Sequence[Term]) -> str:
         return ", ".join(map(self.scalar, terms))
 
-    def scalar(self, term: Term, place: int = _CONDITION) -> str:
+    def scalar(self, term: Term, place: int = CONDITION) -> str:
         text, binds = self.expression(term)
         return text if binds >= place else f"({text})"
 
     def expression(self, term: Term) -> tuple[str, int]:
         match term:
             case Const(value):
-                return str(value) if term.dtype in (INDEX, "bool") else _traced(term), _ATOM
+                return str(value) if term.dtype in (INDEX, "bool") else _traced(term), ATOM
             case Var(name, identity):
                 # Each part of a kernel has its own bound for the one core index.
-                return self.names((name, identity), name), _ATOM
+                return self.names((name, identity), name), ATOM
             case Scalar(name) | Counter(name):
-                return self.names(term, name), _ATOM
+                return self.names(term, name), ATOM
             case Sum(atoms, _, constant):
-                return self.sum(term), _SUM if len(atoms) > 1 or constant else PRODUCT
+                return self.sum(term), SUM if len(atoms) > 1 or constant else PRODUCT
             case Division():
                 return self.division(term)
             case Negative(index):
-                return self.comparison(index), _CONDITION
+                return self.comparison(index), CONDITION
             case Cast():
                 return self.cast(term)
             case Element(tile, at):
-                return f"{self.tile(tile)}[{self.listed(at)}]", _ATOM
+                return f"{self.tile(tile)}[{self.listed(at)}]", ATOM
             case Load(tensor):
                 shape = self.shape(tensor)
                 if not is_reachable(term, shape):
                     refuse(SIZE, f"`{tensor.name}` would be indexed past 2**31", self.location)
                 ends = indices.extents(tensor, shape) or ()
                 inside = [*map(indices.clamp, coordinates(term, shape), ends)]
-                return f"{self.names(tensor, tensor.name)}[{self.listed(inside)}]", _ATOM
+                return f"{self.names(tensor, tensor.name)}[{self.listed(inside)}]", ATOM
             case Select():
-                return f"T.Select({self.listed(term.args)})", _ATOM
+                return f"T.Select({self.listed(term.args)})", ATOM
             case Apply("mul", operands):
-                return " * ".join(self.scalar(each, _ATOM) for each in operands), PRODUCT
+                return " * ".join(self.scalar(each, ATOM) for each in operands), PRODUCT
             case Apply("add", operands):
-                return " + ".join(self.scalar(each, PRODUCT) for each in operands), _SUM
+                return " + ".join(self.scalar(each, PRODUCT) for each in operands), SUM
             case Apply("lt", operands):
-                return " < ".join(map(self.scalar, operands)), _CONDITION
+                return " < ".join(map(self.scalar, operands)), CONDITION
             case Apply("and" | "or" as op, operands):
-                return f" {op} ".join(self.scalar(each, _SUM) for each in operands), _CONDITION
+                return f" {op} ".join(self.scalar(each, SUM) for each in operands), CONDITION
             case Apply("not", (operand,)):
-                return f"not {self.scalar(operand, _SUM)}", _CONDITION
+                return f"not {self.scalar(operand, SUM)}", CONDITION
         assert term.op in ("min", "max"), term
-        return f"T.{term.op}({self.listed(term.args)})", _ATOM
+        return f"T.{term.op}({self.listed(term.args)})", ATOM
 
     def comparison(self, index: Term) -> str:
         factors, constant = indices.linear(index)
@@ -129,8 +133,8 @@ class Scalars:
             # The device widens a true bool to -1.
             value = f"T.Select({value}, 1, 0)"
             if dtype == "int32":
-                return value, _ATOM
-        return f'T.cast({value}, "{dtype}")', _ATOM
+                return value, ATOM
+        return f'T.cast({value}, "{dtype}")', ATOM
 
     def sum(self, term: Term) -> str:
         factors, constant = indices.linear(term)
@@ -147,18 +151,18 @@ class Scalars:
         """The device's scalar division truncates, so the dividend is first made non-negative."""
         if indices.bounds(term.dividend)[0] < -indices.UNKNOWN:
             # Below zero, x and -1 - x mirror each other, and the second cannot overflow.
-            x, divisor = self.scalar(term.dividend, _ATOM), term.divisor
+            x, divisor = self.scalar(term.dividend, ATOM), term.divisor
             above, below = f"T.max({x}, 0)", f"T.max(-1 - {x}, 0)"
             sign = f"T.max(T.min({x}, 0), -1)"
             if isinstance(term, Remainder):
-                return f"{above} % {divisor} - {below} % {divisor} - {sign} * {divisor - 1}", _SUM
-            return f"{above} // {divisor} - {below} // {divisor} + {sign}", _SUM
+                return f"{above} % {divisor} - {below} % {divisor} - {sign} * {divisor - 1}", SUM
+            return f"{above} // {divisor} - {below} // {divisor} + {sign}", SUM
         lift = max(0, -(indices.bounds(term.dividend)[0] // term.divisor))
         dividend = self.scalar(indices.plus(term.dividend, lift * term.divisor), PRODUCT)
         if isinstance(term, Remainder):
             return f"{dividend} % {term.divisor}", PRODUCT
         return (
-            (f"{dividend} // {term.divisor} - {lift}", _SUM)
+            (f"{dividend} // {term.divisor} - {lift}", SUM)
             if lift
             else (f"{dividend} // {term.divisor}", PRODUCT)
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -11,44 +12,40 @@ from tileops.lower.result import Kernel, Lowered, Parameter
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import replacer
 from tileops.lower.terms.nodes import Const, Tensor
-from tileops.lower.terms.program import Repeat, each_step
+from tileops.lower.terms.program import Repeat
 from tileops.lower.tiles.nodes import (
     Argument,
     Launch,
-    Move,
     Shape,
     TileProgram,
-    Transpose,
     declared_shape,
-    flattened,
 )
-from tileops.npuir.mode import Mode
 
-from .capacity import needed_bytes
-from .instructions import legalised
-from .kernel import indented, kernel_lines
-from .scalars import Names, Scalars
-
-_SINGLE_BUFFERS = '{"npuir.enable_auto_multi_buffer": False}'
+from .scalars import Names, Scalars, indented
 
 
-def emit(program: TileProgram) -> Lowered:
-    return _Module(program).lowered()
+class Module(abc.ABC):
+    """A subclass says how its dialect is imported, and how a launch is written in it."""
 
+    language: str
+    # What the name of the module's function ends with.
+    suffix: str
+    # What `Lowered.mode` reports, and the lines that state it in the module.
+    mode = "Developer"
+    settings: Sequence[str] = ()
 
-class _Module:
     def __init__(self, program: TileProgram) -> None:
         self.program, self.names = program, Names()
-        self.factory = self.names(program.name, f"{program.name.strip('_')}_npuir")
-        # In Developer mode, the fork's sources of June and August drop the result of a transpose.
-        steps = (each for launch, _ in each_step(program.steps) for each in flattened(launch.body))
-        turns = any(isinstance(each, Transpose | Move) for each in steps)
-        self.mode = Mode.EXPERT if turns else Mode.DEVELOPER
+        self.factory = self.names(program.name, f"{program.name.strip('_')}_{self.suffix}")
         # Launches that come out as the same text share a kernel.
         self.kernels: dict[tuple[str, ...], Kernel] = {}
 
+    @abc.abstractmethod
+    def written(self, launch: Launch, arguments: Sequence[Argument]) -> tuple[Sequence[str], int]:
+        """A jit function's decorator and body, and the bytes of unified buffer that it needs."""
+
     def lowered(self) -> Lowered:
-        program, imports = self.program, ["import tilelang", "import tilelang.language as T"]
+        program, imports = self.program, ["import tilelang", f"import {self.language} as T"]
         match program:
             case TileProgram(_, parameters, [Launch() as only], scratch=[]):
                 self.kernel(only, parameters, self.factory)
@@ -56,13 +53,8 @@ class _Module:
             case _:
                 imports.append("import torch")
                 shape, host = declared_shape, [self.host()]
-        head = [
-            f'"""Lowered from a GPU kernel by tileops-port, for {self.range()}."""',
-            "",
-            *imports,
-            "",
-            f'ASCEND_MODE = "{self.mode.value}"',
-        ]
+        title = f'"""Lowered from a GPU kernel by tileops-port, for {self.range()}."""'
+        head = [title, "", *imports, *self.settings]
         kernels = [
             [decorator, f"def {kernel.factory}():", *indented(lines)]
             for (decorator, *lines), kernel in self.kernels.items()
@@ -79,7 +71,7 @@ class _Module:
             ),
             tuple(self.kernels.values()),
             sum(tensor.bytes for tensor in program.scratch),
-            self.mode.value,
+            self.mode,
             tuple(program.sizes.values()),
         )
 
@@ -95,17 +87,13 @@ class _Module:
     def kernel(
         self, launch: Launch, arguments: Sequence[Argument], factory: str = "", times: int = 1
     ) -> Kernel:
-        launch = replace(launch, body=legalised(launch.body, launch.buffering))
-        options = "" if launch.buffering == "double" else f", pass_configs={_SINGLE_BUFFERS}"
-        lines = (
-            f'@tilelang.jit(target="npuir"{options})',
-            *kernel_lines(launch, arguments, self.mode),
-        )
+        text, vector_bytes = self.written(launch, arguments)
+        lines = tuple(text)
         known = self.kernels.get(lines) or Kernel(
             factory or self.names(lines, f"{launch.name}_kernel"),
             launch.unit,
             launch.core.extent,
-            needed_bytes(launch.body, launch.buffering),
+            vector_bytes,
             tuple(
                 SCALAR_LOOP.at(f"{what} one element at a time", place.file, place.line)
                 for what, place in launch.scalar_loops

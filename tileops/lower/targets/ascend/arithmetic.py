@@ -1,0 +1,128 @@
+"""A thread's arithmetic, in forms that mean the same after TileLang has simplified them.
+
+TileLang treats floats as real numbers: it turns `not a <= b` into `b < a`, and drops a sum with
+zero or a product with it. Its PTO back end has no rounding functions, and no bitwise not.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tileops.ir import dtypes
+from tileops.lower.passes.functions import Number
+from tileops.lower.targets.scalars import ATOM, CONDITION, PRODUCT, SUM, Scalars
+from tileops.lower.terms.algebra import apply, cast, constant, either, every, negate, select
+from tileops.lower.terms.nodes import Apply, Cast, Const, Reinterpret, Term
+from tileops.lower.tiles.nodes import Element
+
+# From here on every float32 is whole.
+_WHOLE = 2.0**23
+_OPPOSITE = {"lt": "le", "le": "lt"}
+_INFIX = {
+    "sub": ("-", SUM),
+    "div": ("/", PRODUCT),
+    "le": ("<=", CONDITION),
+    "eq": ("==", CONDITION),
+    "bitwise_and": ("&", CONDITION),
+    "bitwise_or": ("|", CONDITION),
+    "bitwise_xor": ("^", CONDITION),
+    "shift_left": ("<<", CONDITION),
+    "shift_right": (">>", CONDITION),
+}
+
+
+def legal(term: Term) -> Term | None:
+    """A rule, for terms whose operands are legal."""
+    match term:
+        case Apply("not", (condition,)):
+            return _negated(condition)
+        case Apply("bitwise_not", (value,)):
+            return Apply("bitwise_xor", (value, constant(-1, value.dtype)), value.dtype)
+        case Apply(op, operands) if dtypes.is_float(term.dtype) and op in _OF_FLOATS:
+            return _OF_FLOATS[op](op, *operands)
+    return None
+
+
+def _negated(condition: Term) -> Term:
+    match condition:
+        case Apply("and", parts):
+            return either(*map(_negated, parts))
+        case Apply("or", parts):
+            return every(*map(_negated, parts))
+        case Apply("lt" | "le" as op, (left, right)) if dtypes.is_float(left.dtype):
+            nans = [_is_nan(each) for each in (left, right) if not isinstance(each, Const)]
+            is_always = op == "le" and right is constant(math.inf, right.dtype)
+            return either(*nans, *([] if is_always else [apply(_OPPOSITE[op], right, left)]))
+    return negate(condition)
+
+
+def _is_nan(value: Term) -> Term:
+    return Apply("isnan", (cast(value, "float32"),), "bool")
+
+
+def _extreme(op: str, left: Term, right: Term) -> Term:
+    """It keeps a NaN, as the passes expect."""
+    left, right = (right, left) if isinstance(left, Const) else (left, right)
+    loses = apply("lt", *((left, right) if op == "max" else (right, left)))
+    return select(loses if isinstance(right, Const) else either(loses, _is_nan(right)), right, left)
+
+
+def _with_zero(op: str, *operands: Term) -> Term | None:
+    zero = constant(0, operands[0].dtype)
+    if zero not in operands:
+        return None
+    x = Number(operands[operands[0] is zero])
+    if op == "add":
+        return select(x.equals(0), zero, x.term)
+    return select(abs(x) < math.inf, select(x < 0, x.of(-0.0), zero), x.of(math.nan))
+
+
+def _of_bits(op: str, *operands: Term) -> Term:
+    dtype = operands[0].dtype
+    bits = f"int{dtypes.BITS[dtype]}"
+    return Reinterpret(Apply(op, tuple(Reinterpret(each, bits) for each in operands), bits), dtype)
+
+
+def _rounded(op: str, value: Term) -> Term:
+    """Of the magnitude, through an integer. Zeros, whole numbers and NaN stay as they are."""
+    x = Number(value)
+    size = abs(x)
+    whole = Number(Cast(Cast(size.term, "int32"), value.dtype))
+    rest = size - whole
+    is_odd = (Number(Cast(size.term, "int32")) & 1).equals(1)
+    grows: dict[str, Term] = {
+        "trunc": constant(False, "bool"),
+        "floor": every(x < 0, rest > 0),
+        "ceil": every(x > 0, rest > 0),
+        "round": apply("le", x.of(0.5), rest.term),
+        "nearbyint": either(rest > 0.5, every(rest.equals(0.5), is_odd)),
+    }
+    result = whole.unless(grows[op], whole + 1)
+    return select(every(size > 0, size < _WHOLE), result.unless(x < 0, -result).term, value)
+
+
+_OF_FLOATS: dict[str, Callable[..., Term | None]] = {
+    **dict.fromkeys(("max", "min"), _extreme),
+    **dict.fromkeys(("add", "mul"), _with_zero),
+    **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor"), _of_bits),
+    **dict.fromkeys(("trunc", "floor", "ceil", "round", "nearbyint"), _rounded),
+}
+
+
+class Arithmetic(Scalars):
+    def expression(self, term: Term) -> tuple[str, int]:
+        match term:
+            case Element(tile, ()):
+                return self.tile(tile), ATOM
+            case Reinterpret(value, dtype):
+                return f'T.reinterpret({self.scalar(value)}, "{dtype}")', ATOM
+            case Apply("div", operands) if dtypes.is_integer(term.dtype):
+                return f"T.truncdiv({self.listed(operands)})", ATOM
+            case Apply(op, (left, right)) if op in _INFIX:
+                symbol, binds = _INFIX[op]
+                sides = (self.scalar(each, max(binds, SUM) + 1) for each in (left, right))
+                return f" {symbol} ".join(sides), binds
+            case Apply("exp" | "log" | "sqrt" | "abs" | "isnan" as op, operands):
+                return f"T.{op}({self.listed(operands)})", ATOM
+        return super().expression(term)
