@@ -34,6 +34,7 @@ def test_every_probe_checks_out_in_the_simulator(run, tmp_path):
 )
 def test_the_self_check_can_fail(monkeypatch, name, old, new, flaw):
     monkeypatch.setenv("TILEOPS_DEVICE", "sim")
+    monkeypatch.setenv("TILEOPS_JOB_SLOT", "0")
     reset_device_backend()
     cases = tuple(replace(case, body=case.body.replace(old, new)) for case in PROBES[name].cases)
     monkeypatch.setitem(PROBES, name, replace(PROBES[name], cases=cases))
@@ -78,6 +79,14 @@ def test_risky_probes_run_last_and_a_dead_card_ends_the_run(tmp_path):
     assert "507015" in report["probes"][1]["failures"][0]
     [stop] = report["diagnostics"]
     assert stop["code"] == "V29" and "after probe trap-unaligned-load" in stop["message"]
+
+
+def test_with_no_fork_nothing_is_asked(tmp_path):
+    (tmp_path / "tilelang.py").write_text("raise ImportError('not built')")
+    chip = Chip(tmp_path)
+    chip.environment["PYTHONPATH"] = f"{tmp_path}:{chip.environment['PYTHONPATH']}"
+    done = chip.run("probe", "trap-empty-broadcast", cwd=tmp_path)
+    assert done.returncode == 2 and "I2" in done.stderr
 
 
 @pytest.mark.parametrize("arguments", [["vadd", "nothing-*"], ["--safe", "trap-int32-product"]])

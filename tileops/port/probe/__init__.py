@@ -16,7 +16,7 @@ from tileops.port.bundle.privacy import scrubbed
 from tileops.port.judge import CASE_TIME_LIMIT_SECONDS, lowering_pool
 from tileops.port.probe.questions import Probe, Turn
 from tileops.port.progress import progress
-from tileops.port.verify.card import CARD_ALONE, on_card, require_answer
+from tileops.port.verify.card import CARD_ALONE, require_answer
 from tileops.port.verify.codes import NEEDS_AN_NPU
 from tileops.port.verify.isolation import Finished, Pool, Task, available_cores, device_environment
 from tileops.port.verify.operators import family_packages
@@ -67,6 +67,10 @@ def run(
         session = Session(find_setup(pool, timeout), list(answers.values()))
         if session.setup.device == "cuda":
             raise BadInput(NEEDS_AN_NPU.at("this machine's device is a GPU."))
+        if session.setup.device == "npu":
+            [(_, finished)] = pool.run([Task(f"{__name__}.asking:find_fork", {})], 1, timeout)
+            if problems := finished.diagnostics():
+                raise BadInput(problems[0])
         suspect = ""
         try:
             for name, finished in _asked(pool, probes, session.setup, jobs, timeout):
@@ -88,7 +92,7 @@ def _asked(
         tasks = [Task(f"{__name__}.asking:ask", {"name": name}) for name in names]
         shares = is_simulator or turn is Turn.SAFE
         at_once = (jobs or min(available_cores(), _MOST_JOBS)) if shares else 1
-        for index, finished in pool.run([*map(on_card, tasks)], at_once, timeout):
+        for index, finished in pool.run(tasks, at_once, timeout):
             yield names[index], finished
     # The card may not have outlived the last probe.
     [(_, finished)] = pool.run([CARD_ALONE], 1, timeout)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,10 @@ from tileops.cost.speeds import Speeds
 from tileops.cost.work import Work
 from tileops.device import get_device_backend
 from tileops.device.timing import event_time_ms
-from tileops.diagnostics import Diagnostic, Refused
+from tileops.diagnostics import Diagnostic, DiagnosticError, Refused
 from tileops.lang import cache
 from tileops.lang.choice import selected_target, using
-from tileops.lang.files import KernelFile
+from tileops.lang.files import KernelFile, installed_fork
 from tileops.lang.record import Call, rehearsing
 from tileops.lang.tensors import copied
 from tileops.npuir.findings import collecting
@@ -33,6 +33,7 @@ from tileops.port.probe.forms import forms_of
 from tileops.port.probe.questions import Case, Probe, Turn
 from tileops.port.probe.traps import IMITATED, TRAPS
 from tileops.port.probe.values import arguments_of, hollow_arguments
+from tileops.port.verify.card import answers
 from tileops.port.verify.causes import explain
 from tileops.port.verify.codes import CASE_FAILS
 from tileops.spec.testing import agrees
@@ -45,11 +46,22 @@ _MARGIN = 1.35
 _LEAST_SWAY = 1.1
 
 
+def find_fork(emit: Emit) -> None:
+    """With none, every trap would fail as it should."""
+    try:
+        get_device_backend()
+        installed_fork()
+    except DiagnosticError as error:
+        emit(diagnostic=asdict(error.diagnostic))
+
+
 def ask(emit: Emit, name: str) -> None:
     """Emit each `difference`. Before a kernel runs on the device, emit what is `asked`:
     its form, and whether the simulator refuses it. Then a `failure` is what was expected.
     """
     probe = PROBES[name]
+    if not answers(emit):
+        return
     if probe.turn is Turn.TIMED:
         _time(emit, probe)
         return

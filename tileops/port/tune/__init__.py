@@ -12,7 +12,7 @@ from tileops.diagnostics import BadInput
 from tileops.lang import tuned
 from tileops.ownership import writable, write
 from tileops.port.outcome import Outcome
-from tileops.port.verify.card import on_card, require_answer
+from tileops.port.verify.card import require_answer
 from tileops.port.verify.codes import NOT_IN_A_HOST, NOTHING_RAN
 from tileops.port.verify.isolation import Finished, Pool, Task, device_environment
 from tileops.port.verify.machine import hiding_packages
@@ -53,7 +53,7 @@ def _tuned(root: Path, pool: Pool, setup: Setup, meta: Meta, options: Options) -
         done = [kernel["key"] for kernel in kernels if kernel["winner"] is not None]
         arguments = {"path": meta.bench_path, "options": chosen, "count": options.candidates}
         task = Task(f"{__name__}.trials:tune", arguments | {"barred": barred, "done": done})
-        [(_, finished)] = pool.run([on_card(task)], 1, options.timeout)
+        [(_, finished)] = pool.run([task], 1, options.timeout)
         require_answer(finished, f"a schedule of {meta.op_name}" if barred else "")
         kernels = [kernel for kernel in kernels if kernel["key"] in done]
         kernels += [_stored(root, kernel) for kernel in finished.of_kind("kernel")]

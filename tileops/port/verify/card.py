@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import os
-import pkgutil
 import signal
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
 
 from tileops.diagnostics import Refused
 from tileops.port.verify.codes import CARD_SILENT
@@ -19,17 +16,8 @@ CARD_ALONE = Task(f"{__name__}:answers", {})
 _ANSWER_SECONDS = 120
 
 
-def on_card(task: Task) -> Task:
-    arguments = {"function": task.function, "arguments": task.arguments}
-    return replace(task, function=f"{__name__}:after_answer", arguments=arguments)
-
-
-def after_answer(emit: Callable[..., None], function: str, arguments: dict[str, Any]) -> None:
-    if answers(emit):
-        pkgutil.resolve_name(function)(emit, **arguments)
-
-
 def answers(emit: Callable[..., None]) -> bool:
+    """It also makes this job's card the current one."""
     import torch
 
     from tileops.device import get_device_backend
@@ -37,11 +25,15 @@ def answers(emit: Callable[..., None]) -> bool:
     emit(card="the card")
     # With no handler, the signal ends even a process that waits inside the driver.
     signal.alarm(_ANSWER_SECONDS)
-    backend = get_device_backend()
-    card = int(os.environ[SLOT]) % backend.device_count()
-    emit(card=f"card {card}")
-    backend.set_device(card)
-    is_right = (torch.ones(1024, device=backend.name) * 2).sum().item() == 2048
+    try:
+        backend = get_device_backend()
+        card = int(os.environ[SLOT]) % backend.device_count()
+        emit(card=f"card {card}")
+        backend.set_device(card)
+        is_right = (torch.ones(1024, device=backend.name) * 2).sum().item() == 2048
+    except RuntimeError as error:
+        emit(card_error=" ".join(str(error).split())[:300])
+        is_right = False
     signal.alarm(0)
     emit(answered=is_right)
     return is_right
@@ -49,8 +41,6 @@ def answers(emit: Callable[..., None]) -> bool:
 
 def require_answer(finished: Finished, after: str) -> None:
     """A task that found its card silent has no result. `after` is what last went wrong, if any."""
-    if not (cards := finished.of_kind("card")) or any(finished.of_kind("answered")):
-        return
-    reason = finished.last_output if finished.exit_code == 1 else ""
-    message = f"{cards[-1]} does not answer{after and f' after {after}'}. {reason}"
-    raise Refused(CARD_SILENT.at(message.rstrip()))
+    if (cards := finished.of_kind("card")) and not any(finished.of_kind("answered")):
+        message = f"{cards[-1]} does not answer{after and f' after {after}'}."
+        raise Refused(CARD_SILENT.at(" ".join([message, *finished.of_kind("card_error")])))

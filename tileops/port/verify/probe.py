@@ -10,7 +10,6 @@ from dataclasses import asdict
 from tileops.device import get_device_backend
 from tileops.diagnostics import DiagnosticError
 from tileops.lang.choice import selected_kernels
-from tileops.lang.files import installed_fork
 
 
 def describe(emit: Callable[..., None]) -> None:
@@ -19,8 +18,6 @@ def describe(emit: Callable[..., None]) -> None:
         backend = get_device_backend()
         kernels = selected_kernels()
         importlib.import_module("tileops.lang").tilelang  # noqa: B018 (CUDA needs the real one)
-        if backend.kind == "npu":
-            installed_fork()
     except DiagnosticError as error:
         emit(diagnostic=asdict(error.diagnostic))
     else:

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from tileops.catalog.ported import is_host
+from tileops.device import get_device_backend
 from tileops.device.baselines import BaselineWarning
+from tileops.port.verify.card import answers
 from tileops.port.verify.causes import chain, explain
 from tileops.port.verify.codes import COLLECTION_FAILS, NO_BASELINE
 
@@ -42,8 +44,21 @@ def run_cases(
 ) -> None:
     """As `run_pytest`, with evidence of what ran in each case."""
     # A host has a device layer of its own, and runs in the simulator only.
-    on_npu = ["-p", "tileops.device.plugin"] * (not is_host(Path.cwd()))
-    run_pytest(emit, path, ["-p", "tileops.port.verify.evidence", *on_npu, *options], plugins)
+    if not is_host(Path.cwd()):
+        options, plugins = ["-p", "tileops.device.plugin", *options], [*plugins, _CardCheck(emit)]
+    run_pytest(emit, path, ["-p", "tileops.port.verify.evidence", *options], plugins)
+
+
+class _CardCheck:
+    """It waits for the conftest files, which may set the device up."""
+
+    def __init__(self, emit: Callable[..., None]) -> None:
+        self._emit = emit
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if get_device_backend().kind == "npu" and not answers(self._emit):
+            pytest.exit("the card does not answer")
 
 
 class _Reporter:

@@ -15,7 +15,7 @@ from tileops.catalog.ported import Meta
 from tileops.catalog.results import Results
 from tileops.npuir.toolchain import installed_version, versions
 from tileops.ownership import writable
-from tileops.port.verify.card import on_card, require_answer
+from tileops.port.verify.card import require_answer
 from tileops.port.verify.isolation import Finished, Pool, Task, device_environment
 from tileops.port.verify.journal import Journal
 from tileops.port.verify.verdict import Setup, Verdict
@@ -47,7 +47,7 @@ class Visit(ExitStack):
     def task(self, stage: str, meta: Meta, task: Task) -> Task:
         folder = self.journal.launches(meta.op_name, stage)
         shutil.rmtree(folder, ignore_errors=True)  # Those of an attempt that was cut short.
-        return replace(on_card(task), environment={LAUNCHES: str(folder)})
+        return replace(task, environment={LAUNCHES: str(folder)})
 
     def keep(self, stage: str, verdict: Verdict, tasks: Sequence[Finished]) -> None:
         """Raises if the last task found its card silent, and so has no result."""
