@@ -33,7 +33,10 @@ def cann_version() -> str | None:
 
 def fork_version() -> str | None:
     """Months of the fork's sources share one number, so a digest of its launcher follows that."""
-    spec = importlib.util.find_spec("tilelang")
+    try:
+        spec = importlib.util.find_spec("tilelang")
+    except ValueError:  # Something has put a module of no file in its place.
+        return None
     for name in _LAUNCHERS:
         if spec and spec.origin and (text := read(Path(spec.origin).parent / name)) is not None:
             return f"{installed_version('tilelang') or 'source'} ({digest(text, 8)})"
