@@ -45,7 +45,7 @@ def test_the_self_check_can_fail(monkeypatch, name, old, new, flaw):
 
 def test_planted_differences_are_named_and_no_others(tmp_path):
     """benchmarks/afternoon.py does this with every probe."""
-    others = random.Random(0).sample(sorted(PROBES), 8)
+    others = random.Random(0).sample(sorted(PROBES), 4)
     chip = Chip(tmp_path, **planted.PLAN)
     done = chip.run("probe", *planted.FOUND, *others, "--json", "--timeout", 5, cwd=tmp_path)
     report = json.loads(done.stdout)

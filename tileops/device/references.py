@@ -43,11 +43,12 @@ class ReferencesOnHost(TorchFunctionMode):
             return func(*args, **kwargs)
         copies = {at: x.cpu() for at, x in moved.items()}
         # The norms update their running statistics, which no schema of theirs admits.
-        before = {at: x.clone() for at, x in copies.items() if x.dim() == 1}
+        is_norm = "norm" in getattr(func, "__name__", "")
+        before = {at: x.clone() for at, x in copies.items() if is_norm and x.dim() == 1}
         args, kwargs = tree_map_only(torch.Tensor, lambda x: copies.get(id(x), x), (args, kwargs))
         result = func(*args, **kwargs)
         for at, values in before.items():
-            if not values.view(torch.uint8).equal(copies[at].contiguous().view(torch.uint8)):
+            if not values.equal(copies[at]):
                 moved[at].detach().copy_(copies[at])
         device = next(iter(moved.values())).device
         return tree_map_only(torch.Tensor, lambda x: x.to(device), result)

@@ -56,7 +56,7 @@ class Bundle:
     ) -> Bundle:
         tensors = {at: x for at, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
         parameters = [
-            [list(x.shape), str(x.dtype).removeprefix("torch.")] if at in tensors else x
+            [list(x.shape), str(x.dtype).removeprefix("torch.")] if at in tensors else _plain(x)
             for at, x in enumerate(arguments)
         ]
         is_small = sum(x.nbytes for x in tensors.values()) <= MOST_BYTES
@@ -107,7 +107,8 @@ class Bundle:
                 archive.writestr(zipfile.ZipInfo(name), text.encode(errors="replace"), compression)
             for folder, tensors in {"inputs": self.inputs, **self.results}.items():
                 for at, tensor in tensors.items():
-                    data = tensor.contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
+                    dense = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.flatten())
+                    data = dense.view(torch.uint8).numpy().tobytes()
                     archive.writestr(zipfile.ZipInfo(f"{folder}/{at}.bin"), data, compression)
         draft.replace(file)
 
@@ -145,6 +146,10 @@ class Bundle:
         inputs = folders.pop("inputs", {})
         log = archive.read("compiler.log").decode(errors="replace")
         return cls(facts, original, entry, call["parameters"], inputs, folders, log)
+
+
+def _plain(number: Any) -> Any:
+    return number.item() if isinstance(number, np.generic) else number
 
 
 _FACTS = {"case", "chip", "versions", "seed", "finished"}

@@ -51,7 +51,7 @@ def _vet(node: ast.AST) -> None:
         case ast.Attribute(_, member, context):
             is_allowed = member in _OF_TENSORS and isinstance(context, ast.Load)
         case ast.Name(name) | ast.arg(name):
-            is_allowed = name not in _MEMBERS and not name.startswith("__")
+            is_allowed = name not in _MEMBERS and not name.endswith("__")
             # A tile may be called `sum`. Under another name, it cannot turn out to be Python's.
             if hasattr(builtins, name) and name not in _BUILT_IN:
                 setattr(node, "id" if isinstance(node, ast.Name) else "arg", f"{name}_renamed")
