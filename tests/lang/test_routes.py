@@ -164,7 +164,7 @@ def test_a_cached_warning_follows_its_statement_to_another_line(monkeypatch):
     *_, store = ir.locations(program.kernel)
     slow = [Diagnostic("L9", store.file, store.line, "slow")]
 
-    def warning(*given):
+    def warning(*given, rank):
         return types.SimpleNamespace(**vars(real(*given)), scalar_loops=slow)
 
     def moved(node):

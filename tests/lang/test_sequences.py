@@ -99,7 +99,7 @@ def sequence(provider, tmp_path, monkeypatch):
             scalar_loops=(),
             mode="Developer",
         )
-        monkeypatch.setattr(lower, "lower", lambda *_: result)
+        monkeypatch.setattr(lower, "lower", lambda *_, rank: result)
         return Routed(biased_product().program)
 
     return {"integrated": integrated, "lowered": lowered}[provider]
