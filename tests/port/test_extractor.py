@@ -156,4 +156,4 @@ def test_a_table_that_the_kernels_read_is_the_one_that_the_class_fills(run, libr
     port(run, library, tmp_path / "npu", "SoftmaxFwdOp")
     wrapper = tmp_path / "npu" / SOFTMAX / "softmax.py"
     assert "register" in definitions(wrapper)
-    assert "    _BODIES,\n" in wrapper.read_text().partition("_softmax_fwd_kernels import")[2]
+    assert "._softmax_fwd_kernels import _BODIES\n" in wrapper.read_text()
