@@ -4,11 +4,15 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 
 import pytest
 
 from tests.fixtures import snapshot
 from tests.port.support import definitions, port
+from tileops.catalog.ported import State, edited
+from tileops.port.project import staging
+from tileops.port.reach.trimming import Trimmer
 
 FACTORY = """
 def {name}(N):
@@ -242,3 +246,16 @@ def test_a_cut_leaves_no_name_unbound_or_unused(reached):
     lint = [sys.executable, "-m", "ruff", "check", "--no-cache", *(f for f in files if ".py" in f)]
     done = subprocess.run(lint, cwd=reached[0], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_an_update_trims_what_the_first_release_wrote(run, reached, tmp_path, monkeypatch):
+    """Its stored bases cannot be trusted, and the dead code must not pass for the user's edit."""
+    library, name = reached[0].with_name("library"), NAMES["a class attribute"]
+    with monkeypatch.context() as released:
+        record_of = staging.record_of
+        released.setattr(Trimmer, "trimmed", lambda _, linker: linker)
+        released.setattr(staging, "record_of", lambda *a: replace(record_of(*a), unchecked=True))
+        extracted = tmp_path / port(run, library, tmp_path, name)[name]["extracted_file"]
+    assert State(tmp_path).is_unchecked and "right" in definitions(extracted)
+    run("update", "--gpu-repo-root", library, "--project", tmp_path, "--no-verify")
+    assert list(definitions(extracted)) == LEFT and not edited(State(tmp_path))

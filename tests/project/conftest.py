@@ -14,7 +14,8 @@ def tool(run, monkeypatch):
 
     def remembered(self, names, progress=None):
         moved = {op: f for op, f in self.families.items() if f != self.entries[op].family}
-        key = repr((self._library.given, self.revision, names, sorted(moved.items())))
+        source = self._library.given, self.revision, self.migrates
+        key = repr((source, names, sorted(moved.items())))
         if key not in _PLANS:
             _PLANS[key] = plan(self, names)
         return copy.deepcopy(_PLANS[key])

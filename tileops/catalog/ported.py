@@ -214,6 +214,10 @@ class State:
         """The library's revision. There are several if only one of two merged branches updated."""
         return " and ".join(sorted({record.revision for record in self.records}))
 
+    @property
+    def is_unchecked(self) -> bool:
+        return any(record.unchecked for record in self.records)
+
     def families_on_disk(self) -> dict[str, str]:
         """Operators and their families, by the conductor's files and not by the state."""
         files = sorted(self.root.glob(f"tileops/kernels/*/*/{_META_FILE}"))

@@ -35,8 +35,9 @@ def format_ports(ports: Iterable[Port]) -> None:
     """Rules lengthen and shorten lines without wrapping them. Extracted kernels are left alone."""
     slots: list[tuple[dict[str, str], str]] = []
     for port in ports:
-        files = (path for path in port.files if path != port.meta.extracted_file)
-        slots += [(port.files, path) for path in files if path.endswith(".py")]
+        for texts in (port.files, port.untrimmed):
+            files = (path for path in texts if path != port.meta.extracted_file)
+            slots += [(texts, path) for path in files if path.endswith(".py")]
         shares = (share for path, share in port.shares.items() if path.endswith(".py"))
         slots += [(share.blocks, key) for share in shares for key in share.blocks]
     formatted = _formatted({texts[key] for texts, key in slots})

@@ -5,7 +5,7 @@ Paths are POSIX strings relative to the project's root.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tileops.catalog.ported import Meta
 from tileops.catalog.shares import Share
@@ -35,3 +35,5 @@ class Port:
     requires: list[str]
     edits: list[Edit]
     diagnostics: list[Diagnostic]
+    # Where it was asked for, its code as release 0.1.0 wrote it, with all that it can name.
+    untrimmed: dict[str, str] = field(default_factory=dict)

@@ -86,6 +86,8 @@ class Planner:
         self._manifest = Manifest(library.layout.manifest, library.root)
         self.entries = self._manifest.entries
         self.families = dict(families or {})
+        # Whether ports come with their untrimmed code, which a project of format 1 has.
+        self.migrates = False
         self._now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
         graph = Graph(library, self.entries)
@@ -186,6 +188,11 @@ class Planner:
         has_benchmarks = cases.link_cases(draft, "bench", self._resolver, self._selector)
         if self._host:
             fitting.link_fixtures(draft, self._host)
+        if self.migrates:
+            released = Draft(self._context, entry, draft.linker)
+            kernel.write_package(released, kernel.kernel_classes(released), as_released=True)
+            op.write_op(released)
+            draft.untrimmed = released.files
         draft.linker = self._trimmer.trimmed(draft.linker)
         return draft, has_tests, has_benchmarks
 
@@ -218,7 +225,7 @@ class Planner:
         edits = dict.fromkeys(edit for section in sections for edit in section.edits)
         notes = dict.fromkeys([*(d for s in sections for d in cases.notes_of(s)), *draft.notes])
         requires = sorted(draft.linker.requires)
-        return Port(meta, draft.files, draft.shares, requires, list(edits), list(notes))
+        return Port(meta, draft.files, draft.shares, requires, [*edits], [*notes], draft.untrimmed)
 
     def _meta(self, draft: Draft, kernel_class: str) -> Meta:
         places = draft.places

@@ -25,6 +25,7 @@ def write_ports(
     state = State(project.root)
     project.require_revision(state, planner.revision)
     names = [*names, *_importers_of_moved(state.operators, planner.families, names)]
+    planner.migrates = state.is_unchecked
     ports, refusals = planner.plan(names, progress)
     entries = {name: entry.data for name, entry in planner.entries.items()}
     written = project.write(ports, planner.revision, entries, dry_run)

@@ -71,6 +71,9 @@ class Unit:
         section = self.provided[symbol.statement]
         return Location(self.module, self._names.get((section, symbol.name), symbol.name))
 
+    def locations(self) -> list[Location]:
+        return [Location(self.module, name) for name in self._owners]
+
     def listing(self, linker: Locator, extra: Iterable[Location] = ()) -> Listing:
         """The sections in order, with the imports that they and `extra` need."""
         listing = Listing()

@@ -50,6 +50,7 @@ class Staging:
             for path in record.files
             if path.startswith("tileops/")
         }
+        self._untrimmed: dict[str, str] = {}
 
     def stage(
         self, ports: Sequence[Port], removed: Iterable[str] = (), renamed: Mapping[str, str] = {}
@@ -57,6 +58,7 @@ class Staging:
         """Add or replace `ports` and take out `removed`. `renamed` maps new names to old ones."""
         before, add = self.state.operators, self.state.objects.add
         incoming = {port.meta.op_name: port for port in ports}
+        self._untrimmed = {path: text for port in ports for path, text in port.untrimmed.items()}
         outgoing = {*removed, *renamed.values(), *incoming} & before.keys()
         staying = {op: operator for op, operator in before.items() if op not in outgoing}
         _check_clashes(ports, list(staying.values()))
@@ -231,7 +233,7 @@ class Staging:
             return ORPHAN.at("this file is no longer generated, but a link leads to it.", path)
         base, yours = self._base(path), self.files[path]
         if base and new and path in self._known_better:
-            base = new
+            base = self._untrimmed.get(path, new)
         if base is None and yours is not None and not shared:
             is_same = new is None or normalised(yours) == normalised(new)
             return None if is_same else NOT_OURS.at("this file was here first.", path)

@@ -55,6 +55,7 @@ def update(
         for op, former in formerly.items():
             if families[former] not in (None, old.get(former, {}).get("family")):
                 planner.families[op] = str(families[former])
+        planner.migrates = state.is_unchecked
         ports, refusals = planner.plan(sorted(wanted), progress)
         refusals = {op: why for op, why in refusals.items() if op in _implemented(new)}
         for op, why in refusals.items():

@@ -28,6 +28,7 @@ class Draft:
     # Every section that went into a file, or that a rule removed: they hold the rules' edits.
     sections: list[Section] = field(default_factory=list)
     notes: list[Diagnostic] = field(default_factory=list)
+    untrimmed: dict[str, str] = field(default_factory=dict)
 
     @property
     def places(self) -> Places:

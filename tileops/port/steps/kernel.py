@@ -76,12 +76,14 @@ def write_extracted(draft: Draft) -> None:
     draft.files |= assets(linker.extracted.sections, linker.places.package.replace(".", "/"))
 
 
-def write_package(draft: Draft, classes: list[Location]) -> None:
+def write_package(draft: Draft, classes: list[Location], as_released: bool = False) -> None:
+    """Release 0.1.0 imported the kernels' helpers relatively too."""
     linker, places, name = draft.linker, draft.places, draft.entry.name
     write_extracted(draft)
     docstring = header(draft.context.graph, linker.wrapper, f"Kernel classes of {name}.")
-    linker.wrapper.replaceable = kernel_functions(linker)
-    draft.write(linker.wrapper, docstring, [*classes, *linker.wrapper.replaceable])
+    functions = kernel_functions(linker)
+    linker.wrapper.replaceable = linker.extracted.locations() if as_released else functions
+    draft.write(linker.wrapper, docstring, [*classes, *functions])
     draft.files |= assets(linker.wrapper.sections, places.package.replace(".", "/"))
 
     names = sorted(location.name for location in classes)
