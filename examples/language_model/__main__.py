@@ -19,10 +19,13 @@ from checkpoint import Checkpoint
 from porting import provide_operators
 
 from tileops import hivm
+from tileops.ascend import session
 from tileops.device import get_device_backend
 from tileops.diagnostics import DiagnosticError
+from tileops.lang.choice import selected_target
 from tileops.lang.record import Launch, recording
 from tileops.npuir.findings import collecting
+from tileops.npuir.targets import TARGET_VARIABLE
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = (
@@ -50,8 +53,11 @@ PROMPTS = (
     show_default=True,
     help="The CPU simulator, or an NPU.",
 )
+@click.option(
+    "--target", metavar="SOC", envvar=TARGET_VARIABLE, help="The chip, such as Ascend950."
+)
 @click.option("--compare", is_flag=True, help="Hold the logits to those of transformers.")
-@click.option("--judge", is_flag=True, help="Put the kernels to Huawei's compiler.")
+@click.option("--judge", is_flag=True, help="Put the kernels to the chip's compiler.")
 @click.option(
     "--gpu-repo-root",
     "source",
@@ -71,6 +77,7 @@ def main(
     model: str,
     tokens: int,
     device: str,
+    target: str | None,
     compare: bool,
     judge: bool,
     source: Path | None,
@@ -78,9 +85,13 @@ def main(
 ) -> None:
     """Answer each PROMPT with a Llama model that runs on kernels ported from TileOPs."""
     os.environ["TILEOPS_DEVICE"] = device
+    os.environ[TARGET_VARIABLE] = target or ""
     backend = get_device_backend()
-    if judge and not hivm.installation():
-        raise click.ClickException('--judge needs the compiler: pip install ".[compiler]"')
+    extra, compiler = (
+        ("compiler", hivm) if selected_target().dialect == "npuir" else ("ascend950", session)
+    )
+    if judge and not compiler.installation():
+        raise click.ClickException(f'--judge needs the compiler: pip install ".[{extra}]"')
     checkpoint = Checkpoint(model)
     prompts = prompts or PROMPTS
     encoded = [checkpoint.encode(prompt, tokens) for prompt in prompts]

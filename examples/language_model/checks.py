@@ -1,4 +1,4 @@
-"""Two second opinions: transformers on the logits, and Huawei's compiler on the kernels."""
+"""Two second opinions: transformers on the logits, and the chip's compiler on the kernels."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def judge(decoder: Decoder) -> bool:
     with rehearsing() as rehearsal:
         decoder.step([[0]])
     rehearsal.calls = list(dict.fromkeys(rehearsal.calls))
-    click.echo("\nHuawei's compiler:")
+    click.echo("\nThe chip's compiler:")
     verdicts: Counter[tuple[str, str]] = Counter()
     for kernel in Assessor(judged=True).assess(rehearsal).kernels:
         errors = [each for each in kernel["diagnostics"] if each["severity"] == "error"]

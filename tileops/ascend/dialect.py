@@ -88,7 +88,7 @@ def dual_copy(src: object, dst: object, **_hints: object) -> None:
         "add", starts[axis], ir.call("mul", current().notes["half"], extents[axis])
     )
     sides[whole] = replace(large, starts=tuple(starts), extents=tuple(extents), form="slice")
-    copy(*sides)
+    copy(sides[0], sides[1])
 
 
 def _allocator(scope: str) -> Callable[..., BufferRef]:

@@ -1,23 +1,10 @@
-"""Mainline TileLang as the judge of a kernel's text, and ptoas after it, with no NPU and no CANN.
-
-They run in a `court` process, since TileLang's name is taken here and its errors can abort. That
-takes seconds to start, so a command's processes share one.
-"""
+"""Mainline TileLang as the judge of a kernel's text, and ptoas after it. Neither needs CANN."""
 
 from __future__ import annotations
 
 import ast
-import atexit
 import contextlib
-import functools
-import importlib.metadata
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,13 +13,12 @@ from typing import Literal
 from tileops import ir
 from tileops.ascend import codes
 from tileops.ascend.checks import allocated_bytes
+from tileops.ascend.session import NO_ANSWER, error_of, installation
 from tileops.diagnostics import Code, Diagnostic
 from tileops.hivm import Verdict
 from tileops.ownership import digest, read, sealed, unsealed, write
 
 FORMAT = 1
-COURT_VARIABLE = "TILEOPS_ASCEND_COURT"
-_NO_ANSWER = "nothing. It has crashed, or run out of time"
 
 
 @dataclass(frozen=True)
@@ -40,25 +26,9 @@ class AscendVerdict(Verdict):
     ptoas: Literal["accepted", "rejected", "not-run"] = "not-run"
 
 
-@functools.cache
-def installation() -> dict[str, str]:
-    """The versions of those judges that are installed. The npuir fork is not one."""
-    found = {}
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        tilelang = importlib.metadata.distribution("tilelang")
-        if Path(str(tilelang.locate_file("tilelang/ascend"))).is_dir():
-            found["tilelang"] = tilelang.version
-            found["ptoas"] = importlib.metadata.version("ptoas")
-    return found
-
-
 def judge(kernel: ir.Kernel, source: str, shelf: Path | None = None) -> AscendVerdict:
     """`kernel` was traced from `source`. The bytes are our own count, as TileLang makes none."""
     sizes, place = allocated_bytes(kernel), kernel.location
-    figures = {
-        f"{name}_bytes": sizes[scope] or None
-        for name, scope in (("ub", "shared"), ("l1", "l1"), ("l0c", "l0c"))
-    }
     loops = [node for node in ir.walk(kernel) if isinstance(node, ir.For)]
     verdict = AscendVerdict(
         "not-run",
@@ -67,7 +37,9 @@ def judge(kernel: ir.Kernel, source: str, shelf: Path | None = None) -> AscendVe
             any(isinstance(each, ir.Store) for each in loop.body)
             for loop in _of_the_core(kernel.body)
         ),
-        **figures,
+        ub_bytes=sizes["shared"] or None,
+        l1_bytes=sizes["l1"] or None,
+        l0c_bytes=sizes["l0c"] or None,
     )
 
     def said(code: Code, message: str) -> tuple[Diagnostic]:
@@ -89,7 +61,7 @@ def judge(kernel: ir.Kernel, source: str, shelf: Path | None = None) -> AscendVe
             diagnostics=said(codes.REJECTED, f"TileLang says: {error}"),
         )
     verdict = replace(verdict, compiler="accepted")
-    if error := answer.get("pto"):
+    if error := answer.get("pto", ""):
         return replace(verdict, ptoas="rejected", diagnostics=said(codes.NOT_FOR_PTO, error))
     return replace(verdict, ptoas="accepted" if "pto" in answer else "not-run")
 
@@ -125,54 +97,10 @@ def _answer(text: str, shelf: Path | None) -> dict[str, str]:
     with contextlib.suppress(OSError):
         if file and (kept := unsealed(read(file))):
             return json.loads(kept)
-    answer = {"ascend": _error("ascend", text)}
+    answer = {"ascend": error_of("ascend", text)}
     if "ptoas" in installation() and not answer["ascend"]:
-        answer["pto"] = _error("pto", text)
-    if file and not answer["ascend"] and _NO_ANSWER not in answer.values():
+        answer["pto"] = error_of("pto", text)
+    if file and not answer["ascend"] and NO_ANSWER not in answer.values():
         with contextlib.suppress(OSError):
             write(file.parent, file.name, sealed(json.dumps(answer)))
     return answer
-
-
-def _error(target: str, text: str) -> str:
-    said = b""
-    with socket.socket(socket.AF_UNIX) as connection, contextlib.suppress(ConnectionError):
-        connection.connect(os.environ.get(COURT_VARIABLE) or _own_court())
-        connection.sendall(f"{target}\n{text}".encode())
-        connection.shutdown(socket.SHUT_WR)
-        said = connection.makefile("rb").read()
-    return "" if said == b"ok" else said.decode() or _NO_ANSWER
-
-
-@functools.cache
-def _own_court() -> str:
-    stack = contextlib.ExitStack()
-    atexit.register(stack.close)
-    return stack.enter_context(court())
-
-
-@contextlib.contextmanager
-def court(workers: int = 1) -> Iterator[str]:
-    """The path of a socket, in a folder that only this user can enter."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(path := os.path.join(folder, "court"))
-            listener.listen(socket.SOMAXCONN)
-            script, number = Path(__file__).with_name("court.py"), listener.fileno()
-            process = subprocess.Popen(
-                [sys.executable, script, str(number), folder, str(workers)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env={
-                    name: os.environ[name] for name in os.environ if not name.startswith("TILEOPS_")
-                },
-                pass_fds=[number],
-                start_new_session=True,
-            )
-        # With the court alone holding the socket, a client learns at once if it has died.
-        with process:
-            try:
-                yield path
-            finally:
-                os.killpg(process.pid, signal.SIGKILL)

@@ -14,12 +14,11 @@ from tileops import ir
 from tileops.ascend.machine import unit_of
 from tileops.cost import work
 from tileops.cost.work import Core, Work
+from tileops.npuir.platform import Launches
 from tileops.npuir.runs import Runs, executions, own_parts
 from tileops.npuir.targets import TargetSoc
 from tileops.npuir.units import Unit
 from tileops.sim.counts import Counts
-
-Launches = Sequence[Mapping[str, Any]]
 
 _MOST_RUNS = 2**20
 _CUBE_SCOPES = {"l1", "l0a", "l0b", "l0c"}

@@ -76,7 +76,8 @@ def get_operators(
         limit: The most to return, after ranking.
     """
     _check_limit(limit)
-    everything = Manifest(provided(_providers(providers)))
+    chip = None if target is None else TargetSoc.parse(target)
+    everything = Manifest(provided(_providers(providers), chip))
     return everything.get_operators(args, metadata_filter, target, None, heuristic, limit)
 
 

@@ -15,6 +15,7 @@ from tileops.catalog.results import STAGES, Results
 from tileops.catalog.standing import Standing, standings
 from tileops.catalog.stored import STATE
 from tileops.diagnostics import BadInput
+from tileops.npuir.targets import TargetSoc
 
 ENTRY_POINTS = "tileops.catalog.providers"
 BUILT_IN = ("integrated", "lowered")
@@ -24,10 +25,10 @@ def provider_names() -> list[str]:
     return [*BUILT_IN, *sorted(entry_points(group=ENTRY_POINTS).names - set(BUILT_IN))]
 
 
-def provided(names: Collection[str]) -> Iterator[Implementation]:
+def provided(names: Collection[str], target: TargetSoc | None = None) -> Iterator[Implementation]:
     """What these providers offer. Only they are loaded."""
     if set(names) & set(BUILT_IN):
-        yield from (found for found in _from_project() if found.metadata.provider in names)
+        yield from (found for found in _from_project(target) if found.metadata.provider in names)
     for entry_point in sorted(entry_points(group=ENTRY_POINTS), key=lambda point: point.name):
         if entry_point.name in names and entry_point.name not in BUILT_IN:
             for found in entry_point.load()():
@@ -36,13 +37,13 @@ def provided(names: Collection[str]) -> Iterator[Implementation]:
                 yield found
 
 
-def importable_project() -> Results:
+def importable_project(target: TargetSoc | None = None) -> Results:
     roots = (Path(folder).parent for folder in tileops.__path__)
     root = next((root for root in roots if (root / STATE).is_dir()), None)
     if root is None:
         message = "no ported project can be imported: put its root on PYTHONPATH."
         raise BadInput(NOT_A_PROJECT.at(message))
-    return Results(root)
+    return Results(root, target)
 
 
 def signature_of(op: str) -> dict[str, Any]:
@@ -50,8 +51,8 @@ def signature_of(op: str) -> dict[str, Any]:
     return entries.get(op, {}).get("signature", {})
 
 
-def _from_project() -> Iterator[Implementation]:
-    results = importable_project()
+def _from_project(target: TargetSoc | None) -> Iterator[Implementation]:
+    results = importable_project(target)
     for standing in standings(results):
         meta, signature = results.operators[standing.op].meta, signature_of(standing.op)
         for provider in standing.providers:

@@ -27,9 +27,13 @@ from tileops.catalog.stored import (
     unpacked,
 )
 from tileops.diagnostics import Diagnostic, Refused
+from tileops.npuir.targets import DEFAULT_TARGET, TARGET_VARIABLE, TargetSoc
 from tileops.ownership import CANNOT_WRITE, digest, writable, write
 
 STAGES = ("ported", "simulated", "lowered", "compiler-checked", "on-device")
+
+# These are kept for each dialect, since one's kernels say nothing of another's.
+_ON_A_CHIP = STAGES[2:]
 
 # Licences and packaging are among an operator's files too, but no result depends on them.
 _CODE_FOLDERS = ("tileops/", "tests/", "benchmarks/")
@@ -79,8 +83,9 @@ def result_file(op: str, stage: str, text: str) -> str:
 class Results:
     """The results of one project. Each of its files is read once, so make one for each command."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, target: TargetSoc | None = None) -> None:
         self.root = root.resolve()
+        self.target = target or TargetSoc.parse(os.environ.get(TARGET_VARIABLE) or DEFAULT_TARGET)
         self._state = state_of(self.root)
         self.operators = self._state.operators
         self.hosts_own = own_operators(self._state)
@@ -117,7 +122,7 @@ class Results:
         is_settled = not any(self._changed_meanwhile(path) for path in result.imported)
         self._write(
             op,
-            stage,
+            self._stored_as(stage),
             {
                 "passed": result.passed,
                 "fingerprint": self.fingerprint_with(op, result.imported) if is_settled else "",
@@ -129,6 +134,9 @@ class Results:
             },
         )
         return result
+
+    def _stored_as(self, stage: str) -> str:
+        return stage + self.target.suffix * (stage in _ON_A_CHIP)
 
     def _write(self, op: str, stage: str, fields: Mapping[str, Any]) -> None:
         text = to_json(fields)
@@ -144,8 +152,10 @@ class Results:
             raise Refused(CANNOT_WRITE.at(message, self.root / path)) from error
 
     def of(self, op: str) -> dict[str, Result]:
-        """The operator's results by stage."""
-        found = [(subject(path), self._result(op, path)) for path in result_files(self.root, op)]
+        """The operator's results by stage, for the chips of the target's dialect."""
+        stages = {self._stored_as(stage): stage for stage in (*STAGES, "cuda")}
+        paths = ((stages.get(subject(path)), path) for path in result_files(self.root, op))
+        found = [(stage, self._result(op, path)) for stage, path in paths if stage]
         # Merged branches may each have one. A current result counts, and of those a failure.
         found.sort(key=lambda each: (each[0], not each[1].stale, each[1].passed is False))
         return dict(found)

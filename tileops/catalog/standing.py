@@ -78,15 +78,17 @@ def standings(results: Results) -> Iterator[Standing]:
         failed = {stage for stage, result in recorded.items() if result.state == "failed"}
         providers = {}
         integrations = read_index(results.root / operator.meta.package).values()
-        if integrations:
-            targets = [TargetSoc.parse(integration.target) for integration in integrations]
+        chips = (TargetSoc.parse(integration.target) for integration in integrations)
+        if targets := [chip for chip in chips if chip.dialect == results.target.dialect]:
             # Several kernels run where the most particular of them does.
             providers["integrated"] = min(
                 targets, key=lambda t: sum(map(t.is_portable_to, targets))
             )
         # Once a kernel is integrated, that is the one which the results are about.
-        if integrations or not failed & {"lowered", "compiler-checked"}:
-            providers["lowered"] = ANY_TARGET
+        if targets or not failed & {"lowered", "compiler-checked"}:
+            providers["lowered"] = (
+                ANY_TARGET if ANY_TARGET.is_portable_to(results.target) else results.target
+            )
         yield Standing(op, operator.meta.family, True, recorded, providers, _obstacles(recorded))
     for op, meta in results.hosts_own.items():
         recorded = results.of(op)

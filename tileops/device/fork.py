@@ -1,4 +1,4 @@
-"""Kernels that TileLang's npuir fork has compiled, launched on the card of their tensors."""
+"""Kernels that a real TileLang has compiled, launched on the card of their tensors."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import copy
 import importlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -28,7 +29,8 @@ def card_of(arguments: Sequence[Any]) -> AbstractContextManager[Any]:
 
 
 def is_compiled(function: Any) -> bool:
-    return not isinstance(function, OnDevice) and hasattr(_unwrapped(function), "mix_mode")
+    is_kernel = hasattr(function, "adapter") or hasattr(function, "mix_mode")
+    return is_kernel and not isinstance(function, OnDevice)
 
 
 def _unwrapped(compiled: Any) -> Any:
@@ -37,27 +39,41 @@ def _unwrapped(compiled: Any) -> Any:
 
 
 class OnDevice:
-    """One of the fork's kernels, which would keep to the card and stream of its birth."""
+    """One of mainline's kernels, which runs on the current card and its current stream."""
 
     def __init__(self, compiled: Any, function: str, kernels: Kernels) -> None:
-        self._compiled, self._backend = compiled, get_device_backend()
-        self._by_card: dict[int, Any] = {}
-        kernel = _unwrapped(compiled)
-        unit, symbol = Unit(kernel.mix_mode.upper()).word, getattr(kernel, "kernel_name", "main")
-        self._launch = Launch(function, kernels, "npu", unit=unit, symbol=symbol)
+        self._compiled, self._launch = compiled, Launch(function, kernels, "npu")
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._compiled, name)
 
     def __call__(self, *arguments: Any) -> Any:
         with card_of(arguments):
-            card = self._backend.current_device()
-            if (kernel := self._by_card.get(card)) is None:
-                kernel = self._by_card[card] = _loaded(_unwrapped(self._compiled), card)
-            kernel.launch_stream = self._backend.current_stream().npu_stream  # type: ignore[attr-defined]
-            results = kernel(*arguments)
+            results = self._for_current_card()(*arguments)
         note(self._launch)
         return results
+
+    def _for_current_card(self) -> Any:
+        return self._compiled
+
+
+class OnFork(OnDevice):
+    """One of the fork's kernels, which would keep to the card and stream of its birth."""
+
+    def __init__(self, compiled: Any, function: str, kernels: Kernels) -> None:
+        super().__init__(compiled, function, kernels)
+        self._backend = get_device_backend()
+        self._by_card: dict[int, Any] = {}
+        kernel = _unwrapped(compiled)
+        unit, symbol = Unit(kernel.mix_mode.upper()).word, getattr(kernel, "kernel_name", "main")
+        self._launch = replace(self._launch, unit=unit, symbol=symbol)
+
+    def _for_current_card(self) -> Any:
+        card = self._backend.current_device()
+        if (kernel := self._by_card.get(card)) is None:
+            kernel = self._by_card[card] = _loaded(_unwrapped(self._compiled), card)
+        kernel.launch_stream = self._backend.current_stream().npu_stream  # type: ignore[attr-defined]
+        return kernel
 
 
 def _loaded(shared: Any, card: int) -> Any:

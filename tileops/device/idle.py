@@ -1,4 +1,4 @@
-"""A kernel with next to nothing to do, whose time is that of the fork's launcher."""
+"""A kernel with next to nothing to do, whose time is that of TileLang's launcher."""
 
 # The fork evaluates a kernel's annotations, so this module does not postpone them.
 import functools
@@ -9,20 +9,24 @@ from typing import Any
 import torch
 
 from tileops.device import get_device_backend
-from tileops.device.fork import OnDevice
+from tileops.device.fork import OnDevice, OnFork
 from tileops.npuir.mode import Mode
+from tileops.npuir.targets import TargetSoc
 
 
 def idle_launch() -> Callable[[], Any]:
     """It has a block for each core, since the launcher allocates memory for each block."""
     backend = get_device_backend()
     cores = backend.multiprocessor_count()
-    with Mode.DEVELOPER.applied():
-        kernel = OnDevice(_compiled(cores), "idle", "lowered")
+    if TargetSoc.parse(backend.get_device_name()).dialect == "npuir":
+        with Mode.DEVELOPER.applied():
+            kernel: OnDevice = OnFork(_for_fork(cores), "idle", "lowered")
+    else:
+        kernel = OnDevice(_for_mainline(cores), "idle", "lowered")
     return functools.partial(kernel, *(torch.zeros(cores, 8, device=backend.name) for _ in "xy"))
 
 
-def _compiled(cores: int) -> Any:
+def _for_fork(cores: int) -> Any:
     tilelang, T = map(importlib.import_module, ("tilelang", "tilelang.language"))
 
     @T.prim_func
@@ -33,3 +37,16 @@ def _compiled(cores: int) -> Any:
             T.copy(tile, y[cid, 0:8])
 
     return tilelang.compile(idle, target="npuir")
+
+
+def _for_mainline(cores: int) -> Any:
+    tilelang, T = map(importlib.import_module, ("tilelang", "tilelang.ascend.language"))
+
+    @T.prim_func
+    def idle(x: T.Tensor((cores, 8), "float32"), y: T.Tensor((cores, 8), "float32")):  # type: ignore
+        with T.Kernel(cores) as cid:
+            tile = T.alloc_shared((8,), "float32")
+            T.copy(x[cid, 0:8], tile)
+            T.copy(tile, y[cid, 0:8])
+
+    return tilelang.compile(idle, target="ascend")

@@ -35,7 +35,7 @@ FORMAT = 2
 _TRAILER = "\n# tileops-port cache entry: "
 _NAME = re.compile(r"\w+-[0-9a-f]{32}\.py|[0-9a-f]{32}\.verdict")
 # Every package whose code can change what is emitted for a traced kernel.
-_TOOLCHAIN = ("cost", "ir", "lower", "npuir")
+_TOOLCHAIN = ("ascend", "cost", "ir", "lower", "npuir")
 
 State = Literal["current", "outdated", "corrupt"]
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from tileops.device import DeviceBackend, get_device_backend
 from tileops.diagnostics import BadInput
 from tileops.lang.codes import BAD_CHOICE
-from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.npuir.targets import DEFAULT_TARGET, TARGET_VARIABLE, TargetSoc
 
 # What each device can run, the default first.
 _RUNNABLE = {"npu": ("lowered",), "cuda": ("original",), "sim": ("lowered", "original")}
@@ -48,7 +48,7 @@ def prefers_integrated() -> bool:
 
 def selected_target() -> TargetSoc:
     """`TILEOPS_TARGET`, or else the NPU's own chip, or else the default."""
-    return _target(get_device_backend(), os.environ.get("TILEOPS_TARGET"))
+    return _target(get_device_backend(), os.environ.get(TARGET_VARIABLE))
 
 
 @functools.lru_cache

@@ -18,7 +18,8 @@ BAD_LIMIT = Code(
 NO_TILELANG = Code(
     "I2",
     "tilelang-missing",
-    "A device needs a real TileLang: the npuir fork on an NPU, and the mainline release on CUDA.",
+    "A device needs a real TileLang: the npuir fork on an Ascend 910, and the mainline release on "
+    "an Ascend 950 or on CUDA.",
     "Run `tileops-port doctor`, or set TILEOPS_DEVICE=sim.",
 )
 BROKEN_INDEX = Code(

@@ -17,7 +17,7 @@ from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Program
 from tileops.frontend.recent import Recent
 from tileops.lang import calls
-from tileops.lang.choice import prefers_integrated
+from tileops.lang.choice import prefers_integrated, selected_target
 from tileops.lang.codes import BAD_KERNEL_FILE
 from tileops.lang.files import KernelFile
 from tileops.lang.tensors import Packing, View, written_positions
@@ -64,7 +64,7 @@ class Exact:
 
 # By the package and the name of their GPU function.
 _FILES: dict[tuple[str, str], dict[Path, ExactFile]] = defaultdict(dict)
-_CHOSEN: Recent[tuple[Program, Sizes], Exact | None] = Recent()
+_CHOSEN: Recent[tuple[Program, Sizes, str], Exact | None] = Recent()
 
 
 def register(package: str, function: str, path: Path, mode: str) -> None:
@@ -79,18 +79,19 @@ def serving(program: Program, sizes: Sizes) -> Exact | None:
     """The integrated file for this very call, if there is one and it is wanted."""
     if not has_files(program) or not prefers_integrated():
         return None
-    if (program, sizes) not in _CHOSEN:
+    if (key := (program, sizes, selected_target().dialect)) not in _CHOSEN:
         call = call_values(program, dict(sizes))
         fitting = (
             (file, file.serves.fitted(call))
             for file in _FILES[program.package, program.function].values()
+            if file.suits_chip()
         )
         written = written_positions(program.kernel)
         found = (
             Exact(file, Packing(fit.views, written), fit.sizes) for file, fit in fitting if fit
         )
-        _CHOSEN.keep((program, sizes), next(found, None))
-    return _CHOSEN[program, sizes]
+        _CHOSEN.keep(key, next(found, None))
+    return _CHOSEN[key]
 
 
 def call_values(program: Program, sizes: Mapping[str, int]) -> calls.Values:

@@ -1,7 +1,7 @@
-"""Files of npuir kernels, lowered or integrated. Every launch of a project's kernels ends here.
+"""Files of NPU kernels, lowered or integrated. Every launch of a project's kernels ends here.
 
 A file is ordinary TileLang. It alone is given a `tilelang` whose kernels are noted as they run:
-the fork's on an NPU, and the stand-in elsewhere.
+the real one on an NPU, and the stand-in elsewhere.
 """
 
 from __future__ import annotations
@@ -20,20 +20,27 @@ from typing import Any
 
 import torch
 
-from tileops.device.fork import OnDevice, is_compiled
+from tileops.device.fork import OnDevice, OnFork, is_compiled
 from tileops.device.launches import Kernels, Launch, note
 from tileops.diagnostics import BadInput
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Compiled, Program
 from tileops.lang.choice import is_simulated, selected_target
-from tileops.lang.codes import NO_TILELANG
+from tileops.lang.codes import BAD_KERNEL_FILE, NO_TILELANG
 from tileops.lang.record import current_rehearsal
 from tileops.lang.tensors import Scratch
-from tileops.npuir import machine
 from tileops.npuir.mode import Mode
+from tileops.npuir.parsing import declared_dialect, parse
+from tileops.npuir.platform import Platform
 from tileops.npuir.source import empty_module, importing, overlaid
 from tileops.npuir.standin import Fork
-from tileops.npuir.units import Unit, labelled_unit
+from tileops.npuir.units import Unit
+
+# For each dialect: the TileLang that has it, its module, and a name that no other has there.
+_TILELANGS = {
+    "npuir": ("the npuir fork", "tilelang.language", "vadd"),
+    "ascend": ("mainline TileLang, from 0.1.16", "tilelang.ascend.language", "SimtVF"),
+}
 
 
 @dataclass(frozen=True)
@@ -48,10 +55,17 @@ class KernelFile:
     def in_its_mode(self) -> AbstractContextManager[None]:
         return self.mode.applied()
 
+    def suits_chip(self) -> bool:
+        return self._dialect == selected_target().dialect
+
+    @functools.cached_property
+    def _dialect(self) -> str:
+        return declared_dialect(parse(self.path, BAD_KERNEL_FILE)) or "npuir"
+
     def load(self, source: str, name: str) -> Any:
         """Run the file's text, and return what it defines as `name`."""
         path = self.path
-        module = empty_module(path, _Simulator(self)) if is_simulated() else _fork_module(self)
+        module = empty_module(path, _Simulator(self)) if is_simulated() else _device_module(self)
         # Both front ends parse a kernel from its source, which `inspect` finds by these two tables.
         # With no timestamp the lines outlive the file, which `cache clear` may delete at any time.
         linecache.cache[str(path)] = (len(source), None, source.splitlines(True), str(path))
@@ -86,7 +100,8 @@ class KernelFile:
         return self.on_device(function) if is_compiled(function) else function
 
     def on_device(self, compiled: Any) -> OnDevice:
-        return OnDevice(compiled, self.function, self.kernels)
+        kind = OnFork if selected_target().dialect == "npuir" else OnDevice
+        return kind(compiled, self.function, self.kernels)
 
 
 def _watched(host_function: Callable[..., Any], *arguments: Any) -> Any:
@@ -98,13 +113,13 @@ def _watched(host_function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class _Simulated(Compiled):
-    def __init__(self, program: Program, file: KernelFile) -> None:
+    def __init__(self, program: Program, file: KernelFile, platform: Platform) -> None:
         super().__init__(program)
-        self.file, self.outputs = file, program.outputs
+        self.file, self.platform, self.outputs = file, platform, program.outputs
 
     @functools.cached_property
     def unit(self) -> Unit:
-        return labelled_unit(self.program.kernel, self.file.mode)
+        return self.platform.unit(self.program.kernel, self.file.mode)
 
     def launch(self, arguments: Sequence[Any], sizes: Sizes) -> None:
         file, kernel = self.file, self.program.kernel
@@ -112,10 +127,10 @@ class _Simulated(Compiled):
             rehearsal.note(file.function, self.program, file.mode, arguments, sizes)
             return
         # A lowered kernel is passed its outputs; an integrated one has the fork allocate them.
-        setting, out_idx = (file.mode, selected_target()), file.kernels != "lowered"
+        out_idx = file.kernels != "lowered"
         # The simulator's own tensors are no scratch of the host function's.
         with torch._C.DisableTorchFunction():
-            counts = machine.run(kernel, arguments, self.outputs, *setting, out_idx=out_idx)
+            counts = self.platform.run(kernel, arguments, self.outputs, file.mode, out_idx)
         work = counts.bytes_moved, counts.operations
         note(Launch(file.function, file.kernels, "sim", *work, self.unit.word))
 
@@ -126,12 +141,12 @@ class _Simulator(Fork):
         self.file = file
 
     def launcher(self, program: Program) -> Compiled:
-        return _Simulated(program, self.file)
+        return _Simulated(program, self.file, self.platform)
 
 
-def _fork_module(file: KernelFile) -> ModuleType:
+def _device_module(file: KernelFile) -> ModuleType:
     """A module in which `tilelang.jit` and `tilelang.compile` give kernels that are `OnDevice`."""
-    fork = installed_fork()
+    real = installed_tilelang()
 
     def on_device(build: Callable[..., Any]) -> Callable[..., OnDevice]:
         return functools.wraps(build)(lambda *a, **k: file.on_device(build(*a, **k)))
@@ -139,22 +154,25 @@ def _fork_module(file: KernelFile) -> ModuleType:
     def jit(func: Callable[..., Any] | None = None, **options: Any) -> Any:
         if func is None:
             return functools.partial(jit, **options)
-        return on_device(fork.jit(**options)(func))
+        return on_device(real.jit(**options)(func))
 
-    tilelang = overlaid("tilelang", fork, jit=jit, compile=on_device(fork.compile))
+    tilelang = overlaid("tilelang", real, jit=jit, compile=on_device(real.compile))
 
     def import_(*arguments: Any, **keywords: Any) -> Any:
         imported = __import__(*arguments, **keywords)
-        return tilelang if imported is fork else imported
+        return tilelang if imported is real else imported
 
     return importing(file.path, import_)
 
 
-def installed_fork() -> Any:
+def installed_tilelang() -> Any:
+    """The one that the chip needs. Both import under one name."""
+    target = selected_target()
+    wanted, language, mark = _TILELANGS[target.dialect]
     try:
-        is_fork = hasattr(importlib.import_module("tilelang.language"), "vadd")
+        is_wanted = hasattr(importlib.import_module(language), mark)
     except ImportError as error:
-        raise BadInput(NO_TILELANG.at(f"an NPU needs TileLang's npuir fork: {error}.")) from error
-    if not is_fork:
-        raise BadInput(NO_TILELANG.at("the installed TileLang is not the npuir fork."))
+        raise BadInput(NO_TILELANG.at(f"{target} needs {wanted}: {error}.")) from error
+    if not is_wanted:
+        raise BadInput(NO_TILELANG.at(f"the installed TileLang is not {wanted}."))
     return importlib.import_module("tilelang")

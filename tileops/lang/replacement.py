@@ -104,7 +104,8 @@ class _Pair:
 
     def serves(self, inputs: Sequence[Any]) -> bool:
         """A file may decline a call, and one that was integrated for this very call comes first."""
-        if not prefers_integrated() or self.integrated.value is NotImplemented:
+        is_wanted = prefers_integrated() and self.source.suits_chip()
+        if not is_wanted or self.integrated.value is NotImplemented:
             return False
         original = _innermost(self.original)
         if not isinstance(original, jit.Compiled) or not exact.has_files(original.program):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import re
+from dataclasses import replace
 from pathlib import Path
 
 from tileops.diagnostics import BadInput, Code
 from tileops.npuir.mode import MODE_VARIABLE, Mode
+from tileops.npuir.targets import ASCEND_950, UNKNOWN_TARGET, TargetSoc
 
 _EXPERT_TILES = {"alloc_ub", "alloc_L1", "alloc_L0C"}
 _DEVELOPER_TILES = {"alloc_shared", "alloc_fragment"}
@@ -23,6 +26,26 @@ def parse(path: Path, unreadable: Code) -> ast.Module:
 def has_kernel(tree: ast.AST) -> bool:
     functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
     return any("prim_func" in ast.unparse(d) for node in functions for d in node.decorator_list)
+
+
+def declared_dialect(tree: ast.AST) -> str | None:
+    """Both TileLangs have a `tilelang.language`, so the fork's files tell by their target."""
+    named = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import() | ast.ImportFrom():
+                if re.search(r"\btilelang(\.| import )ascend\b", ast.unparse(node)):
+                    named.add("ascend")
+            case ast.keyword("target", ast.Constant("npuir")):
+                named.add("npuir")
+    return named.pop() if len(named) == 1 else None
+
+
+def require_chip(tree: ast.Module, target: TargetSoc, path: Path) -> None:
+    if (dialect := declared_dialect(tree)) not in (None, target.dialect):
+        chip = ASCEND_950.name if dialect == ASCEND_950.dialect else "Ascend910B"
+        found = UNKNOWN_TARGET.at(f"its kernels are for {chip}, and the target is {target}.", path)
+        raise BadInput(replace(found, remedy=f"Pass --target {chip}."))
 
 
 def mode_of(tree: ast.Module) -> Mode:

@@ -23,13 +23,13 @@ from tileops.frontend.builder import is_tracing
 from tileops.frontend.codes import INVALID_KERNEL
 from tileops.frontend.facades import Facade
 from tileops.frontend.gpu import tir
-from tileops.npuir import chip, codes, machine
+from tileops.npuir import chip, codes
 from tileops.npuir.arguments import as_declared
 from tileops.npuir.dialect import DIALECT
 from tileops.npuir.findings import fail, finding, record
 from tileops.npuir.mode import Mode
+from tileops.npuir.platform import platform_of
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
-from tileops.npuir.units import labelled_unit
 
 PACKAGES = ("tilelang", "tvm", "torch_npu")
 
@@ -63,7 +63,7 @@ class SimulatedKernel(jit.Compiled):
     def launch(self, arguments: Sequence[Any], sizes: Sizes) -> None:
         # Under `sim`, tensors pose as being on an NPU. The simulator needs them as they are.
         with torch._C.DisableTorchFunction():
-            self.counts = machine.run(self.kernel, arguments, self.outputs, self.mode, self.target)
+            self.counts = self.fork.platform.run(self.kernel, arguments, self.outputs, self.mode)
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
         taken = self.program.inputs
@@ -74,7 +74,7 @@ class SimulatedKernel(jit.Compiled):
 
     @property
     def mix_mode(self) -> str:
-        return labelled_unit(self.kernel, self.mode).value.lower()
+        return self.fork.platform.unit(self.kernel, self.mode).value.lower()
 
     def get_kernel_source(self) -> str:
         return ir.show(self.kernel)
@@ -131,7 +131,7 @@ class Fork:
     """The stand-in packages. With no `mode`, the environment gives it, as on a device."""
 
     def __init__(self, mode: Mode | None = None, target: TargetSoc = DEFAULT_TARGET) -> None:
-        self.mode, self.target = mode, target
+        self.mode, self.target, self.platform = mode, target, platform_of(target)
         self.npu, tvm = chip.torch_npu(target), _tvm()
         utilities = {
             "npu_utils": chip.npu_utils(target),
@@ -169,6 +169,7 @@ class Fork:
             "tvm": tvm,
             "torch_npu": Facade("torch_npu", npu=self.npu),
         }
+        self.platform.equip(self)
 
     def module(self, name: str) -> Any:
         """The stand-in for a dotted name under one of `PACKAGES`."""

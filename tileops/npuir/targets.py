@@ -10,11 +10,13 @@ from tileops.cost.speeds import SPEEDS_950, Speeds
 from tileops.diagnostics import BadInput, Code
 
 KIB = 1024
+TARGET_VARIABLE = "TILEOPS_TARGET"
 
 UNKNOWN_TARGET = Code(
     "N50",
     "unknown-target",
-    "A target is a chip (Ascend910B2C), a family of chips (Ascend910B) or `any`.",
+    "A target is a chip (Ascend910B2C), a family (Ascend910B, Ascend950), or `any` that takes "
+    "npuir. A kernel runs only on those that take its dialect.",
     "Pass one of the listed names. `npu-smi info` prints the chip's.",
 )
 
@@ -63,13 +65,17 @@ class TargetSoc:
     def vector_cores(self) -> int:
         return self.cube_cores * VECTOR_CORES_PER_CUBE
 
+    @property
+    def suffix(self) -> str:
+        """What tells its results and files from those of the chips that take npuir."""
+        return "" if self.dialect == "npuir" else f"-{self.name.lower()}"
+
     @classmethod
     def parse(cls, name: str | TargetSoc) -> TargetSoc:
         """The target of this name. Case, spaces and the prefix `Ascend` do not matter."""
         if isinstance(name, TargetSoc):
             return name
-        # A 950 reports its model too, as in Ascend950DT_9582.
-        if re.fullmatch(r"950(dt|pr)?(_\w+)?", _spelling(name)):
+        if is_950(name):
             return ASCEND_950
         for target in TARGETS.values():
             if _spelling(target.name) == _spelling(name):
@@ -91,6 +97,11 @@ class TargetSoc:
 
 class UnknownTarget(BadInput, ValueError):
     """A name that is no known chip or family."""
+
+
+def is_950(name: str) -> bool:
+    """Such a chip reports its model too, as in Ascend950DT_9582."""
+    return bool(re.fullmatch(r"950(dt|pr)?(_\w+)?", _spelling(name)))
 
 
 def _spelling(name: str) -> str:

@@ -33,17 +33,28 @@ def cann_version() -> str | None:
 
 def fork_version() -> str | None:
     """Months of the fork's sources share one number, so a digest of its launcher follows that."""
+    for name in _LAUNCHERS:
+        if (text := _of_tilelang(name)) is not None:
+            return f"{installed_version('tilelang') or 'source'} ({digest(text, 8)})"
+    return None
+
+
+def mainline_version() -> str | None:
+    """Of a mainline TileLang that has the back end for the Ascend 950."""
+    if fork_version() or _of_tilelang("ascend/pipeline.py") is None:
+        return None
+    return installed_version("tilelang") or "source"
+
+
+def _of_tilelang(file: str) -> str | None:
     try:
         spec = importlib.util.find_spec("tilelang")
     except ValueError:  # Something has put a module of no file in its place.
         return None
-    for name in _LAUNCHERS:
-        if spec and spec.origin and (text := read(Path(spec.origin).parent / name)) is not None:
-            return f"{installed_version('tilelang') or 'source'} ({digest(text, 8)})"
-    return None
+    return read(Path(spec.origin).parent / file) if spec and spec.origin else None
 
 
 def versions() -> dict[str, str | None]:
     """What a time or a failure on a device depends on, beside the chip and the kernel."""
     packages = {name: installed_version(name) for name in ("torch", "torch-npu")}
-    return {**packages, "CANN": cann_version(), "tilelang": fork_version()}
+    return {**packages, "CANN": cann_version(), "tilelang": fork_version() or mainline_version()}

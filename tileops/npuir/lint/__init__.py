@@ -1,6 +1,7 @@
 """Checks of npuir kernels that need no run."""
 
+from tileops.npuir.checks.linting import lint
+
 from .files import lint_file
-from .kernel import lint
 
 __all__ = ["lint", "lint_file"]

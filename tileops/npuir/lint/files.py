@@ -27,9 +27,8 @@ from tileops.frontend.codes import INVALID_KERNEL, UNSUPPORTED_SYNTAX
 from tileops.frontend.jit import Program
 from tileops.npuir import codes
 from tileops.npuir.findings import Findings, finding
-from tileops.npuir.lint.kernel import lint
 from tileops.npuir.mode import MODE_VARIABLE, Mode
-from tileops.npuir.parsing import declared_mode, has_kernel, implied_mode, parse
+from tileops.npuir.parsing import declared_mode, has_kernel, implied_mode, parse, require_chip
 from tileops.npuir.source import empty_module
 from tileops.npuir.standin import Fork, SimulatedKernel
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
@@ -95,6 +94,7 @@ def lint_file(
     `values` gives factories' arguments by name. `mode` overrides the file's and the environment's.
     """
     tree = parse(path, codes.BAD_FILE)
+    require_chip(tree, target, path)
     inherited = Mode.current() if MODE_VARIABLE in os.environ else None
     with _as_a_script(path):
         source = _File(path, tree, values or {}, mode or declared_mode(tree) or inherited, target)
@@ -157,7 +157,7 @@ class _File:
         mode: Mode | None,
         target: TargetSoc,
     ) -> None:
-        self.path, self.tree, self.values, self.target = path, tree, values, target
+        self.path, self.tree, self.values = path, tree, values
         self.declared = mode
         self.mode = mode or implied_mode(tree)
         self.fork = _Recorder(target)
@@ -169,7 +169,7 @@ class _File:
         holders = [node for node in self.tree.body if has_kernel(node)]
         if not holders:
             raise BadInput(codes.BAD_FILE.at("it defines no T.prim_func.", self.path))
-        if self.declared is None and self.mode is Mode.DEVELOPER:
+        if self.declared is None and self.mode is Mode.DEVELOPER and self.fork.platform.has_modes:
             message = "the file sets no mode, and was judged in Developer mode."
             yield replace(codes.WRONG_MODE.at(message, self.path), severity="note")
         for node in _definitions(self.tree.body):
@@ -203,14 +203,14 @@ class _File:
         return next((each.outputs for each in same), ())
 
     def _lint(self, kernel: ir.Kernel, outputs: tuple[int, ...]) -> list[Diagnostic]:
-        if kernel.dialect != "npuir":
-            message = f"{kernel.name} is a GPU kernel; `tileops-port lower` writes its npuir form."
+        if kernel.dialect == "gpu":
+            message = f"{kernel.name} is a GPU kernel; `tileops-port lower` writes its NPU form."
             return [codes.BAD_FILE.at(message, self.path, kernel.location.line)]
-        found = lint(kernel, self.mode, self.target, outputs)
+        found = self.fork.platform.lint(kernel, self.mode, outputs)
         if self.declared is None and any(each.code == codes.WRONG_MODE.code for each in found):
             # The file's kernels need not share a mode, and nothing says that this one is wrong.
             other = next(mode for mode in Mode if mode is not self.mode)
-            retried = lint(kernel, other, self.target, outputs)
+            retried = self.fork.platform.lint(kernel, other, outputs)
             if all(each.code != codes.WRONG_MODE.code for each in retried):
                 message = f"the file sets no mode, and {kernel.name} needs {other.value} mode."
                 return [finding(codes.WRONG_MODE, message, kernel.location, "warning"), *retried]

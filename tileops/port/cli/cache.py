@@ -13,7 +13,7 @@ from tileops.catalog.ported import Meta, Ported, ported
 from tileops.lang import cache
 from tileops.npuir.targets import TargetSoc
 from tileops.port.cli import options
-from tileops.port.cli.lower import jobs_option, target_option
+from tileops.port.cli.lower import jobs_option
 from tileops.port.cli.output import finish
 from tileops.port.judge import captured, outcome_of
 from tileops.port.outcome import Outcome
@@ -27,7 +27,7 @@ _STATES: tuple[cache.State, ...] = get_args(cache.State)
 @options.operators
 @click.option("--family", help="Take every operator of this family.")
 @options.every
-@target_option
+@options.target
 @jobs_option
 @options.project
 @options.as_json

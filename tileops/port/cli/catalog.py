@@ -13,6 +13,7 @@ from tileops.catalog.ported import is_host
 from tileops.catalog.results import STAGES, Results
 from tileops.catalog.standing import Standing, standings
 from tileops.catalog.stored import STATE
+from tileops.npuir.targets import TargetSoc
 
 library = click.option(
     "--gpu-repo-root",
@@ -22,14 +23,14 @@ library = click.option(
 )
 
 
-def load(root: Path, source: Path | None) -> list[Standing]:
+def load(root: Path, source: Path | None, target: str) -> list[Standing]:
     """The project's operators, and those of the library at `source`, which needs no project."""
     if source is None:
-        return list(standings(Results(root)))
+        return list(standings(Results(root, TargetSoc.parse(target))))
     from tileops.port.survey import survey  # It loads the whole porter.
 
     is_project = (root / STATE).is_dir() or is_host(root)
-    return survey(source, load(root, None) if is_project else [])
+    return survey(source, load(root, None, target) if is_project else [])
 
 
 def fields(standing: Standing) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`tileops-port lint`: check npuir kernels without running them."""
+"""`tileops-port lint`: check NPU kernels without running them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tileops.catalog.ported import is_host
 from tileops.npuir.codes import BAD_FILE
 from tileops.npuir.mode import Mode
 from tileops.npuir.parsing import parse
-from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.npuir.targets import TargetSoc
 from tileops.port.cli import options
 from tileops.port.cli.output import show_diagnostics
 
@@ -45,7 +45,7 @@ def _setting(text: str) -> tuple[str, Any]:
     type=click.Choice(Mode, case_sensitive=False),
     help="Default: the file's, else the environment's, else the one whose names it uses.",
 )
-@click.option("--target", default=DEFAULT_TARGET.name, show_default=True, help="The chip.")
+@options.target
 @options.as_json
 def command(
     files: tuple[Path, ...],
@@ -54,7 +54,7 @@ def command(
     target: str,
     as_json: bool,
 ) -> None:
-    """Check npuir kernels without running them.
+    """Check NPU kernels without running them.
 
     Each file's imports, definitions and assignments run, so that its kernels can be traced.
     """

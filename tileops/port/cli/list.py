@@ -22,7 +22,9 @@ from tileops.port.cli import catalog, options
     type=click.Choice([NOT_PORTED, *STAGES]),
     help="Only operators whose last passed stage is this.",
 )
-@click.option("--target", metavar="SOC", help="Only operators with a kernel for this chip.")
+@click.option(
+    "--target", metavar="SOC", help="Only operators with a kernel for this chip, and its results."
+)
 @catalog.library
 @options.project
 @options.as_json
@@ -36,7 +38,7 @@ def command(
 ) -> None:
     """Show each operator's stage, from the results that `verify` and `lower` recorded."""
     chip = None if target is None else TargetSoc.parse(target)
-    operators = catalog.load(root, source)
+    operators = catalog.load(root, source, target or options.chip_here())
     known = sorted({standing.family for standing in operators})
     if unknown := [family for family in families if family not in known]:
         message = f"there is no family {unknown[0]!r}, only {', '.join(known)}"

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from tileops.catalog.ported import is_host, ported
-from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.npuir.targets import TargetSoc
 from tileops.port.cli import options
 from tileops.port.cli.output import finish
 from tileops.port.judge import DEFAULT_OUT, lower_operators
@@ -23,9 +23,6 @@ _LIMITS = {
     **{unit: f"the {unit} unit" for unit in ("vector", "scalar", "cube")},
 }
 
-target_option = click.option(
-    "--target", metavar="SOC", default=DEFAULT_TARGET.name, show_default=True, help="The chip."
-)
 jobs_option = click.option(
     "-j",
     "--jobs",
@@ -37,7 +34,7 @@ jobs_option = click.option(
 @click.command("lower")
 @options.operators
 @options.every
-@target_option
+@options.target
 @click.option(
     "--out",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
@@ -57,7 +54,7 @@ def command(
     root: Path,
     as_json: bool,
 ) -> None:
-    """Write npuir kernels for the manifest's workloads, and ask Huawei's compiler about them."""
+    """Write NPU kernels for the manifest's workloads, and ask the chip's compiler about them."""
     chip = TargetSoc.parse(target)
     selected = options.select(names, every, ported(root), "this project")
     if install and not is_host(root):
@@ -107,4 +104,5 @@ def _verdict(kernel: dict[str, Any]) -> str:
     used = ((name, kernel[f"{name.lower()}_bytes"]) for name in ("UB", "L1", "L0C"))
     memories = [f"{count:,} bytes of {name}" for name, count in used if count]
     buffering = "double buffered" if kernel["double_buffered"] else "single buffered"
-    return ", ".join(["accepted", *memories, buffering, f"scalar loops: {kernel['scalar_loops']}"])
+    verdict = "accepted, by ptoas too" if kernel.get("ptoas") == "accepted" else "accepted"
+    return ", ".join([verdict, *memories, buffering, f"scalar loops: {kernel['scalar_loops']}"])

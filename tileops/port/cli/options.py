@@ -14,7 +14,8 @@ from typing import TypeVar
 import click
 
 from tileops.diagnostics import BadInput, Code
-from tileops.npuir.targets import DEFAULT_TARGET
+from tileops.npuir.targets import DEFAULT_TARGET, TARGET_VARIABLE, is_950
+from tileops.npuir.toolchain import mainline_version
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -53,8 +54,24 @@ path_prefix = click.option(
 )
 
 
+def chip_here() -> str:
+    """`TILEOPS_TARGET`, or else the default, unless this machine has an Ascend 950."""
+    if named := os.environ.get(TARGET_VARIABLE):
+        return named
+    # Asking takes seconds, so only a machine that is set up for that chip is asked.
+    if importlib.util.find_spec("torch_npu") and mainline_version():
+        from tileops.port.verify.machine import devices
+
+        if is_950(name := devices().npu):
+            return name
+    return DEFAULT_TARGET.name
+
+
 target = click.option(
-    "--target", metavar="SOC", default=DEFAULT_TARGET.name, show_default=True, help="The chip."
+    "--target",
+    metavar="SOC",
+    default=chip_here,
+    help=f"The chip. Default: {TARGET_VARIABLE}, or {DEFAULT_TARGET}.",
 )
 
 

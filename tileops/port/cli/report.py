@@ -9,6 +9,7 @@ import click
 
 from tileops.catalog.ported import ported
 from tileops.diagnostics import BadInput, Code
+from tileops.npuir.targets import TargetSoc
 from tileops.ownership import CANNOT_WRITE, contained, publish, read, sealed
 from tileops.port.cli import catalog, options
 from tileops.port.report import render
@@ -33,13 +34,14 @@ _COMMENTS = {"report.html": ("<!-- ", " -->"), "report.md": ("[//]: # (", ")")}
     help=f"The folder for report.html and report.md. Default: {_FOLDER}, in the project.",
 )
 @catalog.library
+@options.target
 @options.project
-def command(out: Path | None, source: Path | None, root: Path) -> None:
+def command(out: Path | None, source: Path | None, target: str, root: Path) -> None:
     """Write one self-contained HTML page, and Markdown, from the project's recorded results."""
     ported(root)  # Stops at a wrong folder before a library is read.
-    top, folder = (out.resolve(), ".") if out else (root, _FOLDER)
+    top, folder = (out.resolve(), ".") if out else (root, _FOLDER + TargetSoc.parse(target).suffix)
     files = {}
-    for name, text in render(root, catalog.load(root, source)).items():
+    for name, text in render(root, catalog.load(root, source, target)).items():
         opening, closing = _COMMENTS[name]
         files[f"{folder}/{name}"] = sealed(f"{text}\n{opening}{_SEAL}", closing)
     try:

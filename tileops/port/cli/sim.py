@@ -1,4 +1,4 @@
-"""`tileops-port sim`: run an unchanged npuir script or module on the simulator."""
+"""`tileops-port sim`: run an unchanged NPU script or module on the simulator."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from tileops.diagnostics import DiagnosticError
 from tileops.npuir.codes import BAD_FILE
 from tileops.npuir.findings import collect_for_good
 from tileops.npuir.journal import Journal
-from tileops.npuir.parsing import parse
-from tileops.npuir.targets import TargetSoc
+from tileops.npuir.parsing import parse, require_chip
+from tileops.npuir.targets import TARGET_VARIABLE, TargetSoc
 from tileops.port.cli import options
 from tileops.port.cli.output import show_diagnostics
 
@@ -26,7 +26,7 @@ from tileops.port.cli.output import show_diagnostics
 def command(
     as_module: bool, target: str, keep_going: bool, program: str, arguments: tuple[str, ...]
 ) -> None:
-    """Run an npuir script or module under the simulator.
+    """Run an NPU script or module under the simulator.
 
     `tilelang`, `torch_npu` and `.npu()` are stand-ins, so no NPU is needed. Findings are listed at
     the end, and an error fails the run even if the program catches it.
@@ -35,10 +35,11 @@ def command(
     sys.path.insert(0, str(Path.cwd() if as_module else Path(program).resolve().parent))
     options.require_program(program, as_module)
     if not as_module:
-        parse(Path(program), BAD_FILE)
+        require_chip(parse(Path(program), BAD_FILE), chip, Path(program))
 
     # A ported project must not take the stand-ins for a device, and record results as its.
     os.environ["TILEOPS_DEVICE"] = "sim"
+    os.environ[TARGET_VARIABLE] = chip.name
     os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     journal = Journal(keep_going, lambda found: show_diagnostics(found, err=True))
     journal.close_at_exit()

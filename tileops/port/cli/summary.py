@@ -17,11 +17,12 @@ _CAUSES_SHOWN = 20
 
 @click.command("summary")
 @catalog.library
+@options.target
 @options.project
 @options.as_json
-def command(source: Path | None, root: Path, as_json: bool) -> None:
+def command(source: Path | None, target: str, root: Path, as_json: bool) -> None:
     """Count operators by stage, and rank what blocks the rest."""
-    operators = catalog.load(root, source)
+    operators = catalog.load(root, source, target)
     counts, causes = stage_counts(operators), blockers(operators)
     if as_json:
         report = {

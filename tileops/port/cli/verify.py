@@ -42,6 +42,11 @@ _FIGURES = {
     type=click.Choice(["original", "lowered"]),
     help="Default: TILEOPS_KERNELS, or lowered except on CUDA.",
 )
+@click.option(
+    "--target",
+    metavar="SOC",
+    help="The chip. Default: TILEOPS_TARGET, the NPU's own, or Ascend910B2C.",
+)
 @click.option("--smoke", is_flag=True, help="Stop after the smoke tests.")
 @options.compare
 @click.option("--benchmarks/--no-benchmarks", default=True, help="Run them after the tests.")

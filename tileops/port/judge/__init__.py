@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from tileops.ascend.session import shared_court
 from tileops.catalog.ported import Meta
 from tileops.catalog.results import Results
 from tileops.diagnostics import BadInput, Diagnostic
 from tileops.lang import cache
 from tileops.lang.calls import Serves
 from tileops.lang.codes import CACHE_UNWRITABLE, EDITED, NO_WORKLOAD
-from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.npuir.targets import DEFAULT_TARGET, TARGET_VARIABLE, TargetSoc
 from tileops.ownership import contained, is_foreign, link_to, publish, read, sealed, unsealed
 from tileops.port.judge.totals import totals
 from tileops.port.outcome import Outcome, Status
@@ -44,9 +45,9 @@ def lower_operators(
     jobs: int | None = None,
 ) -> list[Outcome]:
     """Write each operator's kernels to a folder of its own under `out`, and record the verdicts."""
-    results = Results(root)
+    results = Results(root, target)
     top = out.resolve() if out else results.root
-    below = "." if out else DEFAULT_OUT
+    below = "." if out else DEFAULT_OUT + target.suffix
     contained(top, below)
     for name in names:
         results.fingerprint(name)  # An edit made during the run leaves the result stale.
@@ -101,18 +102,21 @@ def captured(
         Task(function, {"meta": asdict(meta), "judged": judged}, common=family_packages(meta))
         for meta in metas
     ]
-    with lowering_pool(root, target) as pool:
-        finished = pool.run(tasks, jobs or available_cores(), CASE_TIME_LIMIT_SECONDS)
+    jobs = jobs or available_cores()
+    judges = shared_court(min(jobs, len(tasks)) if judged and target.dialect == "ascend" else 0)
+    with judges as environment, lowering_pool(root, target, environment) as pool:
+        finished = pool.run(tasks, jobs, CASE_TIME_LIMIT_SECONDS)
         for index, result in progress(finished, len(tasks), "lowering"):
             yield metas[index], result
 
 
-def lowering_pool(root: Path, target: TargetSoc) -> Pool:
+def lowering_pool(root: Path, target: TargetSoc, more: Mapping[str, str] | None = None) -> Pool:
     if hidden := hiding_packages(root):
         raise BadInput(hidden[0])
     environment = device_environment("sim") | {
         "TILEOPS_KERNELS": "lowered",
-        "TILEOPS_TARGET": target.name,
+        TARGET_VARIABLE: target.name,
+        **(more or {}),
         "TILEOPS_CACHE_DIR": str(cache.directory()),
     }
     return Pool(root, environment, _PRELOAD)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from tileops import hivm, ir
+from tileops.ascend import judge as mainline
 from tileops.cost.model import estimate
 from tileops.diagnostics import Diagnostic
 from tileops.lang import cache
@@ -20,13 +21,10 @@ from tileops.lang.codes import INTERNAL
 from tileops.lang.exact import declaration
 from tileops.lang.record import Call, Rehearsal, rehearsing
 from tileops.lang.routes import Lowered
-from tileops.npuir.counting import count
 from tileops.npuir.grids import busy_cores
-from tileops.npuir.lint import lint
-from tileops.npuir.metering import measure
 from tileops.npuir.mode import Mode
+from tileops.npuir.platform import platform_of
 from tileops.npuir.targets import TargetSoc
-from tileops.npuir.units import labelled_unit
 from tileops.port.verify.causes import explain, relative
 
 Facts = dict[str, Any]
@@ -34,7 +32,7 @@ Facts = dict[str, Any]
 
 @dataclass(frozen=True)
 class Assessment:
-    """Each npuir kernel's facts and diagnostics. A refused GPU kernel has only the latter."""
+    """Each NPU kernel's facts and diagnostics. A refused GPU kernel has only the latter."""
 
     kernels: list[Facts] = field(default_factory=list)
     scratch_bytes: int = 0
@@ -45,6 +43,7 @@ class Assessor:
 
     def __init__(self, judged: bool, declares: bool = False) -> None:
         self.judged, self.declares, self.target = judged, declares, selected_target()
+        self._platform = platform_of(self.target)
         self._lowered = functools.cache(self._lower)
         self._verdicts: dict[Hashable, tuple[ir.Kernel, Facts, list[Diagnostic]]] = {}
 
@@ -61,7 +60,7 @@ class Assessor:
         origin = {"function": calls[0].function, "provider": "integrated", "file": str(path)}
         try:
             origin["source"] = path.read_text("utf-8", "replace")
-            return Assessment([origin | self._judge(calls)])
+            return Assessment([origin | self._judge(calls, origin["source"])])
         except Exception as error:
             return Assessment([origin | _reported([explain(error, INTERNAL)])])
 
@@ -78,7 +77,10 @@ class Assessor:
             # The text is what runs, so the text is what is judged.
             rehearsal = rehearse(call, entry)
             cached = _in_l2(call, rehearsal, self.target)
-            kernels = [origin | self._judge(calls, cached) for calls in _by_kernel(rehearsal.calls)]
+            kernels = [
+                origin | self._judge(calls, entry.source, cached)
+                for calls in _by_kernel(rehearsal.calls)
+            ]
             if slow := next((facts for facts in kernels if facts["scalar_loops"] != 0), None):
                 # Only the lowering knows which line of the GPU kernel a scalar loop is for.
                 loops = entry.scalar_loops(call.program.kernel)
@@ -87,15 +89,14 @@ class Assessor:
         except Exception as error:
             return Assessment([origin | _reported([explain(error, INTERNAL)])])
 
-    def _judge(self, calls: Sequence[Call], cached: Container[str] = ()) -> Facts:
-        """Of one npuir kernel, over all of its launches."""
+    def _judge(self, calls: Sequence[Call], source: str, cached: Container[str] = ()) -> Facts:
+        """Of one NPU kernel, over all of its launches."""
         if not self.judged:
             return _reported([])
         kernel, mode = calls[0].program.kernel, calls[0].mode
-        figures, found = self._verdict(kernel, mode)
-        launches, unit = [call.values for call in calls], labelled_unit(kernel, mode)
-        counts = count(kernel, launches, mode)
-        work = measure(kernel, launches, mode, self.target, cached)
+        figures, found = self._verdict(kernel, mode, source)
+        launches, unit = [call.values for call in calls], self._platform.unit(kernel, mode)
+        counts, work = self._platform.measure(kernel, launches, mode, cached)
         time = estimate(work, self.target.speeds)
         return {
             "line": kernel.location.line,
@@ -111,14 +112,16 @@ class Assessor:
             **_reported(found),
         }
 
-    def _verdict(self, kernel: ir.Kernel, mode: Mode) -> tuple[Facts, list[Diagnostic]]:
+    def _verdict(
+        self, kernel: ir.Kernel, mode: Mode, source: str
+    ) -> tuple[Facts, list[Diagnostic]]:
         """The linter and the compiler see each text once, in whichever file it comes first."""
         # The printed kernel does not tell an index from a slice of one element.
         forms = tuple((r.form, r.points) for r in ir.walk(kernel) if isinstance(r, ir.Region))
         key = ir.show(kernel), forms, mode
         if key not in self._verdicts:
-            figures = dict(vars(hivm.check(kernel, self.target, mode, cache.verdict_shelf())))
-            found = [*lint(kernel, mode, self.target), *figures.pop("diagnostics")]
+            figures = dict(vars(compiled(kernel, mode, source, self.target)))
+            found = [*self._platform.lint(kernel, mode), *figures.pop("diagnostics")]
             self._verdicts[key] = kernel, figures, found
         first, figures, found = self._verdicts[key]
         places = dict(zip(map(astuple, ir.locations(first)), ir.locations(kernel), strict=True))
@@ -126,8 +129,15 @@ class Assessor:
         return figures, [replace(d, file=to.file, line=to.line) if to else d for d, to in moved]
 
 
+def compiled(kernel: ir.Kernel, mode: Mode, source: str, target: TargetSoc) -> hivm.Verdict:
+    """What the target's compiler makes of a kernel that was traced from `source`."""
+    if target.dialect == "npuir":
+        return hivm.check(kernel, target, mode, cache.verdict_shelf())
+    return mainline.judge(kernel, source, cache.verdict_shelf())
+
+
 def rehearse(call: Call, entry: cache.Entry) -> Rehearsal:
-    """The npuir launches that a call lowers to, with the arguments that its host loops give."""
+    """The NPU launches that a call lowers to, with the arguments that its host loops give."""
     arguments = [
         torch.empty(view[0], dtype=getattr(torch, view[1]), device="meta") if view else number
         for view, number in zip(entry.views, call.numbers, strict=True)
@@ -142,7 +152,7 @@ def estimated_us(call: Call, rehearsal: Rehearsal, target: TargetSoc) -> float:
     cached, total = _in_l2(call, rehearsal, target), 0.0
     for calls in _by_kernel(rehearsal.calls):
         kernel, mode = calls[0].program.kernel, calls[0].mode
-        work = measure(kernel, [each.values for each in calls], mode, target, cached)
+        _, work = platform_of(target).measure(kernel, [c.values for c in calls], mode, cached)
         total += estimate(work, target.speeds).microseconds * len(calls)
     return round(total, 2)
 

@@ -37,7 +37,7 @@ def install_kernels(
             meta = operators[outcome.op].meta
             tasks = [Task(function, {"meta": asdict(meta)}) for function in _TASKS]
             ended = dict(pool.run(tasks, jobs or available_cores(), CASE_TIME_LIMIT_SECONDS))
-            verdict = Verdict(meta, Setup("sim", target.name, 1, "lowered"))
+            verdict = Verdict(meta, Setup("sim", target.name, 1, "lowered", target.name))
             verdict.add("tests", ended[0])
             found = [*verdict.diagnostics, *ended[1].diagnostics()]
             if errors := [each for each in found if each.severity == "error"]:

@@ -21,7 +21,7 @@ from tileops.device.timing import event_time_ms
 from tileops.diagnostics import Diagnostic, DiagnosticError, Refused
 from tileops.lang import cache
 from tileops.lang.choice import selected_target, using
-from tileops.lang.files import KernelFile, installed_fork
+from tileops.lang.files import KernelFile, installed_tilelang
 from tileops.lang.record import Call, rehearsing
 from tileops.lang.tensors import copied
 from tileops.npuir.findings import collecting
@@ -50,7 +50,7 @@ def find_fork(emit: Emit) -> None:
     """With none, every trap would fail as it should."""
     try:
         get_device_backend()
-        installed_fork()
+        installed_tilelang()
     except DiagnosticError as error:
         emit(diagnostic=asdict(error.diagnostic))
 

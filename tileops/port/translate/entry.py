@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,13 +12,15 @@ import torch
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Program
 from tileops.lang.cache import Entry
+from tileops.lang.choice import selected_target
 from tileops.lang.tensors import written_positions
 from tileops.npuir.mode import MODE_VARIABLE
 
-_IMPORTS = "import tilelang\nimport tilelang.language as T\n"
-_COMPILED = f'''
-@functools.cache
-def _compiled():
+_LANGUAGE = re.compile(r"(import tilelang\nimport tilelang[.\w]* as T\n)")
+# For each dialect, the body of the function that compiles.
+_COMPILING = {
+    "ascend": "    return {}()",
+    "npuir": f'''\
     # The fork reads its mode from the environment while it compiles.
     before = os.environ.get("{MODE_VARIABLE}")
     os.environ["{MODE_VARIABLE}"] = ASCEND_MODE
@@ -26,23 +29,29 @@ def _compiled():
     finally:
         del os.environ["{MODE_VARIABLE}"]
         if before is not None:
-            os.environ["{MODE_VARIABLE}"] = before
+            os.environ["{MODE_VARIABLE}"] = before''',
+}
+_HELPERS = """
+@functools.cache
+def _compiled():
+{}
 
 
 def _expect(name, given, wanted):
     if given != wanted:
-        raise ValueError(f"this kernel is for {{{{name}}}} = {{{{wanted}}}}, not {{{{given}}}}")
-'''
+        raise ValueError(f"this kernel is for {{name}} = {{wanted}}, not {{given}}")
+"""
 _RESERVED = {"torch", "_compiled", "_dense", "_device", "_expect", "tuple", *keyword.kwlist}
 
 
 def with_entry(program: Program, entry: Entry, arguments: Sequence[Any], sizes: Sizes) -> str:
     """The module with `run`, which checks and packs its inputs, and allocates the outputs."""
-    head, _, kernels = entry.source.partition(_IMPORTS)
-    imports = f"import functools\nimport os\n\n{_IMPORTS}import torch\n"
-    body = kernels.removeprefix("import torch\n")
+    compiling = _COMPILING[selected_target().dialect].format(entry.factory)
+    head, language, kernels = _LANGUAGE.split(entry.source, maxsplit=1)
+    standard = "import functools\n" + "import os\n" * ("os." in compiling)
+    imports, body = f"{standard}\n{language}import torch\n", kernels.removeprefix("import torch\n")
     run = "\n    ".join(_Run(program, entry, arguments, dict(sizes)).lines())
-    return f"{head}{imports}{body}\n{_COMPILED.format(entry.factory)}\n\n{run}\n"
+    return f"{head}{imports}{body}\n{_HELPERS.format(compiling)}\n\n{run}\n"
 
 
 class _Run:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tileops.diagnostics import BadInput, Diagnostic
-from tileops.npuir.targets import TargetSoc
+from tileops.npuir.targets import TARGET_VARIABLE, TargetSoc
 from tileops.ownership import digest, is_foreign, read, sealed, writable, write
 from tileops.port.outcome import Status
 from tileops.port.translate import GPU_VARIABLE, JOURNAL_VARIABLE, codes, journal
@@ -70,7 +70,7 @@ def translate(
     with tempfile.NamedTemporaryFile(suffix=".journal") as file:
         status = _run(
             command,
-            {JOURNAL_VARIABLE: file.name, GPU_VARIABLE: gpu, "TILEOPS_TARGET": target.name},
+            {JOURNAL_VARIABLE: file.name, GPU_VARIABLE: gpu, TARGET_VARIABLE: target.name},
             stdout,
         )
         merged: dict[str, dict[str, Any]] = {"": {"diagnostics": []}}

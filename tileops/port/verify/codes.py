@@ -127,6 +127,12 @@ NOT_IN_A_HOST = Code(
     "A host runs on its own device layer. There, Tier 2 and `integrate` use the simulator only.",
     "On a device, run the host's tests with pytest.",
 )
+HOSTS_DIALECT = Code(
+    "V33",
+    "host-takes-npuir",
+    "A host is a project for TileLang's npuir fork, which an Ascend 950 does not take.",
+    "Port the operator to an empty folder.",
+)
 BROKEN_TORCH = Code(
     "V20",
     "torch-does-not-import",

@@ -30,6 +30,7 @@ from tileops import lang
 from tileops.catalog.ported import State
 from tileops.device import timing
 from tileops.device.launches import Launch, note
+from tileops.diagnostics import BadInput
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Compiled, Program
 from tileops.lang.choice import prefers_integrated
@@ -37,9 +38,10 @@ from tileops.lang.record import current_rehearsal
 from tileops.npuir.mode import Mode
 from tileops.npuir.source import overlaid
 from tileops.npuir.standin import PACKAGES, Fork, SimulatedKernel
-from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.npuir.targets import DEFAULT_TARGET, TARGET_VARIABLE, TargetSoc
 from tileops.npuir.units import labelled_unit
 from tileops.port.verify import spelling
+from tileops.port.verify.codes import HOSTS_DIALECT
 
 _REDIRECTED = {*PACKAGES, "tvm_ffi", "torch", "tileops"}
 # Where tensors are concerned, the simulator's back end answers for the host's.
@@ -54,8 +56,10 @@ class Hosting(ExitStack):
     def __init__(self, root: Path, target: TargetSoc | None = None) -> None:
         super().__init__()
         self._root, self._import = root, builtins.__import__
-        named = os.environ.get("TILEOPS_TARGET") or DEFAULT_TARGET.name
-        self._fork = _Fork(target=target or TargetSoc.parse(named))
+        target = target or TargetSoc.parse(os.environ.get(TARGET_VARIABLE) or DEFAULT_TARGET)
+        if target.dialect != "npuir":
+            raise BadInput(HOSTS_DIALECT.at(f"a host's kernels cannot run on {target}.", root))
+        self._fork = _Fork(target=target)
         self._torch = overlaid("torch", torch, npu=self._fork.npu)
         self._run = functools.cache(self._run_file)
         self._kind = functools.cache(self._kind_of)

@@ -13,26 +13,30 @@ from pathlib import Path
 
 from tileops.catalog.ported import is_host
 from tileops.diagnostics import Diagnostic
-from tileops.npuir.toolchain import installed_version, versions
+from tileops.npuir.targets import is_950
+from tileops.npuir.toolchain import fork_version, installed_version, mainline_version, versions
 from tileops.port.verify.codes import BROKEN_TORCH, HIDDEN_PROJECT
 from tileops.port.verify.pairing import mismatches, torch_npu_for
 
-_COUNT_DEVICES = (
+_ASK_TORCH = (
     "import torch; "
-    "print(torch.npu.device_count() if hasattr(torch, 'npu') else 0, torch.cuda.device_count())"
+    "npus = torch.npu.device_count() if hasattr(torch, 'npu') else 0; "
+    "name = torch.npu.get_device_name(0) if npus else ''; "
+    "print(); print(npus, torch.cuda.device_count(), name)"
 )
 _PROBE_SECONDS = 120
 # All but `device`, for which a host's module does stand in.
 _OURS = {
-    *("catalog", "cost", "diagnostics", "frontend", "hivm", "ir", "lang", "lower", "npuir"),
-    *("ownership", "port", "sim", "spec"),
+    *("ascend", "catalog", "cost", "diagnostics", "frontend", "hivm", "ir", "lang", "lower"),
+    *("npuir", "ownership", "port", "sim", "spec"),
 }
 
-_PACKAGES = ("tileops-port", "torch", "ruff", "ascendnpu-ir")
+_PACKAGES = ("tileops-port", "torch", "ruff", "ascendnpu-ir", "ptoas")
 _FIXES = {
     "torch": "pip install torch",
     "ruff": "pip install ruff",
     "ascendnpu-ir": "pip install ascendnpu-ir",
+    "ptoas": 'pip install "tileops-port[ascend950]"',
     "CANN": "install CANN, and source its set_env.sh",
     "torch-npu": "once CANN is set up, pip install the torch-npu that matches torch",
     "NPU": "check the driver with `npu-smi info`",
@@ -41,19 +45,34 @@ _FIXES = {
     "msprof": "put CANN's tools/profiler/bin on the PATH",
     "GPU": "install a CUDA build of torch, and check the driver with `nvidia-smi`",
     "tilelang (mainline)": "pip install tilelang",
+    "tilelang (Ascend 950)": 'pip install "tileops-port[ascend950]", in place of the fork',
 }
-_ON_NPU = ("torch", "CANN", "torch-npu", "NPU", "tilelang (npuir)")
-_STAGES = {
-    "port": ("ruff",),
-    "Tier 1": ("torch", "ruff"),
-    "Tier 2 in the simulator": ("torch",),
-    "lower": ("torch",),
-    "compiler check": ("torch", "ascendnpu-ir"),
-    "Tier 2 on an NPU": _ON_NPU,
-    "torch.compile on an NPU": (*_ON_NPU, "triton-ascend"),
-    "timing with msprof": (*_ON_NPU, "msprof"),
-    "Tier 2 on CUDA": ("torch", "GPU", "tilelang (mainline)"),
-}
+
+
+def _needs(tilelang: str) -> dict[str, tuple[str, ...]]:
+    """Of each stage, where the NPU takes this TileLang."""
+    on_npu = ("torch", "CANN", "torch-npu", "NPU", tilelang)
+    return {
+        "port": ("ruff",),
+        "Tier 1": ("torch", "ruff"),
+        "Tier 2 in the simulator": ("torch",),
+        "lower": ("torch",),
+        "compiler check": ("torch", "ascendnpu-ir"),
+        "compiler check for a 950": ("torch", "tilelang (Ascend 950)", "ptoas"),
+        "Tier 2 on an NPU": on_npu,
+        "torch.compile on an NPU": (*on_npu, "triton-ascend"),
+        "timing with msprof": (*on_npu, "msprof"),
+        "Tier 2 on CUDA": ("torch", "GPU", "tilelang (mainline)"),
+    }
+
+
+@dataclass(frozen=True)
+class Devices:
+    npus: int = 0
+    gpus: int = 0
+    # The name of the first.
+    npu: str = ""
+    failure: Diagnostic | None = None
 
 
 @dataclass(frozen=True)
@@ -68,29 +87,30 @@ class Machine:
 
 def examine(root: Path) -> Machine:
     """Nothing is imported here that could crash: torch is tried in another process."""
-    npus, gpus, failure = _count_devices()
-    found = versions()
-    npuir = found["tilelang"]
+    here, found, npuir = devices(), versions(), fork_version()
     installed = {
         "python": platform.python_version(),
         **{name: installed_version(name) for name in _PACKAGES},
         "CANN": found["CANN"],
         "torch-npu": found["torch-npu"],
-        "NPU": f"{npus} found" if npus else None,
+        "NPU": f"{here.npus} found ({here.npu})" if here.npus else None,
         "tilelang (npuir)": npuir,
+        "tilelang (Ascend 950)": mainline_version(),
         "triton-ascend": installed_version("triton-ascend"),
         "msprof": shutil.which("msprof"),
-        "GPU": f"{gpus} found" if gpus else None,
+        "GPU": f"{here.gpus} found" if here.gpus else None,
         "tilelang (mainline)": None if npuir else installed_version("tilelang"),
     }
-    problems = [*([failure] if failure else []), *hiding_packages(root)]
-    pairing = list(mismatches(found))
+    problems = [*([here.failure] if here.failure else []), *hiding_packages(root)]
+    pairing = list(mismatches({**found, "tilelang": npuir}))
     unfit = [each.code for each in pairing if each.severity == "error"]
     stages = {
         stage: [name for name in needs if not installed[name]]
         + [problem.code for problem in problems if "torch" in needs]
         + (unfit if "torch-npu" in needs else [])
-        for stage, needs in _STAGES.items()
+        for stage, needs in _needs(
+            f"tilelang ({'Ascend 950' if is_950(here.npu) else 'npuir'})"
+        ).items()
     }
     fixes = {name: fix for name, fix in _FIXES.items() if not installed[name]}
     if "torch-npu" in fixes and found["torch"]:
@@ -111,8 +131,8 @@ def hiding_packages(root: Path) -> list[Diagnostic]:
     return [HIDDEN_PROJECT.at("this `tileops` package hides every ported project.", spec.origin)]
 
 
-def _count_devices() -> tuple[int, int, Diagnostic | None]:
-    command = [sys.executable, "-c", _COUNT_DEVICES]
+def devices() -> Devices:
+    command = [sys.executable, "-c", _ASK_TORCH]
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=_PROBE_SECONDS
@@ -121,12 +141,14 @@ def _count_devices() -> tuple[int, int, Diagnostic | None]:
         reason = f"it took over {_PROBE_SECONDS} s"
     else:
         if done.returncode == 0:
-            npus, gpus = done.stdout.split()[-2:]
-            return int(npus), int(gpus), None
+            npus, gpus, name = done.stdout.splitlines()[-1].split(" ", 2)
+            return Devices(int(npus), int(gpus), name)
         # torch wraps torch-npu's error, so the first one is the cause.
         errors = [line for line in done.stderr.splitlines() if "Error: " in line and line[0] != " "]
         reason = errors[0] if errors else f"exit status {done.returncode}"
     if importlib.util.find_spec("torch_npu"):
-        return 0, 0, BROKEN_TORCH.at(f"torch-npu is installed, but does not load: {reason}")
+        return Devices(
+            failure=BROKEN_TORCH.at(f"torch-npu is installed, but does not load: {reason}")
+        )
     found = BROKEN_TORCH.at(f"`import torch` fails: {reason}")
-    return 0, 0, replace(found, remedy="Install torch again.")
+    return Devices(failure=replace(found, remedy="Install torch again."))

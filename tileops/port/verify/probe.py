@@ -9,16 +9,16 @@ from dataclasses import asdict
 
 from tileops.device import get_device_backend
 from tileops.diagnostics import DiagnosticError
-from tileops.lang.choice import selected_kernels
+from tileops.lang.choice import selected_kernels, selected_target
 
 
 def describe(emit: Callable[..., None]) -> None:
     emit(step="looking for the device")
     try:
         backend = get_device_backend()
-        kernels = selected_kernels()
+        choices = selected_kernels(), selected_target().name
         importlib.import_module("tileops.lang").tilelang  # noqa: B018 (CUDA needs the real one)
     except DiagnosticError as error:
         emit(diagnostic=asdict(error.diagnostic))
     else:
-        emit(setup=[backend.kind, backend.get_device_name(), backend.device_count(), kernels])
+        emit(setup=[backend.kind, backend.get_device_name(), backend.device_count(), *choices])

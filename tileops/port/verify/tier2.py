@@ -13,6 +13,7 @@ from pathlib import Path
 from tileops.catalog.ported import Meta, is_host
 from tileops.catalog.results import Results
 from tileops.diagnostics import BadInput
+from tileops.npuir.targets import TARGET_VARIABLE, TargetSoc
 from tileops.port.outcome import Outcome
 from tileops.port.progress import progress
 from tileops.port.verify.codes import NOT_IN_A_HOST, NOTHING_TO_PROFILE, STILL_FAILING
@@ -70,6 +71,7 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
         environment["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", "1")
     with Pool(root, environment, _preload(environment["TILEOPS_DEVICE"], options)) as pool:
         setup = find_setup(pool, timeout)
+        results.target = TargetSoc.parse(setup.target)
         if options.msprof and (setup.device != "npu" or "benchmarks" not in _stages(options)):
             raise BadInput(NOTHING_TO_PROFILE.at("this run has no benchmarks on an NPU."))
         if setup.device == "cuda":  # There the kernels are the originals, and the GPU their judge.
@@ -179,7 +181,7 @@ def _environment(options: Options) -> dict[str, str]:
     if options.kernels:
         environment["TILEOPS_KERNELS"] = options.kernels
     if options.target:
-        environment["TILEOPS_TARGET"] = options.target
+        environment[TARGET_VARIABLE] = options.target
     if options.msprof:
         environment["TILEOPS_PROF_MODE"] = "msprof"
     return environment

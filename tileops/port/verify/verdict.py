@@ -35,6 +35,7 @@ class Setup:
     model: str
     count: int
     kernels: str
+    target: str
 
     @property
     def stage(self) -> str:

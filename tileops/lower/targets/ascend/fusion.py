@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from math import prod
+from typing import Any
 
 from tileops.lower.terms.algebra import labelled, rewriter, substitute
 from tileops.lower.terms.nodes import INDEX, ZERO, Cast, Const, Load, Term, Var, find, walk
@@ -30,7 +31,6 @@ from tileops.lower.tiles.nodes import (
     Tile,
     Whole,
     flattened,
-    terms,
     tiles,
 )
 
@@ -89,7 +89,8 @@ def _shape(step: Step) -> Shape:
 def _by_element(body: Body, writers: dict[Tile, int]) -> Body:
     """Each map's value as that of one element, at the lanes of its shape."""
 
-    def rewritten(instruction: Instruction) -> Instruction:
+    def rewritten(instruction: Instruction) -> Any:
+        """A `Total` stands among instructions only until it is swept."""
         match instruction:
             case Map(tile, value):
                 return Map(tile, _at_element(value, tile))
@@ -218,7 +219,7 @@ class _Sweep:
 
     @classmethod
     def of(cls, step: Step) -> _Sweep:
-        shape, elements = _shape(step), find(Element, *terms(step))
+        shape, elements = _shape(step), find(Element, step.value)
         scattered = {
             e.tile for e in elements if e.tile.shape != shape or e is not at_lanes(e.tile, shape)
         }
