@@ -5,7 +5,7 @@
 | original | the kernel                 | only as a reference, simulated |
 | lowered  | the text that it lowers to | that text, through TileLang    |
 
-An integrated kernel is chosen before this, by `replacement`.
+An integrated file comes first: one for this very call, or else one that `replacement` chooses.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from tileops.frontend import facades
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Compiled, Program
 from tileops.frontend.recent import Recent
-from tileops.lang import cache, tuned
+from tileops.lang import cache, exact, tuned
 from tileops.lang.choice import is_simulated, selected_kernels, selected_target
 from tileops.lang.files import KernelFile
 from tileops.lang.history import varied
@@ -50,7 +50,9 @@ class Routed(Compiled):
 
     def launch(self, arguments: Sequence[Any], sizes: Sizes) -> None:
         program = self.program
-        if rehearsal := current_rehearsal():
+        if integrated := exact.serving(program, sizes):
+            integrated.launch(arguments)
+        elif rehearsal := current_rehearsal():
             rehearsal.note(program.function, program, Mode.DEVELOPER, arguments, sizes)
         elif selected_kernels() == "original":
             _simulate(program, arguments)
