@@ -58,15 +58,15 @@ def run_original(kernel, arguments):
     return arguments
 
 
-def _loaded(lowered, folder):
+def _loaded(lowered, folder, target):
     path = folder / f"npuir_{len(list(folder.iterdir()))}.py"
     path.write_text(lowered.source)
-    return source.load(path, Mode(lowered.mode))
+    return source.load(path, Mode(lowered.mode), target)
 
 
-def retrace_all(lowered, folder):
+def retrace_all(lowered, folder, target=DEFAULT_TARGET):
     """The IR of each of `lowered.kernels`, read back from the emitted text."""
-    module = _loaded(lowered, folder)
+    module = _loaded(lowered, folder, target)
     return [getattr(module, each.factory)().program.kernel for each in lowered.kernels]
 
 
@@ -75,7 +75,7 @@ def retrace(lowered, folder):
     return only
 
 
-def run_text(lowered, arguments, folder):
+def run_text(lowered, arguments, folder, target=DEFAULT_TARGET):
     """Simulate the emitted text. Any finding fails, but for a scalar loop that was reported."""
     arguments = copies(arguments)
     views = [
@@ -88,7 +88,7 @@ def run_text(lowered, arguments, folder):
         warnings.simplefilter("error")
         if lowered.scalar_loops:
             warnings.filterwarnings("ignore", message=".*scalar loop")
-        function = getattr(_loaded(lowered, folder), lowered.factory)()
+        function = getattr(_loaded(lowered, folder, target), lowered.factory)()
         with Scratch():
             function(*views, *lowered.sizes)
     return arguments

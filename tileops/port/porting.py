@@ -9,6 +9,7 @@ from pathlib import Path
 from tileops.catalog.ported import Meta, Ported, State
 from tileops.catalog.results import Results
 from tileops.diagnostics import Diagnostic
+from tileops.npuir.targets import TargetSoc
 from tileops.port.outcome import Outcome
 from tileops.port.plan import Port
 from tileops.port.planner import Planner
@@ -38,11 +39,15 @@ def write_ports(
 
 
 def verify_and_prompt(
-    root: Path, outcomes: Sequence[Outcome], metas: Mapping[str, Meta], prefix: str
+    root: Path,
+    outcomes: Sequence[Outcome],
+    metas: Mapping[str, Meta],
+    prefix: str,
+    target: TargetSoc,
 ) -> None:
     """Run Tier 1 on the operators that were written whole, and give prompts to those that pass."""
     written = [outcome for outcome in outcomes if outcome.status == "ok"]
-    results = Results(root)
+    results = Results(root, target)
     checks = tier1(root, [metas[outcome.op] for outcome in written])
     for outcome, check in zip(written, checks, strict=True):
         passed = check.status == "ok"
@@ -52,7 +57,10 @@ def verify_and_prompt(
         outcome.diagnostics += check.diagnostics
         if passed:
             lowered = lowered_kernels(metas[outcome.op], results.of(outcome.op))
-            outcome.details |= {"prompts": prompts(metas[outcome.op], prefix), "lowered": lowered}
+            outcome.details |= {
+                "prompts": prompts(metas[outcome.op], prefix, target.dialect),
+                "lowered": lowered,
+            }
             outcome.summary = "\n  ".join([outcome.summary, *described(outcome.op, lowered)])
         else:
             outcome.details["prompts"] = []

@@ -16,7 +16,12 @@ _TEMPLATE = """\
 {meta.op_name} 的规格见 {prefix}tileops/manifest/{meta.family}.yaml中 {meta.op_name} 的 workloads 部分。
 精度用例见 {prefix}tests/ops/test_{meta.test_slug}.py，
 性能用例见 {prefix}benchmarks/ops/bench_{meta.bench_slug}.py
-用 developer 模式实现。"""  # noqa: E501
+{form}"""  # noqa: E501
+# The last line, for each dialect.
+_FORMS = {
+    "npuir": "用 developer 模式实现。",
+    "ascend": '目标芯片是 Ascend 950，用 tilelang.ascend.language (target="ascend") 实现。',
+}
 # The worst first.
 _VERDICTS = {
     "rejected": "rejected by the compiler",
@@ -25,11 +30,12 @@ _VERDICTS = {
 }
 
 
-def prompts(meta: Meta, prefix: str) -> list[str]:
+def prompts(meta: Meta, prefix: str, dialect: str) -> list[str]:
     """One for each kernel factory and dispatcher. `prefix` leads to the project's root."""
     prefix = "" if prefix in ("", ".") else prefix.rstrip("/") + "/"
     return [
-        _TEMPLATE.format(meta=meta, function=f, prefix=prefix) for f in meta.extracted_functions
+        _TEMPLATE.format(meta=meta, function=f, prefix=prefix, form=_FORMS[dialect])
+        for f in meta.extracted_functions
     ]
 
 

@@ -6,13 +6,17 @@ import ast
 import builtins
 import re
 
+from tileops.ascend import dialect as ascend
 from tileops.ir import dtypes
-from tileops.npuir.dialect import DIALECT
+from tileops.npuir import dialect as npuir
 
-_IMPORTS = {"import tilelang", "import tilelang.language as T", "import torch"}
+_IMPORTS = {
+    *("import tilelang", "import torch"),
+    *("import tilelang.language as T", "import tilelang.ascend.language as T"),
+}
 _MEMBERS = {
     "tilelang": {"jit"},
-    "T": {*DIALECT.names, "prim_func"},
+    "T": {*npuir.DIALECT.names, *ascend.DIALECT.names, "prim_func"},
     "torch": {"empty", *dtypes.BITS},
 }
 _OF_TENSORS = {"device", "view"}

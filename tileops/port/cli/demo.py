@@ -41,7 +41,7 @@ def command(context: click.Context, root: Path | None) -> None:
     with open_library(LIBRARY) as library:
         planner = Planner(library)
         ports, metas, _ = write_ports(project, planner, sorted(planner.entries))
-    verify_and_prompt(root, ports, metas, "")
+    verify_and_prompt(root, ports, metas, "", DEFAULT_TARGET)
     names = _step(ports)
 
     _heading("Simulating the GPU kernels")

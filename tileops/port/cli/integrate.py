@@ -10,7 +10,7 @@ import click
 
 from tileops.catalog.ported import ported
 from tileops.npuir.mode import Mode
-from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
+from tileops.npuir.targets import TargetSoc
 from tileops.port.cli import options
 from tileops.port.cli.output import finish
 from tileops.port.integrate import integrate, undo
@@ -18,6 +18,11 @@ from tileops.port.integrate.candidates import candidate
 from tileops.port.project.store import Project
 from tileops.port.verify.tier2 import Options
 from tileops.port.walk import reachable
+
+
+def family_here() -> str:
+    chip = TargetSoc.parse(options.chip_here())
+    return chip.family or chip.name
 
 
 @click.command("integrate")
@@ -40,9 +45,8 @@ from tileops.port.walk import reachable
 @click.option(
     "--target",
     metavar="SOC",
-    default=DEFAULT_TARGET.family,
-    show_default=True,
-    help="The chips it is for.",
+    default=family_here,
+    help="The chips it is for. Default: the family of TILEOPS_TARGET, or Ascend910B.",
 )
 @click.option(
     "--device",
@@ -64,7 +68,7 @@ def command(
     root: Path,
     as_json: bool,
 ) -> None:
-    """Install a separately written npuir kernel for an extracted function.
+    """Install a separately written NPU kernel for an extracted function.
 
     Its signature is checked, it is linted, the operator's tests run on it, and it is compared with
     the GPU original. Only if all of that passes does the project change. A file that `lower` wrote,

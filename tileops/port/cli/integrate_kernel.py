@@ -16,8 +16,8 @@ from tileops.catalog.stored import STATE
 from tileops.diagnostics import DiagnosticError
 from tileops.lang.codes import BAD_KERNEL_FILE
 from tileops.npuir.parsing import has_kernel, parse
-from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
-from tileops.port.cli.integrate import checks
+from tileops.npuir.targets import TargetSoc
+from tileops.port.cli.integrate import checks, family_here
 from tileops.port.cli.output import show_diagnostics
 from tileops.port.integrate import integrate
 from tileops.port.integrate.candidates import Candidate, candidate, functions
@@ -79,7 +79,7 @@ def _run(given: argparse.Namespace, script: Path) -> None:
     if given.dry_run:
         print("[ok] dry run complete")
         return
-    chip = TargetSoc.parse(DEFAULT_TARGET.family or DEFAULT_TARGET)
+    chip = TargetSoc.parse(family_here())
     options = None if given.skip_smoke else checks(None, chip, compare=True)
     outcome = integrate(Project(root), meta, offered, chip, options, skips_unused=True)
     show_diagnostics(outcome.diagnostics)

@@ -73,6 +73,12 @@ target = click.option(
     default=chip_here,
     help=f"The chip. Default: {TARGET_VARIABLE}, or {DEFAULT_TARGET}.",
 )
+device_target = click.option(
+    "--target",
+    metavar="SOC",
+    envvar=TARGET_VARIABLE,
+    help=f"The chip. Default: {TARGET_VARIABLE}, the NPU's own, or {DEFAULT_TARGET}.",
+)
 
 
 def program(command: Callable[..., None]) -> Callable[..., None]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from tileops.catalog.ported import State
+from tileops.npuir.targets import TargetSoc
 from tileops.ownership import encoded
 from tileops.port.cli import options
 from tileops.port.cli.output import finish
@@ -24,6 +25,7 @@ from tileops.port.prompts import path_in_repository
 @options.library
 @options.project
 @click.option("--family", help="The family folder for these operators. Default: the manifest's.")
+@options.target
 @options.path_prefix
 @click.option("--dry-run", is_flag=True, help="Print the diff and write nothing.")
 @click.option("--no-verify", is_flag=True, help="Skip Tier 1, and with it the prompts.")
@@ -34,6 +36,7 @@ def command(
     source: Path,
     root: Path,
     family: str | None,
+    target: str,
     path_prefix: str | None,
     dry_run: bool,
     no_verify: bool,
@@ -44,6 +47,7 @@ def command(
     Tier 1 imports the ported files, and so runs the library's code. With --no-verify or --dry-run
     the library is only read.
     """
+    chip = TargetSoc.parse(target)
     if family is not None:
         check_name(family, "a family")
     with open_library(source) as library:
@@ -60,7 +64,7 @@ def command(
         left_out = planner.unclaimed_tests(metas) if every else None
     if not (dry_run or no_verify):
         prefix = path_in_repository(root) if path_prefix is None else path_prefix
-        verify_and_prompt(root, outcomes, metas, prefix)
+        verify_and_prompt(root, outcomes, metas, prefix, chip)
     if diff and not as_json:
         click.echo(encoded(diff), nl=False)
     blocks = (block for outcome in outcomes for block in outcome.details.get("prompts", ()))

@@ -30,6 +30,7 @@ from tileops.port.probe.questions import Probe, Turn
     type=click.Choice(["npu", "sim"]),
     help="Default: TILEOPS_DEVICE, or the first that is present. On sim, the probes are checked.",
 )
+@options.device_target
 @click.option("--safe", is_flag=True, help="Leave out the probes that may fault or hang the card.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(min=1), help="Safe probes at once. Default: up to 8."
@@ -40,6 +41,7 @@ from tileops.port.probe.questions import Probe, Turn
 def command(
     patterns: Sequence[str],
     device: str | None,
+    target: str | None,
     safe: bool,
     jobs: int | None,
     timeout: float | None,
@@ -59,7 +61,7 @@ def command(
     def show(answer: probe.Answer) -> None:
         click.echo("\n".join(_lines(answer)), err=as_json)
 
-    session = probe.run(chosen, device, jobs, timeout or probe.DEFAULT_TIMEOUT, show)
+    session = probe.run(chosen, device, target, jobs, timeout or probe.DEFAULT_TIMEOUT, show)
     setup = session.setup
     differing = [each for each in session.answers if any(d["form"] for d in each.differences)]
     if differing and metas and setup.device == "npu":
@@ -80,7 +82,7 @@ def command(
             )
         counts = Counter(answer.status for answer in session.answers)
         total = ", ".join(f"{status}: {count}" for status, count in counts.items())
-        click.echo(f"{len(chosen)} probes on {setup.device} ({setup.model}); {total}.")
+        click.echo(f"{len(session.answers)} probes on {setup.device} ({setup.model}); {total}.")
     show_diagnostics(session.diagnostics, err=True)
     sys.exit(bool(session.diagnostics) or any(each.status != "agrees" for each in session.answers))
 

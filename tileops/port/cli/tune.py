@@ -33,6 +33,7 @@ from tileops.port.verify.tier2 import DEFAULT_TIMEOUT
     metavar="EXPRESSION",
     help="Only the benchmark cases that match, as with `pytest -k`.",
 )
+@options.device_target
 @options.timeout("one schedule, or for simulating an original", DEFAULT_TIMEOUT)
 @options.project
 @options.as_json
@@ -41,6 +42,7 @@ def command(
     every: bool,
     candidates: int,
     workloads: str | None,
+    target: str | None,
     timeout: float | None,
     root: Path,
     as_json: bool,
@@ -52,7 +54,8 @@ def command(
     known = ported(root)
     metas = [known[name].meta for name in options.select(names, every, known, "this project")]
     outcomes = []
-    for outcome in tune(root, metas, Options(candidates, workloads, timeout or DEFAULT_TIMEOUT)):
+    chosen = Options(candidates, workloads, timeout or DEFAULT_TIMEOUT, target)
+    for outcome in tune(root, metas, chosen):
         outcomes.append(outcome)
         for line in _lines(outcome):
             click.echo(line, err=as_json)

@@ -9,6 +9,7 @@ import click
 
 from tileops.catalog.ported import state_of
 from tileops.catalog.results import Results
+from tileops.npuir.targets import TargetSoc
 from tileops.ownership import encoded
 from tileops.port.cli import options
 from tileops.port.cli.output import finish
@@ -85,4 +86,6 @@ def _verify(root: Path, updated: Updated) -> None:
         if not (result := results.of(outcome.op).get("ported")) or result.state != "passed"
     ]
     if unchecked:
-        verify_and_prompt(root, unchecked, metas, path_in_repository(root))
+        verify_and_prompt(
+            root, unchecked, metas, path_in_repository(root), TargetSoc.parse(options.chip_here())
+        )

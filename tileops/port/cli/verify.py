@@ -42,11 +42,7 @@ _FIGURES = {
     type=click.Choice(["original", "lowered"]),
     help="Default: TILEOPS_KERNELS, or lowered except on CUDA.",
 )
-@click.option(
-    "--target",
-    metavar="SOC",
-    help="The chip. Default: TILEOPS_TARGET, the NPU's own, or Ascend910B2C.",
-)
+@options.device_target
 @click.option("--smoke", is_flag=True, help="Stop after the smoke tests.")
 @options.compare
 @click.option("--benchmarks/--no-benchmarks", default=True, help="Run them after the tests.")
@@ -70,7 +66,9 @@ def command(
 ) -> None:
     """Check ported operators: their structure (tier 1) or their numbers (tier 2)."""
     chosen = Options(**choices)
-    if tier == "1" and chosen != Options(jobs=chosen.jobs, timeout=chosen.timeout):
+    if tier == "1" and chosen != Options(
+        target=chosen.target, jobs=chosen.jobs, timeout=chosen.timeout
+    ):
         raise click.UsageError("Tier 1 runs no kernel: these options need --tier 2")
     results = Results(root)
     known = {name: operator.meta for name, operator in results.operators.items()}

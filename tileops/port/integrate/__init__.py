@@ -51,7 +51,8 @@ def integrate(
         found = [
             diagnostic
             for each in candidates
-            for diagnostic in files.in_the_way(state.root, each) or objections(state, each, target)
+            for diagnostic in files.in_the_way(state.root, each, target)
+            or objections(state, each, target)
         ]
         if any(each.severity == "error" for each in found):
             return Outcome(meta.op_name, "refused", _UNCHANGED, found)

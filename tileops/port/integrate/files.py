@@ -18,8 +18,11 @@ from tileops.port.project.originals import integrated_folder, original_digest, t
 Changes = dict[str, str | None]
 
 
-def in_the_way(root: Path, new: Candidate) -> list[Diagnostic]:
+def in_the_way(root: Path, new: Candidate, target: TargetSoc) -> list[Diagnostic]:
     installed = read_index(root / new.owner.package).get(new.name)
+    if installed and TargetSoc.parse(installed.target).dialect != target.dialect:
+        found = codes.EDITED.at(f"this is the integrated kernel for {installed.target}.", new.place)
+        return [replace(found, remedy="Take it out first, with --undo.")]
     taken = []
     if not _is_free(root, new.place, new.text) and not _is_our_copy(root, new.place, installed):
         taken.append(new.place)

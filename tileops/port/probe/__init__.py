@@ -9,9 +9,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
+from tileops.ascend.session import shared_court
 from tileops.catalog.ported import Meta
 from tileops.diagnostics import BadInput, Diagnostic, Refused
-from tileops.npuir.targets import TargetSoc
+from tileops.npuir.targets import TARGET_VARIABLE, UNKNOWN_TARGET, TargetSoc, is_950
 from tileops.port.bundle.privacy import scrubbed
 from tileops.port.judge import CASE_TIME_LIMIT_SECONDS, lowering_pool
 from tileops.port.probe.questions import Probe, Turn
@@ -56,15 +57,27 @@ class Session:
 def run(
     probes: Sequence[Probe],
     device: str | None,
+    target: str | None,
     jobs: int | None,
     timeout: float,
     show: Callable[[Answer], None],
 ) -> Session:
-    """`probes` are in the order of their turns."""
-    answers = {probe.name: Answer(probe.name, probe.question) for probe in probes}
-    environment = device_environment(device) | {"TILEOPS_KERNELS": ""}
-    with tempfile.TemporaryDirectory() as folder, Pool(Path(folder), environment, _PRELOAD) as pool:
-        session = Session(find_setup(pool, timeout), list(answers.values()))
+    """`probes` are in the order of their turns. Those for the other dialect are left out."""
+    environment = device_environment(device) | {
+        "TILEOPS_KERNELS": "",
+        TARGET_VARIABLE: target or "",
+    }
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        shared_court(1 if is_950(target or "") else 0) as court,
+        Pool(Path(folder), environment | court, _PRELOAD) as pool,
+    ):
+        setup = find_setup(pool, timeout)
+        probes = [each for each in probes if each.dialect == TargetSoc.parse(setup.target).dialect]
+        if not probes:
+            raise BadInput(UNKNOWN_TARGET.at(f"none of these probes is for {setup.target}."))
+        answers = {probe.name: Answer(probe.name, probe.question) for probe in probes}
+        session = Session(setup, list(answers.values()))
         if session.setup.device == "cuda":
             raise BadInput(NEEDS_AN_NPU.at("this machine's device is a GPU."))
         if session.setup.device == "npu":

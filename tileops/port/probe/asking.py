@@ -12,22 +12,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from tileops import hivm
 from tileops.cost.model import estimate
 from tileops.cost.speeds import Speeds
 from tileops.cost.work import Work
 from tileops.device import get_device_backend
 from tileops.device.timing import event_time_ms
 from tileops.diagnostics import Diagnostic, DiagnosticError, Refused
-from tileops.lang import cache
 from tileops.lang.choice import selected_target, using
 from tileops.lang.files import KernelFile, installed_tilelang
 from tileops.lang.record import Call, rehearsing
 from tileops.lang.tensors import copied
 from tileops.npuir.findings import collecting
 from tileops.npuir.lint import lint
-from tileops.npuir.metering import measure
+from tileops.npuir.platform import platform_of
 from tileops.ownership import digest
+from tileops.port.judge.assess import compiled
 from tileops.port.probe.catalogue import PROBES
 from tileops.port.probe.forms import forms_of
 from tileops.port.probe.questions import Case, Probe, Turn
@@ -136,6 +135,8 @@ def _difference(case: Case, expected: _Expected) -> str | None:
 def _wrong_values(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> str | None:
     if actual.dtype != expected.dtype:
         return f"the chip gives {actual.dtype}, and the simulator {expected.dtype}"
+    if actual.dtype.itemsize == 1:  # torch computes next to nothing in 8-bit floats.
+        actual, expected = actual.float(), expected.float()
     both_nan = actual.isnan() & expected.isnan()
     if tolerance and actual.is_floating_point():
         # As float64, which has next to no tolerance of its own.
@@ -165,11 +166,11 @@ def _flaw(case: Case, expected: _Expected, is_trap: bool) -> str | None:
         _wrong_values(*pair, 0) for pair in zip(expected.tensors or (), before, strict=True)
     ):
         return "the kernel changes no tensor"
-    return None if is_trap else _rejection(calls[0])
+    return None if is_trap else _rejection(case, calls[0])
 
 
-def _rejection(call: Call) -> str | None:
-    verdict = hivm.check(call.program.kernel, selected_target(), call.mode, cache.verdict_shelf())
+def _rejection(case: Case, call: Call) -> str | None:
+    verdict = compiled(call.program.kernel, call.mode, case.source, selected_target())
     return verdict.diagnostics[0].message if verdict.compiler == "rejected" else None
 
 
@@ -177,8 +178,11 @@ def _time(emit: Emit, probe: Probe) -> None:
     backend, target = get_device_backend(), selected_target()
     launches = [_calls(case, hollow_arguments(case, "meta")) for case in probe.cases]
     works = [
-        (measure(calls[0].program.kernel, [calls[0].values], calls[0].mode, target), len(calls))
-        for calls in launches
+        (
+            platform_of(target).measure(call.program.kernel, [call.values], call.mode)[1],
+            1 + len(more),
+        )
+        for call, *more in launches
     ]
     assumed = getattr(target.speeds, probe.constant)
 
@@ -189,7 +193,7 @@ def _time(emit: Emit, probe: Probe) -> None:
     emit(step="timing", asked=["", False], figures=figures)
     if backend.is_simulator:
         sways = (_factor(estimated(assumed * by), estimated(assumed)) for by in (0.5, 2))
-        message = _rejection(launches[-1][0])
+        message = _rejection(probe.cases[-1], launches[-1][0])
         if max(sways) < _LEAST_SWAY:
             message = f"the estimate hardly depends on `{probe.constant}`"
     else:

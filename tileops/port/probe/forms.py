@@ -1,4 +1,4 @@
-"""The forms that npuir kernels use. One vocabulary serves a probe and an operator."""
+"""The forms that NPU kernels use. One vocabulary serves a probe and an operator."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ def forms_of(calls: Sequence[Call]) -> set[str]:
     """Of the launches that one call of a kernel file makes."""
     found = {"several launches"} if len(calls) > 1 else set()
     for program, mode in {(call.program, call.mode) for call in calls}:
-        found.update(_of_kernel(program.kernel, mode))
+        kernel = program.kernel
+        found.update(_of_950(kernel) if kernel.dialect == "ascend" else _of_kernel(kernel, mode))
+        found.update([RUN_TIME_SIZES] if set(ir.unknowns(kernel)) - set(kernel.params) else [])
     return found
 
 
@@ -64,11 +66,33 @@ def _of_kernel(kernel: ir.Kernel, mode: Mode) -> Iterator[str]:
     holds = {
         "Expert mode": mode is Mode.EXPERT,
         "a scalar parameter": any(isinstance(param, ir.Var) for param in kernel.params),
-        RUN_TIME_SIZES: bool(set(ir.unknowns(kernel)) - set(kernel.params)),
         "tiles that only fit by reuse": sum(map(ir.static_bytes, tiles))
         > 0.8 * ANY_TARGET.ub_bytes,
     }
     yield from filter(holds.get, holds)
+
+
+def _of_950(kernel: ir.Kernel) -> Iterator[str]:
+    for node in ir.walk(kernel.body):
+        match node:
+            case ir.TileOp("dma", (ir.Region(source), ir.Region(target))):
+                yield f"dma {source.scope} to {target.scope} {target.dtype}"
+                yield from ["a transposed dma"] * node.attributes["transpose"]
+                tensors = (each for each in _regions(node) if each.buffer.scope == "global")
+                yield from (form for tensor in tensors for form in _of_box(tensor))
+            case ir.TileOp("gemm", (ir.Region(left), *_)):
+                yield operation_form("gemm", left.dtype)
+                yield from ["a product of ragged tiles"] * _is_ragged(node)
+            case ir.TileOp("sync"):
+                yield "a barrier"
+            case ir.For(kind="pipelined"):
+                yield "a loop with two buffers"
+            case ir.Load(ir.Buffer(scope="global")) | ir.Store(ir.Buffer(scope="global")):
+                yield "an element of a tensor"
+            case ir.Call(op, (first, *_)):
+                yield operation_form(op, first.dtype)
+            case ir.Cast(value):
+                yield f"cast {value.dtype} to {node.dtype}"
 
 
 def _of_operation(op: ir.TileOp) -> Iterator[str]:
@@ -107,7 +131,11 @@ def _of_copy(op: ir.TileOp, on_cube: set[ir.Buffer]) -> Iterator[str]:
     if tensor is None:
         if not (is_corner(source) and is_corner(target)):
             yield "a copy between tiles at an offset"
-        return
+    else:
+        yield from _of_box(tensor)
+
+
+def _of_box(tensor: ir.Region) -> Iterator[str]:
     if strided := _STRIDED[min(_strided_axes(tensor), 3)]:
         yield f"a copy with {strided}"
     holds = {
@@ -119,16 +147,19 @@ def _of_copy(op: ir.TileOp, on_cube: set[ir.Buffer]) -> Iterator[str]:
 
 
 def _of_product(op: ir.TileOp) -> Iterator[str]:
-    regions = _regions(op)
-    yield operation_form("gemm", regions[0].buffer.dtype)
-    sides = (ir.as_int(side) or 1 for region in regions for side in region.extents)
+    yield operation_form("gemm", _regions(op)[0].buffer.dtype)
     holds = {
         "a transposed left operand": op.attributes["a_transpose"],
         "a transposed right operand": op.attributes["b_transpose"],
         "a product added to its accumulator": op.attributes["initC"] != ir.const(True),
-        "a product of ragged tiles": any(side % _FRACTAL for side in sides),
+        "a product of ragged tiles": _is_ragged(op),
     }
     yield from filter(holds.get, holds)
+
+
+def _is_ragged(product: ir.TileOp) -> bool:
+    sides = (ir.as_int(side) or 1 for region in _regions(product) for side in region.extents)
+    return any(side % _FRACTAL for side in sides)
 
 
 def _of_loop(loop: ir.For, launch: ir.Launch) -> Iterator[str]:

@@ -15,17 +15,17 @@ Values = Literal["ordinary", "near one", "positive", "shifts", "special", "wide"
 
 _MODULE = """\
 import tilelang
-import tilelang.language as T
+import {language} as T
 import torch
 
 
-@tilelang.jit(target="npuir"{options})
+@tilelang.jit(target="{dialect}"{options})
 def kernel():
     n = T.symbolic("n")
 
     @T.prim_func
     def {name}({parameters}):
-        with T.Kernel({grid}, is_npu=True) as (cid, _):
+        with {opening}:
 {body}
 
     return {name}
@@ -36,6 +36,11 @@ def build():
 {host}
     return launch
 """
+# For each dialect, its module and how a launch opens.
+_SPELLINGS = {
+    "npuir": ("tilelang.language", "T.Kernel({}, is_npu=True) as (cid, _)"),
+    "ascend": ("tilelang.ascend.language", "T.Kernel({}) as cid"),
+}
 _DECLARATION = re.compile(r"(\w+):(\w+)(?:\[(\S+)\])?")
 # The value of the run-time size `n`, and of every scalar parameter.
 RUN_TIME_VALUE = 5
@@ -62,6 +67,7 @@ class Case:
     # Statements that end in returning a function which calls `launch`.
     host: str = ""
     name: str = "main"
+    dialect: str = "npuir"
 
     @property
     def source(self) -> str:
@@ -69,11 +75,14 @@ class Case:
             f'{name}: T.Tensor(({shape},), "{dtype}")' if shape else f"{name}: T.{dtype}"
             for name, dtype, shape in _DECLARATION.findall(self.tensors)
         )
+        language, opening = _SPELLINGS[self.dialect]
         return _MODULE.format(
+            language=language,
+            dialect=self.dialect,
             options="".join(f", {key}={value!r}" for key, value in self.options.items()),
             name=self.name,
             parameters=", ".join(parameters),
-            grid=self.grid,
+            opening=opening.format(self.grid),
             body=textwrap.indent("\n".join([*self._allocations(), _lines(self.body)]), " " * 12),
             host=textwrap.indent(_lines(self.host), " " * 4),
         )
@@ -116,6 +125,10 @@ class Probe:
     turn: Turn = Turn.SAFE
     # The field of `Speeds` that decides that time.
     constant: str = ""
+
+    @property
+    def dialect(self) -> str:
+        return self.cases[0].dialect
 
 
 def probe(name: str, question: str, *cases: Case, turn: Turn = Turn.SAFE) -> Probe:

@@ -11,7 +11,7 @@ from tileops.port.probe.questions import Case, Probe, Turn
 _BLOCKS = 240
 
 
-def _timed(
+def timed(
     name: str, constant: str, question: str, case: Callable[[int], Case], *sizes: int
 ) -> Probe:
     cases = tuple(replace(case(size), name="timed") for size in sizes)
@@ -23,7 +23,7 @@ def _blocks(count: int) -> Case:
     return Case("", body, f"x:float32[{count},8] y:float32[{count},8]", "a:float32[8]", count)
 
 
-def _launches(count: int) -> Case:
+def launches(count: int) -> Case:
     host = f"return lambda x, y: [launch(x, y) for _ in range({count})]"
     return replace(_blocks(1), host=host)
 
@@ -87,25 +87,25 @@ def _staged(tiles: int) -> Case:
 
 # fmt: off
 SPEEDS = (
-    _timed("launch", "launch", "What does a further launch cost, with the fork's launcher?",
-        _launches, 1, 21),
-    _timed("block", "block", "What does a further block on a core cost?",
+    timed("launch", "launch", "What does a further launch cost, with the fork's launcher?",
+        launches, 1, 21),
+    timed("block", "block", "What does a further block on a core cost?",
         _blocks, _BLOCKS, 21 * _BLOCKS),
-    _timed("memory", "memory_bytes", "How fast do all cores read memory?",
+    timed("memory", "memory_bytes", "How fast do all cores read memory?",
         lambda trips: _reads(trips, 12288, _BLOCKS), 20, 80),
-    _timed("l2", "l2_bytes", "How much of a long write does L2 absorb?", _writes, 4, 32),
-    _timed("core", "core_bytes", "How fast does one core read memory?",
+    timed("l2", "l2_bytes", "How much of a long write does L2 absorb?", _writes, 4, 32),
+    timed("core", "core_bytes", "How fast does one core read memory?",
         lambda trips: _reads(trips, 12288), 64, 576),
-    _timed("wait", "wait", "How long does a short load wait for memory?",
+    timed("wait", "wait", "How long does a short load wait for memory?",
         lambda trips: _reads(trips, 32), 100, 1100),
-    _timed("issue", "issue_cycles", "How long does a vector instruction take to issue?",
+    timed("issue", "issue_cycles", "How long does a vector instruction take to issue?",
         lambda trips: _repeated(trips, 64, "T.vadd(b, a, b)"), 1000, 11000),
-    _timed("vector", "cycles", "How fast does the vector unit add long tiles?",
+    timed("vector", "cycles", "How fast does the vector unit add long tiles?",
         lambda trips: _repeated(trips, 12288, "T.vadd(b, a, b)"), 100, 1100),
-    _timed("scalar", "scalar_cycles", "How long does the scalar unit take for an element?",
+    timed("scalar", "scalar_cycles", "How long does the scalar unit take for an element?",
         lambda trips: _repeated(trips, 16384, "b[step] = b[step] + a[step]"), 1024, 16384),
-    _timed("cube", "cycles", "How fast does a cube core multiply halves?", _products, 20, 220),
-    _timed("shared-tile", "wait", "What does it cost if a loop's output shares its input's tile?",
+    timed("cube", "cycles", "How fast does a cube core multiply halves?", _products, 20, 220),
+    timed("shared-tile", "wait", "What does it cost if a loop's output shares its input's tile?",
         _staged, 2, 1),
 )
 # fmt: on

@@ -10,6 +10,7 @@ from typing import Any
 from tileops.catalog.ported import Meta, is_host
 from tileops.diagnostics import BadInput
 from tileops.lang import tuned
+from tileops.npuir.targets import TARGET_VARIABLE
 from tileops.ownership import writable, write
 from tileops.port.outcome import Outcome
 from tileops.port.verify.card import require_answer
@@ -30,6 +31,7 @@ class Options:
     # A pytest expression that chooses among the benchmarks' cases.
     workloads: str | None
     timeout: float
+    target: str | None = None
 
 
 def tune(root: Path, metas: Sequence[Meta], options: Options) -> Iterator[Outcome]:
@@ -38,7 +40,8 @@ def tune(root: Path, metas: Sequence[Meta], options: Options) -> Iterator[Outcom
         raise BadInput(hidden[0])
     if is_host(root):
         raise BadInput(NOT_IN_A_HOST.at("a host's kernels are files, which are not tuned.", root))
-    with Pool(root, device_environment("npu") | {"TILEOPS_PROF_MODE": ""}, _PRELOAD) as pool:
+    chosen = {"TILEOPS_PROF_MODE": "", TARGET_VARIABLE: options.target or ""}
+    with Pool(root, device_environment("npu") | chosen, _PRELOAD) as pool:
         setup = find_setup(pool, options.timeout)
         for meta in metas:
             yield _tuned(root, pool, setup, meta, options)

@@ -31,6 +31,10 @@ class _Installed(Fork):
         super().__init__(target=TargetSoc.parse(torch.npu.get_device_name()))
         self.kernels = {}
 
+    def launcher(self, program):
+        kernel = super().launcher(program)
+        return kernel if self.target.dialect == "npuir" else _launcher.Mainline(kernel)
+
     def compile(self, func, out_idx=None, **options):
         # As in the fork's cache, the card is no part of the key.
         key = ir.show(func.kernel), repr((out_idx, options)), Mode.current()
@@ -43,7 +47,14 @@ class _Installed(Fork):
 
 _fork = _Installed()
 _package = _fork.module("tilelang")
-language = overlaid("tilelang.language", _package.language, **dict.fromkeys(_CUDAS, _left_to_cuda))
+if _fork.target.dialect == "npuir":
+    language = overlaid(
+        "tilelang.language", _package.language, **dict.fromkeys(_CUDAS, _left_to_cuda)
+    )
+else:
+    language = _package.language
+    sys.modules["tilelang.ascend"] = ascend = _package.ascend
+    sys.modules["tilelang.ascend.language"] = ascend.language
 vars(_package.utils.npu_utils.NPUUtils)["load_binary"] = _launcher.load_binary
 sys.modules["tilelang.language"] = language
 sys.modules["tilelang.utils"] = _package.utils

@@ -46,12 +46,12 @@ class device(contextlib.AbstractContextManager):
 
 
 def get_device_name(device_name=None):
-    return "Ascend910B3"
+    return _plan.PLAN.get("chip", "Ascend910B3")
 
 
 def get_device_properties(device_name=None):
     return types.SimpleNamespace(
-        name="Ascend910B3", total_memory=64 << 30, L2_cache_size=1024, vector_core_num=40
+        name=get_device_name(), total_memory=64 << 30, L2_cache_size=1024, vector_core_num=40
     )
 
 

@@ -4,6 +4,7 @@
 |---|---|
 | `faults` | Each has a pattern `when`, for a printed kernel or its digest, and says what to `do` |
 | `misreadings` | Each names an `op` on tiles of some `dtypes`, and what it `becomes` or `gets` |
+| `chip` | Its name. With an Ascend 950, mainline TileLang is installed and not the fork |
 | `fork` | Whose kernels to imitate: `june`, `august` or `rebased` |
 | `launcher_us` | What the fork's launcher adds to each launch |
 | `speeds` | The chip's own values for constants of the cost model |

@@ -13,7 +13,6 @@ from torch_npu import _plan
 from tileops import ir
 from tileops.cost.model import estimate
 from tileops.npuir.findings import collecting
-from tileops.npuir.metering import measure
 
 FORK = _plan.PLAN.get("fork", "august")
 # A device reports none of these. It computes what the simulator goes on to compute.
@@ -119,11 +118,24 @@ class Kernel:
         key = tuple(values.values())
         if key not in self.times:
             named = {var.name: value for var, value in values.items()}
-            work = measure(simulated.kernel, [named], simulated.mode, simulated.target)
+            _, work = simulated.fork.platform.measure(simulated.kernel, [named], simulated.mode)
             speeds = replace(simulated.target.speeds, **_plan.PLAN.get("speeds", {}))
             planted = (fault["us"] for fault in self.faults if "us" in fault)
             self.times[key] = next(planted, estimate(work, speeds).microseconds)
         return self.times[key] + _plan.PLAN.get("launcher_us", 0)
+
+
+class Mainline(Kernel):
+    """For an Ascend 950. It runs on the current card, and has none of the fork's labels."""
+
+    adapter = None
+
+    def __init__(self, simulated):
+        super().__init__(simulated)
+        del self.mix_mode
+
+    def _card(self):
+        return torch.npu.current_device()
 
 
 class Wrapped:

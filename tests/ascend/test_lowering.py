@@ -1,0 +1,139 @@
+"""The text for the Ascend 950 gives the original's numbers, and mainline TileLang takes it."""
+
+import pytest
+import torch
+
+from tests.lower import matrices
+from tests.lower.edges import EDGES
+from tests.lower.generator import FAMILIES, kernel_text
+from tests.lower.running import (
+    assert_same,
+    retrace_all,
+    run_original,
+    run_text,
+    small_integers,
+    trace,
+)
+from tileops.ascend import session
+from tileops.ascend.judge import judge
+from tileops.diagnostics import Refused
+from tileops.lower import lower
+from tileops.npuir.targets import ASCEND_950
+
+needs_judge = pytest.mark.skipif("ptoas" not in session.installation(), reason="needs the extra")
+
+FP8_GEMM = """
+def main(
+    a: T.Tensor((70, 96), "float8_e4m3fn"),
+    b: T.Tensor((40, 96), "float8_e4m3fn"),
+    c: T.Tensor((70, 40), "float32"),
+):
+    with T.Kernel(3, 2, threads=128) as (m, n):
+        left = T.alloc_shared((32, 32), "float8_e4m3fn")
+        right = T.alloc_shared((32, 32), "float8_e4m3fn")
+        total = T.alloc_fragment((32, 32), "float32")
+        T.clear(total)
+        for k in T.serial(3):
+            T.copy(a[m * 32, k * 32], left)
+            T.copy(b[n * 32, k * 32], right)
+            T.gemm(left, right, total, transpose_B=True)
+        T.copy(total, c[m * 32, n * 32])
+"""
+ELEMENTWISE = """
+def main(
+    x: T.Tensor((4096,), "float32"), w: T.Tensor((4096,), "float32"), y: T.Tensor((4096,), "{1}")
+):
+    with T.Kernel(16, threads=128) as block:
+        for i in T.Parallel(256):
+            u = x[block * 256 + i]
+            v = w[block * 256 + i]
+            y[block * 256 + i] = {0}
+"""
+
+
+def assert_right(kernel, arguments, folder, tolerance=0):
+    lowered = lower(kernel, ASCEND_950)
+    actual = run_text(lowered, arguments, folder, ASCEND_950)
+    expected = run_original(kernel, arguments)
+    for pair in zip(actual, expected, strict=True):
+        assert_same(*(x.double() if torch.is_tensor(x) else x for x in pair), tolerance)
+    return lowered
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_random_kernels(family, tmp_path):
+    for seed in range(300, 305):
+        kernel = trace(kernel_text(family, seed), tmp_path)
+        assert_right(kernel, small_integers(kernel, seed), tmp_path)
+
+
+@pytest.mark.parametrize("family", EDGES)
+def test_at_the_edges_it_is_right_or_refuses(family, tmp_path):
+    refusals = []
+    for seed in range(4):
+        kernel = trace(kernel_text(family, seed), tmp_path)
+        try:
+            assert_right(kernel, small_integers(kernel), tmp_path)
+        except Refused as refusal:
+            refusals.append(refusal.diagnostic.code)
+    assert len(refusals) < 4 and all(code.startswith("L") for code in refusals)
+
+
+@pytest.mark.parametrize("family", matrices.FAMILIES)
+def test_products(family, tmp_path):
+    for seed in range(2):
+        case = matrices.case(family, seed)
+        kernel = trace(case.text, tmp_path)
+        assert_right(kernel, case.arguments(kernel), tmp_path, case.tolerance)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("T.max(u, v)", "T.min(u, 0.0)", "T.floor(u)", "T.ceil(u)", "T.round(u)", "T.trunc(u)"),
+        *("T.nearbyint(u)", "T.Select(not u <= v, u, v)", "u * 0.0", "T.abs(u) + 0.0"),
+    ],
+)
+def test_hard_values(value, tmp_path):
+    kernel = trace(ELEMENTWISE.format(value, "float32"), tmp_path)
+    hard = torch.tensor([torch.nan, torch.inf, -torch.inf, 0, -0.0, 0.5, -2.5, 1.5, 3e9, -0.49])
+    picks = torch.randint(len(hard), (3, 4096), generator=torch.Generator().manual_seed(0))
+    assert_right(kernel, [*hard[picks]], tmp_path)
+
+
+@pytest.mark.parametrize("text", [FP8_GEMM, ELEMENTWISE.format("u * v * 9", "float8_e4m3fn")])
+def test_fp8_is_lowered_for_this_chip_alone(text, tmp_path):
+    kernel = trace(text, tmp_path)
+    assert_right(kernel, small_integers(kernel), tmp_path)
+    with pytest.raises(Refused, match="float8"):
+        lower(kernel)
+
+
+def test_an_elementwise_kernel_is_pipelined_dmas_around_one_loop(tmp_path):
+    text = ELEMENTWISE.replace("4096", "4194304").replace("Kernel(16", "Kernel(16384")
+    lowered = lower(trace(text.format("T.exp(u) * v", "float16"), tmp_path), ASCEND_950)
+    counts = [lowered.source.count(word) for word in ("T.Pipelined", "T.copy", "T.Parallel")]
+    assert counts == [1, 3, 1] and "T.Kernel(64)" in lowered.source
+
+
+@needs_judge
+def test_the_judges_take_what_is_lowered_and_can_refuse(tmp_path):
+    def verdicts(text, old="", new=""):
+        lowered = lower(trace(text, tmp_path), ASCEND_950)
+        [kernel] = retrace_all(lowered, tmp_path, ASCEND_950)
+        assert old in lowered.source
+        verdict = judge(kernel, lowered.source.replace(old, new))
+        return verdict.compiler, verdict.ptoas, [each.code for each in verdict.diagnostics]
+
+    vector = ELEMENTWISE.format("T.exp(u) * v", "float16")
+    assert verdicts(vector) == ("accepted", "accepted", [])
+    assert verdicts(vector, "T.exp", "T.erf") == ("accepted", "rejected", ["A8"])
+    assert verdicts(FP8_GEMM)[0] == "accepted"
+    assert verdicts(FP8_GEMM, "transpose_B=True, ", "") == ("rejected", "not-run", ["A7"])
+
+
+def test_with_no_judge_nothing_is_accepted(tmp_path, monkeypatch):
+    monkeypatch.setattr("tileops.ascend.judge.installation", dict)
+    lowered = lower(trace(FP8_GEMM, tmp_path), ASCEND_950)
+    verdict = judge(*retrace_all(lowered, tmp_path, ASCEND_950), lowered.source)
+    assert (verdict.compiler, verdict.diagnostics[0].code) == ("not-run", "A9")
