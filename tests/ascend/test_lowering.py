@@ -9,6 +9,7 @@ from tests.lower.generator import FAMILIES, kernel_text
 from tests.lower.running import (
     assert_same,
     retrace_all,
+    run_lowered,
     run_original,
     run_text,
     small_integers,
@@ -79,12 +80,12 @@ def test_at_the_edges_it_is_right_or_refuses(family, tmp_path):
     assert len(refusals) < 4 and all(code.startswith("L") for code in refusals)
 
 
-@pytest.mark.parametrize("family", matrices.FAMILIES)
+@pytest.mark.parametrize("family", matrices.MATRICES)
 def test_products(family, tmp_path):
     for seed in range(2):
         case = matrices.case(family, seed)
         kernel = trace(case.text, tmp_path)
-        assert_right(kernel, case.arguments(kernel), tmp_path, case.tolerance)
+        assert_right(kernel, case.arguments(kernel, seed), tmp_path, case.tolerance)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,10 @@ def test_hard_values(value, tmp_path):
     kernel = trace(ELEMENTWISE.format(value, "float32"), tmp_path)
     hard = torch.tensor([torch.nan, torch.inf, -torch.inf, 0, -0.0, 0.5, -2.5, 1.5, 3e9, -0.49])
     picks = torch.randint(len(hard), (3, 4096), generator=torch.Generator().manual_seed(0))
-    assert_right(kernel, [*hard[picks]], tmp_path)
+    arguments = [*hard[picks]]
+    actual = run_text(lower(kernel, ASCEND_950), arguments, tmp_path, ASCEND_950)
+    # A GPU's `max` drops a NaN, and both chips' kernels keep it.
+    assert_same(actual, run_lowered(kernel, arguments, tmp_path))
 
 
 @pytest.mark.parametrize("text", [FP8_GEMM, ELEMENTWISE.format("u * v * 9", "float8_e4m3fn")])

@@ -31,5 +31,5 @@ class Speeds:
 # A 950DT. Its clock follows from a peak of 432 TFLOPS, and the next three are fitted to timings of
 # products. None of its vector kernels has been used, so the rest are the 910B's.
 SPEEDS_950 = Speeds(
-    cycles=1648, l2_bytes=128 << 20, launch=4.0, memory_bytes=3.0e6, core_bytes=62e3
+    cycles=1648, l2_bytes=128 << 20, launch=4.0, memory_bytes=3.0e6, core_bytes=150e3
 )
