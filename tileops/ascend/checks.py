@@ -106,7 +106,7 @@ def _fragments(kernel: ir.Kernel) -> Iterator[Diagnostic]:
 
 def _dma(op: ir.TileOp) -> Iterator[Diagnostic]:
     source, target = (each.buffer for each in op.operands if isinstance(each, ir.Region))
-    if source.dtype != target.dtype and source.scope != "l0c":
+    if source.dtype != target.dtype and (source.scope != "l0c" or op.attributes["dual"]):
         message = f"this copy would turn {source.dtype} into {target.dtype}."
         yield finding(codes.CAST_IN_COPY, message, op.location)
     if {source.scope, target.scope} <= MEMORIES.keys():

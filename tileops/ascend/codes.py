@@ -19,7 +19,8 @@ ESCAPED_FRAGMENT = Code(
 CAST_IN_COPY = Code(
     "A3",
     "cast-in-dma",
-    "Outside a region T.copy is a DMA, which moves bytes as they are.",
+    "Outside a region T.copy is a DMA, which moves bytes as they are. Only a T.copy from L0C can "
+    "convert, and a T.dual_copy never.",
     "Convert inside `with T.SimtVF():`.",
 )
 MISPLACED = Code(
@@ -62,4 +63,11 @@ NOT_JUDGED = Code(
     "no argument.",
     'Install it with `pip install "tileops-port[ascend950]"`, in an environment without the fork.',
     severity="warning",
+)
+NOT_SIMULATED = Code(
+    "A10",
+    "not-simulated",
+    "The name is TileLang's, and the kernel may well be sound, but the simulator has no model of "
+    "it: register-level SIMD, block-scaled products, raw layout changes and tile schedulers.",
+    "Test this kernel on a device, or write that part with T.Parallel in `with T.SimtVF():`.",
 )

@@ -10,29 +10,53 @@ from typing import Any
 
 from tileops import ir
 from tileops.ascend import codes
-from tileops.ascend.table import ALIGNMENT_BYTES, MEMORIES, MOST_THREADS, PLACES
+from tileops.ascend.table import MEMORIES, MOST_THREADS, NOT_SIMULATED, PLACES
+from tileops.diagnostics import Diagnostic
 from tileops.frontend import UNNAMED, BufferRef, Dialect, Frame, allocate, common, emit, gpu, refuse
-from tileops.frontend.builder import current
+from tileops.frontend.builder import current, is_tracing
 from tileops.frontend.gpu import tiles
-from tileops.frontend.values import to_region, to_shape
+from tileops.frontend.values import Unavailable, operand, to_dtype, to_index, to_region, to_shape
+from tileops.npuir import findings
 
 VECTOR_CORES = 2
+ATOMICS = ("add", "max", "min")
 
 
 def _in_region() -> bool:
     return "launch" in current().notes
 
 
-def _launch(grid: tuple[object, ...], is_mixed: bool) -> Frame:
+def _kernel(*grid: object, **hints: object) -> Frame:
     if len(grid) != 1:
         refuse(codes.MISPLACED, f"the grid has {len(grid)} axes, and the chip's has one")
-    block, half = ir.Var(UNNAMED), ir.Var(UNNAMED)
-    current().notes["half"] = half
+    if "threads" in hints:
+        refuse(codes.MISPLACED, "a core has no `threads`: T.SimtVF takes them")
+    block, half, notes = ir.Var(UNNAMED), ir.Var(UNNAMED), current().notes
+    notes.update(half=half, pads={}, vector_cores=None)
 
     def close(body: ir.Body) -> ir.Stmt:
-        return ir.Launch((block,), to_shape(grid), body, (half,), (VECTOR_CORES,))
+        body = (*map(ir.Allocate, notes["pads"].values()), *body)
+        return ir.Launch((block,), to_shape(grid), body, (half,), (notes["vector_cores"] or 1,))
 
-    return Frame((block, half) if is_mixed else (block,), close)
+    return Frame((block,), close)
+
+
+def _use_vector_cores(count: int) -> ir.Var:
+    """The first word on their number holds. Gives the index of the one that is running."""
+    if count not in (1, VECTOR_CORES):
+        raise ValueError(f"a cube core has 1 or {VECTOR_CORES} vector cores, not {count}")
+    notes = current().notes
+    notes["vector_cores"] = notes["vector_cores"] or count
+    return notes["half"]
+
+
+def _mixed_kernel(*grid: object, sids: int = VECTOR_CORES, **hints: object) -> Frame:
+    frame = _kernel(*grid, **hints)
+    return Frame((*frame.targets, _use_vector_cores(sids)), frame.close)
+
+
+def _vector(vector: int = VECTOR_CORES) -> Frame:
+    return Frame((_use_vector_cores(vector),), lambda body: ir.Block("vector", body))
 
 
 def region(threads: object = 128, **_hints: object) -> Frame:
@@ -51,16 +75,37 @@ def region(threads: object = 128, **_hints: object) -> Frame:
 
 
 def copy(
-    src: object, dst: object, transpose: bool = False, pad_value: object = None, **_hints: object
+    src: object,
+    dst: object,
+    transpose: bool = False,
+    pad_value: object = None,
+    data_select: bool = False,
+    sub_blockid: object = None,
+    **_hints: object,
 ) -> None:
     if _in_region():
         return tiles.copy(src, dst)
     source, target = to_region(src), to_region(dst)
     if pad_value is not None:
-        unit = ALIGNMENT_BYTES // ir.dtypes.item_bytes(target.buffer.dtype)
-        *rows, width = tiles.paired(source, target)[1].extents
-        padded = ir.call("mul", ir.build.ceildiv(width, ir.const(unit)), unit)
-        tiles.fill(replace(target, extents=(*rows, padded), form="slice"), pad_value)
+        if data_select:
+            raise ValueError("T.copy takes `pad_value` or `data_select`, not both")
+        _set_pad(pad_value, target.buffer.dtype)
+    if (source.buffer.scope, target.buffer.scope) != ("l0c", "shared"):
+        return _dma(source, target, transpose, is_padded=data_select or pad_value is not None)
+    # It reaches one vector core only.
+    half = current().notes["half"] if sub_blockid is None else _use_vector_cores(VECTOR_CORES)
+    chosen = ir.call("eq", half, to_index(0 if sub_blockid is None else sub_blockid))
+    with Frame((), lambda body: ir.If(chosen, body)):
+        return _dma(source, target, transpose)
+
+
+def _dma(
+    source: ir.Region,
+    target: ir.Region,
+    transpose: bool = False,
+    is_padded: bool = False,
+    is_dual: bool = False,
+) -> None:
     if transpose:
         # The tile's extents, the other way round, are those of the box that is read.
         across = iter(tiles.spanned(target)[::-1])
@@ -68,8 +113,10 @@ def copy(
         source = tiles.paired(source, replace(target, extents=tuple(turned), form="slice"))[0]
     else:
         source, target = tiles.paired(source, target)
-    attributes = {"transpose": transpose, "by": current().notes.get("atomic")}
-    return emit(ir.TileOp("dma", (source, target), attributes, written=(1,)))
+    attributes: dict[str, Any] = {"transpose": transpose, "dual": is_dual}
+    if is_padded:
+        attributes["pad"] = ir.Load(_pad_register(target.buffer.dtype), (ir.const(0),))
+    emit(ir.TileOp("dma", (source, target), attributes, written=(1,)))
 
 
 def dual_copy(src: object, dst: object, **_hints: object) -> None:
@@ -88,7 +135,31 @@ def dual_copy(src: object, dst: object, **_hints: object) -> None:
         "add", starts[axis], ir.call("mul", current().notes["half"], extents[axis])
     )
     sides[whole] = replace(large, starts=tuple(starts), extents=tuple(extents), form="slice")
-    copy(sides[0], sides[1])
+    _use_vector_cores(VECTOR_CORES)
+    _dma(sides[0], sides[1], is_dual=True)
+
+
+def _set_atomic(op: str = "add", dtype: object = "float32") -> None:
+    if op not in ATOMICS:
+        raise ValueError(f"T.set_atomic takes one of {', '.join(ATOMICS)}, not {op!r}")
+    emit(ir.TileOp("set_atomic", attributes={"by": op}))
+
+
+def _pad_register(dtype: str) -> ir.Buffer:
+    register = ir.Buffer("pad", (ir.const(1),), dtype, "var")
+    return current().notes["pads"].setdefault(dtype, register)
+
+
+def _set_pad(value: Any, dtype: object = None) -> None:
+    register = _pad_register(to_dtype(dtype or value.dtype))
+    operands = ir.whole(register), ir.cast(operand(value), register.dtype)
+    emit(ir.TileOp("set_pad", operands, written=(0,)))
+
+
+def _flag(op: str, mode_id: int, pipe: str, flag_id: object) -> None:
+    if mode_id not in (0, 1, 2, 4):
+        raise ValueError(f"a flag's mode is 0, 1, 2 or 4, not {mode_id}")
+    emit(ir.TileOp(op, (to_index(flag_id),), {"mode": mode_id}))
 
 
 def _allocator(scope: str) -> Callable[..., BufferRef]:
@@ -107,22 +178,28 @@ def _unlimited(*scopes: str) -> None:
     emit(ir.TileOp("unlimited", attributes={"scopes": named}))
 
 
-def _part(*_arguments: object, **_hints: object) -> Frame:
+def _hint(*_arguments: object, **_hints: object) -> Frame:
     return Frame((), lambda body: body)
 
 
 _OWN: dict[str, Callable[..., Any]] = {
-    "Kernel": lambda *grid, **_hints: _launch(grid, is_mixed=False),
-    "MixedKernel": lambda *grid, **_hints: _launch(grid, is_mixed=True),
-    "Vector": lambda vector=VECTOR_CORES: Frame((current().notes["half"],), lambda body: body),
-    **dict.fromkeys(("Cube", "Stage", "Task", "PerCoreTask"), _part),
+    "Kernel": _kernel,
+    "MixedKernel": _mixed_kernel,
+    "Cube": lambda: Frame((), lambda body: ir.Block("cube", body)),
+    "Vector": _vector,
+    **dict.fromkeys(("Stage", "Task", "PerCoreTask"), _hint),
+    "ascend_cross_core_set_flag": functools.partial(_flag, "set_flag"),
+    "ascend_cross_core_wait_flag": functools.partial(_flag, "wait_flag"),
+    "ascend_sync_inter_arrive": functools.partial(_flag, "set_flag", 0),
+    "ascend_sync_inter_wait": functools.partial(_flag, "wait_flag", 0),
     "SimtVF": region,
     "SimdVF": lambda **_hints: region(),
     **{f"alloc_{scope}": _allocator(scope) for scope in MEMORIES if scope != "global"},
     "copy": copy,
     "dual_copy": dual_copy,
-    "set_atomic": lambda op="add", dtype="float32": current().notes.update(atomic=op),
-    "set_atomic_none": lambda: current().notes.update(atomic=None),
+    "set_atomic": _set_atomic,
+    "set_atomic_none": lambda: emit(ir.TileOp("set_atomic", attributes={"by": None})),
+    "ascend_set_copy_pad_value": _set_pad,
     "annotate_buffer_versions": _versions,
     "annotate_unlimit_memory": _unlimited,
 }
@@ -141,4 +218,34 @@ def _placed(name: str) -> Any:
     return function if place == "anywhere" else checked
 
 
-DIALECT = Dialect("ascend", {**common.NAMES, **{name: _placed(name) for name in PLACES}})
+class _NotSimulated(Unavailable):
+    def __init__(self, name: str, kind: str) -> None:
+        super().__init__(name)
+        self._kind = kind
+
+    def __getattr__(self, attribute: str) -> Any:
+        return _NotSimulated(repr(super().__getattr__(attribute)), self._kind)
+
+    def __call__(self, *_arguments: object, **_keywords: object) -> Unavailable:
+        if is_tracing():
+            refuse(codes.NOT_SIMULATED, f"{self} is {self._kind}, and is not simulated")
+        return self
+
+
+class _Ascend(Dialect):
+    def refused(self, diagnostic: Diagnostic) -> None:
+        findings.record(diagnostic)
+
+
+DIALECT = _Ascend(
+    "ascend",
+    {
+        **common.NAMES,
+        **{name: _placed(name) for name in PLACES},
+        **{
+            name: _NotSimulated(f"T.{name}", kind)
+            for kind, names in NOT_SIMULATED.items()
+            for name in names
+        },
+    },
+)

@@ -57,6 +57,16 @@ ROWS = (
         "A grid of one axis. A mixed one also numbers its two vector cores",
     ),
     _row("core", "Cube Vector", "The part of a mixed kernel for one kind of core"),
+    _row(
+        "core",
+        "ascend_cross_core_set_flag ascend_cross_core_wait_flag",
+        "The parts of a mixed kernel take turns at these. A wait that never ends is an error",
+    ),
+    _row(
+        "core",
+        "ascend_sync_inter_arrive ascend_sync_inter_wait",
+        "A barrier for all cores, which then run in step",
+    ),
     _row("core", "SimtVF SimdVF", "A region. What is allocated in it ends with it"),
     _row("anywhere", "alloc_shared", "A tile in UB"),
     _row("core", "alloc_l1 alloc_l0a alloc_l0b alloc_l0c", "The cube unit's tiles"),
@@ -67,6 +77,7 @@ ROWS = (
         "Outside a region, a DMA: it stops at a tensor's edge, where only L1 is filled with zeros, "
         "and only one from L0C can cast. In a region, as on a GPU",
     ),
+    _row("core", "ascend_set_copy_pad_value", "What a copy with `data_select=True` pads rows with"),
     _row("core", "dual_copy", "A DMA of one half of a tile for each vector core"),
     _row("core", "set_atomic set_atomic_none", "Between them, DMAs to global memory accumulate"),
     _row("core", "gemm", "From L1 with `transpose_B=True`, or from L0A and L0B, into L0C"),
@@ -79,25 +90,37 @@ ROWS = (
         "reduce reduce_sum reduce_max reduce_min reduce_abssum reduce_absmax alloc_reducer "
         "reducer_init reducer_update finalize_reducer warp_reduce_sum warp_reduce_max "
         "warp_reduce_min sync_threads rng_init rng_rand_float get_thread_binding "
-        "get_thread_bindings get_thread_extent get_lane_idx get_warp_idx",
+        "get_thread_bindings get_thread_extent get_thread_extents reduce_bitand reduce_bitor "
+        "reduce_bitxor",
         "As on a GPU",
     ),
     _row("anywhere", "atomic_add atomic_max atomic_min", "As on a GPU"),
     _row(
         "anywhere",
         "Persistent Serial Unroll Vectorized loop_break continue_loop device_assert cdiv align_up "
-        "dtype const empty StridedTensor Ref Layout Fragment",
+        "dtype const empty StridedTensor Ref Layout Fragment break_loop fabs likely any_of all_of "
+        "index_to_coordinates alloc_global",
         "As on a GPU",
     ),
     _row(
         "anywhere",
         "annotate_layout annotate_buffer_addresses annotate_manual_multi_buffer assume print "
         "assume_conflict assume_no_conflict set_hf32_mode set_mmad_direction ascend_set_flag "
-        "ascend_wait_flag ascend_pipe_barrier ascend_get_buf ascend_rls_buf ascend_threadfence",
+        "ascend_wait_flag ascend_pipe_barrier ascend_get_buf ascend_rls_buf ascend_threadfence "
+        "annotate_pass_configs annotate_compile_flags annotate_restrict_buffers",
         "Ignored: the simulator runs statements in order, and rounds no operand of a product",
     ),
     _row("core", "annotate_buffer_versions", "Counts towards the memories' capacities"),
     _row("core", "annotate_unlimit_memory", "Turns off the check of a memory's capacity"),
     _row("core", "Stage Task PerCoreTask", "Hints for the scheduler. Their bodies run"),
 )
+# Names that the dialect has and the simulator does not, by what they are.
+NOT_SIMULATED = {
+    "register-level SIMD": ("simd", "vmi"),
+    "for block-scaled products": ("gemm_blockscaled", "alloc_l0a_sf", "alloc_l0b_sf"),
+    "tied to the layout of the chip's memories": ("alloc_ss", "ascend_nd2nz_post_copy"),
+    "a tile scheduler": tuple(
+        f"Ascend{kind}TileScheduler" for kind in ("", "Base", "Batched", "KGrouped", "MGrouped")
+    ),
+}
 PLACES = {name: row.place for row in ROWS for name in row.names}

@@ -22,7 +22,7 @@ UNNAMED = "tmp"
 # A project's or a library's packages may share the folder `tileops` with these.
 _OURS = tuple(
     f"{Path(__file__).parents[1] / package}{os.sep}"
-    for package in ("frontend", "ir", "sim", "npuir", "hivm", "lower", "lang", "port")
+    for package in ("frontend", "ir", "sim", "npuir", "ascend", "hivm", "lower", "lang", "port")
 )
 
 

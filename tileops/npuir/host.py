@@ -30,6 +30,9 @@ class _NpuTensors(Posing):
 
 
 class _Host(Fork):
+    def device(self) -> torch.device:
+        return torch.device("npu" if _NpuTensors.is_active() else "cpu")
+
     def before_launch(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
         if os.environ.get("TILELANG_ENABLE_TASKQUEUE", "true").lower() not in ("true", "1"):
             report(finding(codes.NO_TASK_QUEUE, "the task queue is off.", kernel.location))

@@ -65,6 +65,9 @@ class SimulatedKernel(jit.Compiled):
         with torch._C.DisableTorchFunction():
             self.counts = self.fork.platform.run(self.kernel, arguments, self.outputs, self.mode)
 
+    def default_device(self) -> torch.device:
+        return self.fork.device()
+
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
         taken = self.program.inputs
         with _recorded(self.kernel.location):
@@ -178,6 +181,10 @@ class Fork:
 
     def before_launch(self, kernel: ir.Kernel, given: Mapping[Any, Any]) -> None:
         """Called with a launch's inputs by parameter, for a host that has checks of its own."""
+
+    def device(self) -> torch.device:
+        """Where the outputs of a kernel go that takes no tensor."""
+        return torch.device("cpu")
 
     def launcher(self, program: jit.Program) -> jit.Compiled:
         return SimulatedKernel(program, self.mode or Mode.current(), self)

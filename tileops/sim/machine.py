@@ -112,6 +112,9 @@ class Machine(Evaluator):
             case ir.Break():
                 self.staying = both(self.staying, inverse(self.lanes.mask))
                 self.lanes.mask = False
+            case ir.Block("turns", body):
+                forks = ((self.fork(self.lanes.mask), (each,)) for each in body)
+                interleave([functools.partial(fork.execute, part) for fork, part in forks])
             case ir.Block(body=body):
                 self.execute(body)
             case ir.Launch():

@@ -278,6 +278,15 @@ def sync(machine: Evaluator, node: Any) -> None:
         _block_until(machine, lambda: machine.arrivals[number] >= end, f"barrier {number}")
 
 
+def until(machine: Evaluator, node: Any) -> None:
+    """Let the other statements of a "turns" block run, until the condition holds."""
+
+    def ready() -> bool:
+        return both(machine.lanes.mask, inverse(machine.condition(node.operands[0]))) is False
+
+    _block_until(machine, ready, node.attributes["what"])
+
+
 def require(machine: Evaluator, node: Any) -> None:
     if both(machine.lanes.mask, inverse(machine.condition(node.operands[0]))) is not False:
         machine.fail(FAILED_ASSERTION, node.attributes["message"])
@@ -298,6 +307,7 @@ OPERATIONS: dict[str, Callable[[Evaluator, ir.TileOp], Any]] = {
     "wait": wait,
     "signal": signal,
     "sync": sync,
+    "until": until,
     # The plan runs such a grid as one batch, so its blocks are in step already.
     "sync_grid": lambda machine, node: None,
 }
