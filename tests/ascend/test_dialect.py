@@ -152,6 +152,7 @@ FAULTS = [
         "T.vmi.vload",
         "T.clear",
     ),
+    ("A10: T.call_extern is for calls of C++", "T.evaluate({})".format, "T.call_extern(F, 'f')", 0),
     ("F4: ValueError: T.set_atomic takes", "T.set_atomic({!r})".format, "mul", "max"),
 ]
 
@@ -327,6 +328,35 @@ def test_a_branch_sets_the_atomic_mode_of_some_cores(simulate):
         """
     simulate(body, "T.Kernel(32) as core", y=y)
     assert y.unique().tolist() == [32]
+
+
+@pytest.mark.parametrize(
+    ("kind", "more", "batch"), [("", "", "0"), ("Batched", "num_groups=2", "tiles.batch()")]
+)
+def test_a_scheduler_deals_each_tile_once(simulate, kind, more, batch):
+    y = torch.zeros(2 if more else 1, 10, 20)
+    body = f"""
+        tiles = T.Ascend{kind}TileScheduler(
+            block_m=4, block_n=8, num_cores=4, shape_m=9, shape_n=19, {more}
+        )
+        tiles.init(core)
+        while tiles.valid():
+            top, left, height, width = tiles.tile()
+            for i, j in T.grid(height, width):
+                y[{batch}, top + i, left + j] += 1 + tiles.m_idx
+            tiles.next_block()
+        """
+    simulate(body, "T.Kernel(4) as core", y=y)
+    expected = torch.zeros_like(y)
+    expected[:, :9, :19] = 1 + torch.arange(9)[:, None] // 4
+    assert torch.equal(y, expected)
+
+
+def test_lowering_with_no_launch_is_checked(tmp_path):
+    path = written(tmp_path, IN_UB.format(249), ONE_CORE, x="(256, 256), F")
+    module = load(path, target=ASCEND_950)
+    with pytest.raises(DiagnosticError, match="bytes of UB"):
+        module.tilelang.lower(module.build.get_tir(), target="ascend")
 
 
 HANDSHAKE = """

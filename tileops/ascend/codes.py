@@ -68,6 +68,7 @@ NOT_SIMULATED = Code(
     "A10",
     "not-simulated",
     "The name is TileLang's, and the kernel may well be sound, but the simulator has no model of "
-    "it: register-level SIMD, block-scaled products, raw layout changes and tile schedulers.",
+    "it: register-level SIMD, block-scaled products, raw layout changes, schedulers for groups "
+    "and calls of C++ code.",
     "Test this kernel on a device, or write that part with T.Parallel in `with T.SimtVF():`.",
 )

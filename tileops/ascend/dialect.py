@@ -162,6 +162,61 @@ def _flag(op: str, mode_id: int, pipe: str, flag_id: object) -> None:
     emit(ir.TileOp(op, (to_index(flag_id),), {"mode": mode_id}))
 
 
+class _Scheduler:
+    """TileLang's swizzle serves the cache. Any order gives each tile to one core, as that does."""
+
+    def __init__(
+        self,
+        *,
+        block_m: Any,
+        block_n: Any,
+        num_cores: Any,
+        shape_m: Any,
+        shape_n: Any,
+        num_groups: Any = 1,
+        **_hints: object,
+    ) -> None:
+        self._sides = (shape_m, block_m), (shape_n, block_n)
+        self._rows, self._columns = (common.ceildiv(*side) for side in self._sides)
+        self._cores, self._batches = num_cores, num_groups
+        self._cursor = allocate(1, "int32", "var")
+
+    linear_idx = property(lambda self: self._cursor[0])
+    current_iter = property(lambda self: self.linear_idx // self._cores)
+    m_idx = property(lambda self: self.coord(self.linear_idx)[0])
+    n_idx = property(lambda self: self.coord(self.linear_idx)[1])
+
+    def init(self, core_id: object) -> None:
+        common.buffer_store(self._cursor, core_id, 0)
+
+    def next_block(self) -> None:
+        self.init(self.linear_idx + self._cores)
+
+    def valid(self) -> Any:
+        return self.linear_idx < self._batches * self._rows * self._columns
+
+    def coord(self, block_idx: Any) -> tuple[Any, Any]:
+        return block_idx // self._columns % self._rows, block_idx % self._columns
+
+    def _extent(self, axis: int, index: Any) -> Any:
+        size, step = self._sides[axis]
+        return common.NAMES["min"](size - index * step, step)
+
+    get_actual_m = functools.partialmethod(_extent, 0)
+    get_actual_n = functools.partialmethod(_extent, 1)
+
+    def tile(self) -> tuple[Any, ...]:
+        """Its first row and column, and how many of each are inside the tensor."""
+        place = self.coord(self.linear_idx)
+        starts = (index * step for index, (_, step) in zip(place, self._sides, strict=True))
+        return *starts, *(self._extent(axis, index) for axis, index in enumerate(place))
+
+    def batch(self) -> Any:
+        return self.linear_idx // (self._rows * self._columns)
+
+    get_batch_idx = batch
+
+
 def _allocator(scope: str) -> Callable[..., BufferRef]:
     return lambda shape, dtype, *_scope, **_hints: allocate(shape, dtype, scope)
 
@@ -195,6 +250,9 @@ _OWN: dict[str, Callable[..., Any]] = {
     "SimtVF": region,
     "SimdVF": lambda **_hints: region(),
     **{f"alloc_{scope}": _allocator(scope) for scope in MEMORIES if scope != "global"},
+    **dict.fromkeys(
+        ("AscendTileScheduler", "AscendBatchedTileScheduler"), lambda **sizes: _Scheduler(**sizes)
+    ),
     "copy": copy,
     "dual_copy": dual_copy,
     "set_atomic": _set_atomic,

@@ -21,7 +21,7 @@ from tileops.frontend.eager import EagerFunction, is_eager
 from tileops.frontend.facades import Facade
 from tileops.frontend.jit import Compiled, Program
 from tileops.npuir import platform
-from tileops.npuir.findings import fail, finding
+from tileops.npuir.findings import fail, finding, report
 from tileops.npuir.mode import Mode
 from tileops.npuir.standin import Factory, Fork
 from tileops.npuir.units import Unit
@@ -71,6 +71,13 @@ class Platform(platform.Platform):
                 fail(finding(codes.MISPLACED, message, func.kernel.location))
             return stand_in.launcher(Program.of(func, out_idx))
 
+        def lower(func: PrimFunc, target: Any = None, **_hints: Any) -> SimpleNamespace:
+            """A script may end here and claim success, so the checks cannot wait for a launch."""
+            compile_(func, target=target)
+            for found in check(func.kernel):
+                report(found)
+            return SimpleNamespace(kernel_source=func.script())
+
         def jit(func: Any = None, **options: Any) -> Callable[..., Any]:
             if func is None:
                 return functools.partial(jit, **options)
@@ -91,6 +98,7 @@ class Platform(platform.Platform):
             profiler=Facade("tilelang.profiler", bench=bench, do_bench=_do_bench),
             jit=jit,
             compile=compile_,
+            lower=lower,
             __version__=facades.VERSION,
         )
 

@@ -81,6 +81,11 @@ ROWS = (
     _row("core", "dual_copy", "A DMA of one half of a tile for each vector core"),
     _row("core", "set_atomic set_atomic_none", "Between them, DMAs to global memory accumulate"),
     _row("core", "gemm", "From L1 with `transpose_B=True`, or from L0A and L0B, into L0C"),
+    _row(
+        "core",
+        "AscendTileScheduler AscendBatchedTileScheduler",
+        "Deals a product's tiles to the cores. The simulator goes by rows, with no swizzle",
+    ),
     _row("region", "Parallel parallel", "Iterations that the region's threads share"),
     _row(
         "anywhere", "alloc_fragment", "Registers, which keep no value from one region to the next"
@@ -119,8 +124,12 @@ NOT_SIMULATED = {
     "register-level SIMD": ("simd", "vmi"),
     "for block-scaled products": ("gemm_blockscaled", "alloc_l0a_sf", "alloc_l0b_sf"),
     "tied to the layout of the chip's memories": ("alloc_ss", "ascend_nd2nz_post_copy"),
-    "a tile scheduler": tuple(
-        f"Ascend{kind}TileScheduler" for kind in ("", "Base", "Batched", "KGrouped", "MGrouped")
+    "a scheduler for groups or for subclasses": tuple(
+        f"Ascend{kind}TileScheduler" for kind in ("Base", "KGrouped", "MGrouped")
+    ),
+    "for calls of C++ code": (
+        *("call_extern", "call_pure_extern", "call_intrin", "import_source"),
+        *("access_ptr", "address_of"),
     ),
 }
 PLACES = {name: row.place for row in ROWS for name in row.names}
