@@ -78,7 +78,6 @@ def test_an_integrated_kernel_is_for_its_own_chip(run, lowered):
 
 def test_a_device_is_recognised_and_given_to_mainline(run, lowered, tmp_path):
     chip = Chip(tmp_path, chip=MODEL)
-    append(lowered / "benchmarks/conftest.py", SMALL_ROOFS)
     done = chip.run("verify", OP, "--tier", 2, "--smoke", cwd=lowered)
     assert done.returncode == 0 and chip.logged("launch"), done.stdout
     assert report(run, lowered, "list", *TARGET)["stages"]["on-device"] == "passed"
@@ -87,7 +86,15 @@ def test_a_device_is_recognised_and_given_to_mainline(run, lowered, tmp_path):
     chip.plant(chip=MODEL, faults=[{"when": "dma", "do": "add"}])
     assert chip.run("verify", OP, "--tier", 2, "--smoke", cwd=lowered).returncode == 1
     [bundle] = (lowered / "build/verify/bundles").iterdir()
-    assert json.loads(run("replay", bundle, "--json").stdout)["at_fault"] == "device"
+    assert json.loads(chip.run("replay", bundle, "--json").stdout)["at_fault"] == "device"
+
+
+def test_a_schedule_is_tuned_for_it(lowered, tmp_path):
+    append(lowered / "benchmarks/conftest.py", SMALL_ROOFS)
+    done = Chip(tmp_path, chip=MODEL).run("tune", OP, "--candidates", 2, "--json", cwd=lowered)
+    [found] = json.loads(done.stdout)["ops"]
+    files = [kernel["file"] for each in found["workloads"] for kernel in each["kernels"]]
+    assert found["status"] == "ok" and all("/tuned/Ascend950/" in file for file in files)
 
 
 def test_a_device_is_asked_this_chips_probes(tmp_path):

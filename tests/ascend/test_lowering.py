@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.lower import matrices
+from tests.lower import matrices, test_threads
 from tests.lower.edges import EDGES
 from tests.lower.generator import FAMILIES, kernel_text
 from tests.lower.running import (
@@ -78,6 +78,12 @@ def test_at_the_edges_it_is_right_or_refuses(family, tmp_path):
         except Refused as refusal:
             refusals.append(refusal.diagnostic.code)
     assert len(refusals) < 4 and all(code.startswith("L") for code in refusals)
+
+
+@pytest.mark.parametrize("name", test_threads.BODIES)
+def test_kernels_that_run_as_written(name, tmp_path):
+    kernel = trace(test_threads.kernel_text(test_threads.BODIES[name]), tmp_path)
+    assert_right(kernel, small_integers(kernel), tmp_path)
 
 
 @pytest.mark.parametrize("family", matrices.MATRICES)

@@ -36,6 +36,18 @@ def test_a_kernel_is_lowered_compared_judged_and_written(translate):
     assert [each["code"] for each in again.kernels[0]["diagnostics"]] == ["X7"]
 
 
+def test_it_translates_for_the_ascend_950(translate):
+    result = translate(CHECKED, "--target", "Ascend950", "script.py")
+    (kernel,) = result.kernels
+    assert (result.status, kernel["status"], kernel["compared"]) == (0, "ok", True)
+    file = Path(kernel["file"])
+    (user := file.with_name("user.py")).write_text(
+        f"import torch\nfrom {file.stem} import run\nassert run(torch.ones(100).npu()).sum() == 200"
+    )
+    command = [sys.executable, "-m", "tileops.port", "sim", "--target", "Ascend950", user]
+    assert subprocess.run(command).returncode == 0
+
+
 def test_a_written_file_runs_alone_and_checks_its_arguments(translate):
     result = translate("""
         @tilelang.jit(out_idx=[2])

@@ -52,6 +52,23 @@ def test_the_fork_is_told_from_mainline(site, launcher):
     assert installed["tilelang (npuir)"] and not installed["tilelang (mainline)"]
 
 
+@pytest.mark.parametrize(
+    "chip, file, lacks",
+    [
+        ("Ascend950DT_9582", "ascend/pipeline.py", []),
+        ("Ascend950DT_9582", "jit/jit_npu.py", ["tilelang (Ascend 950)"]),
+        ("Ascend910B3", "ascend/pipeline.py", ["tilelang (npuir)"]),
+    ],
+)
+def test_it_says_which_tilelang_the_chip_needs(site, chip, file, lacks):
+    npu = f"class npu:\n    device_count, get_device_name = lambda: 1, lambda card: {chip!r}"
+    install(site, "torch/__init__.py", f"class cuda:\n    device_count = int\n{npu}")
+    for name in ("__init__.py", file):
+        install(site, f"tilelang/{name}")
+    missing = json.loads(doctor(site, "--json").stdout)["stages"]["Tier 2 on an NPU"]
+    assert [name for name in missing if "tilelang" in name] == lacks
+
+
 def having(site, **versions):
     for name, version in versions.items():
         install(site, f"{name}-{version}.dist-info/METADATA", f"Name: {name}\nVersion: {version}")

@@ -20,7 +20,6 @@ from tileops.lower.tiles.nodes import (
     Lanes,
     Launch,
     Loop,
-    terms,
 )
 
 
@@ -69,7 +68,7 @@ def _demand(instruction: Instruction, before: Instruction | None) -> Demand:
         case Gemm(total, left, _, (transposed, _)):
             return work.product((*total.shape, left.shape[not transposed]), left.dtype)
         case Assign():
-            parts = walk(*terms(instruction))
+            parts = walk(instruction.value)
             return work.scalar_operations(1 + sum(not isinstance(p, Var | Const) for p in parts))
     return {}
 

@@ -309,6 +309,8 @@ def terms(instruction: Instruction) -> list[Term]:
     if isinstance(instruction, Copy):
         windows = (window for _, window in instruction.access.lanes)
         return [instruction.access.element, *(t for w in windows for t in (w.start, w.live))]
+    if isinstance(instruction, Assign):
+        return [instruction.value, *instruction.at]
     return [each for each in vars(instruction).values() if isinstance(each, Term)]
 
 
