@@ -19,6 +19,8 @@ from tileops.ascend import session
 from tileops.ascend.judge import judge
 from tileops.diagnostics import Refused
 from tileops.lower import lower
+from tileops.lower.terms.nodes import ZERO, workspace
+from tileops.lower.tiles.nodes import Assign, Element, Tile, tiles
 from tileops.npuir.targets import ASCEND_950
 
 needs_judge = pytest.mark.skipif("ptoas" not in session.installation(), reason="needs the extra")
@@ -103,7 +105,9 @@ def test_products(family, tmp_path):
 )
 def test_hard_values(value, tmp_path):
     kernel = trace(ELEMENTWISE.format(value, "float32"), tmp_path)
-    hard = torch.tensor([torch.nan, torch.inf, -torch.inf, 0, -0.0, 0.5, -2.5, 1.5, 3e9, -0.49])
+    hard = torch.tensor(
+        [torch.nan, torch.inf, -torch.inf, 0, -0.0, 0.5, -2.5, 1.5, 3e9, -0.49, 8388607.5]
+    )
     picks = torch.randint(len(hard), (3, 4096), generator=torch.Generator().manual_seed(0))
     arguments = [*hard[picks]]
     actual = run_text(lower(kernel, ASCEND_950), arguments, tmp_path, ASCEND_950)
@@ -126,6 +130,12 @@ def test_an_elementwise_kernel_is_pipelined_dmas_around_one_loop(tmp_path):
     assert counts == [1, 3, 1] and "T.Kernel(64)" in lowered.source
 
 
+def test_a_tile_that_only_gives_an_index_is_read():
+    index, target = (Tile(name, (8,), "int32", "vector") for name in ("index", "target"))
+    with workspace():
+        assert tiles(Assign(target, (Element(index, (ZERO,), "int32"),), ZERO)) == [index, target]
+
+
 @needs_judge
 def test_the_judges_take_what_is_lowered_and_can_refuse(tmp_path):
     def verdicts(text, old="", new=""):
@@ -138,6 +148,8 @@ def test_the_judges_take_what_is_lowered_and_can_refuse(tmp_path):
     vector = ELEMENTWISE.format("T.exp(u) * v", "float16")
     assert verdicts(vector) == ("accepted", "accepted", [])
     assert verdicts(vector, "T.exp", "T.erf") == ("accepted", "rejected", ["A8"])
+    # Its five roundings feed one another, which TileLang's simplifier can take for ever over.
+    assert verdicts(ELEMENTWISE.format("T.cos(u)", "float16"))[0] == "accepted"
     assert verdicts(FP8_GEMM)[0] == "accepted"
     assert verdicts(FP8_GEMM, "transpose_B=True, ", "") == ("rejected", "not-run", ["A7"])
 

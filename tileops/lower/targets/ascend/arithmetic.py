@@ -17,7 +17,7 @@ from tileops.lower.terms.nodes import Apply, Cast, Const, Reinterpret, Term
 from tileops.lower.tiles.nodes import Element
 
 # From here on every float32 is whole.
-_WHOLE = 2.0**23
+_WHOLE, _BITS_OF_WHOLE = 2.0**23, 0x4B000000
 _OPPOSITE = {"lt": "le", "le": "lt"}
 _INFIX = {
     "sub": ("-", SUM),
@@ -90,23 +90,31 @@ def _rounded(op: str, value: Term) -> Term:
     size = abs(x)
     whole = Number(Cast(Cast(size.term, "int32"), value.dtype))
     rest = size - whole
-    is_odd = (Number(Cast(size.term, "int32")) & 1).equals(1)
     grows: dict[str, Term] = {
         "trunc": constant(False, "bool"),
         "floor": every(x < 0, rest > 0),
         "ceil": every(x > 0, rest > 0),
         "round": apply("le", x.of(0.5), rest.term),
-        "nearbyint": either(rest > 0.5, every(rest.equals(0.5), is_odd)),
     }
     result = whole.unless(grows[op], whole + 1)
     return select(every(size > 0, size < _WHOLE), result.unless(x < 0, -result).term, value)
+
+
+def _nearest(_op: str, value: Term) -> Term:
+    """A sum rounds it, and TileLang cannot cancel what is read as bits."""
+    size = abs(Number(value))
+    whole = Number(Reinterpret((size + _WHOLE).term, "int32")) - _BITS_OF_WHOLE
+    sign = Number(Reinterpret(value, "int32")) & -(2**31)
+    bits = apply("bitwise_or", Reinterpret(Cast(whole.term, "float32"), "int32"), sign.term)
+    return select(size < _WHOLE, Reinterpret(bits, "float32"), value)
 
 
 _OF_FLOATS: dict[str, Callable[..., Term | None]] = {
     **dict.fromkeys(("max", "min"), _extreme),
     **dict.fromkeys(("add", "mul"), _with_zero),
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor"), _of_bits),
-    **dict.fromkeys(("trunc", "floor", "ceil", "round", "nearbyint"), _rounded),
+    **dict.fromkeys(("trunc", "floor", "ceil", "round"), _rounded),
+    "nearbyint": _nearest,
 }
 
 

@@ -187,7 +187,7 @@ def _is_plain(body: Body) -> bool:
     parts = walk(*(term for each in body for term in terms(each)))
     numbers = (part for part in parts if part.dtype != INDEX)
     return (
-        all(isinstance(each, Assign | Let) for each in body)
+        all(isinstance(each, Let) or (isinstance(each, Assign) and each.at) for each in body)
         and all(
             part.dtype in _VECTORS and not (isinstance(part, Cast) and part.value.dtype == INDEX)
             for part in numbers

@@ -46,6 +46,8 @@ THREADS = 1024
 _LEAST_RUN = 16
 # With so many rows, or rows so short, each thread scans a whole one.
 _MANY_ROWS, _SHORT_ROW = 128, 32
+# TileLang inlines every name, and takes minutes over what that can grow to. A register stops it.
+_MOST_INLINED = 60
 # Deeper expressions are named, for the reader and for Python's parser.
 _DEEPEST = 4
 
@@ -187,19 +189,27 @@ def _named(stores: Sequence[Assign]) -> Body:
     lets: Body = []
     new: dict[Term, Term] = {}
     depths: dict[Term, int] = {}
+    inlined: dict[Term, int] = {}
     for part in parts:
         args = [new[arg] for arg in part.args]
         new[part] = part if args == [*part.args] else part.having(args)
         depths[part] = 1 + max(map(depths.__getitem__, part.args), default=0)
+        inlined[part] = 1 + sum(map(inlined.__getitem__, part.args))
         is_stale = isinstance(part, Element) and part.tile in changed
         is_value = part.args and part.dtype != INDEX
         if is_stale or (
             is_value and (uses[part] > 1 or (depths[part] > _DEEPEST and part not in values))
         ):
             name = part.label or ("holds" if part.dtype == "bool" else "value")
-            var = variable(name, f"#value{len(lets)}", 0, part.dtype)
-            lets.append(Let(var, new[part]))
-            new[part], depths[part] = var, 0
+            if inlined[part] > _MOST_INLINED and part.dtype == "float32":
+                register = _register(name, part.dtype)
+                lets.append(Assign(register.tile, (), new[part]))
+                new[part], inlined[part] = register, 1
+            else:
+                var = variable(name, f"#value{len(lets)}", 0, part.dtype)
+                lets.append(Let(var, new[part]))
+                new[part] = var
+            depths[part] = 0
     return [
         *lets,
         *(replace(each, value=new[value]) for each, value in zip(stores, values, strict=True)),
