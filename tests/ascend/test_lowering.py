@@ -123,6 +123,32 @@ def test_fp8_is_lowered_for_this_chip_alone(text, tmp_path):
         lower(kernel)
 
 
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_every_fp8_code_is_read_and_written(dtype, tmp_path):
+    text = f"""
+    def main(
+        codes: T.Tensor((256,), "uint8"),
+        x: T.Tensor((256,), "float32"),
+        values: T.Tensor((256,), "float32"),
+        bits: T.Tensor((256,), "uint8"),
+        rounded: T.Tensor((256,), "float32"),
+    ):
+        with T.Kernel(1, threads=128):
+            for i in T.Parallel(256):
+                values[i] = T.cast(T.reinterpret(codes[i], "{dtype}"), "float32")
+                bits[i] = T.reinterpret(T.cast(x[i], "{dtype}"), "uint8")
+                rounded[i] = T.cast(T.cast(x[i], "{dtype}"), "float32")
+    """
+    codes = torch.arange(256, dtype=torch.uint8)
+    exact = codes.view(getattr(torch, dtype)).float()
+    x = exact.nan_to_num(1, 2, 3) * 0.99
+    arguments = [codes, x, torch.zeros(256), torch.zeros_like(codes), torch.zeros(256)]
+    lowered = lower(trace(text, tmp_path), ASCEND_950)
+    narrow = x.to(getattr(torch, dtype))
+    expected = [exact, narrow.view(torch.uint8), narrow.float()]
+    assert_same(run_text(lowered, arguments, tmp_path, ASCEND_950)[2:], expected)
+
+
 def test_an_elementwise_kernel_is_pipelined_dmas_around_one_loop(tmp_path):
     text = ELEMENTWISE.replace("4096", "4194304").replace("Kernel(16", "Kernel(16384")
     lowered = lower(trace(text.format("T.exp(u) * v", "float16"), tmp_path), ASCEND_950)

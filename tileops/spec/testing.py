@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import pytest
@@ -42,12 +43,25 @@ def check_against_original(op_class: OpClass, workload: ManifestWorkload) -> Non
     """Compare with the GPU kernel in the simulator. This checks the lowering and nothing else."""
     op, inputs = _prepared(op_class, workload)
     copies = [None if tensor is None else tensor.clone() for tensor in inputs]
-    outputs = _outputs(op, workload, inputs)
+    with _filling_empty_tensors():
+        outputs = _outputs(op, workload, inputs)
     if selected_kernels() == "original":
         pytest.skip("no reference: the operator ran and its outputs have the manifest's types")
-    with using("original", simulated=True):
+    with _filling_empty_tensors(), using("original", simulated=True):
         expected = _outputs(op, workload, copies)
     _compare(workload, outputs, expected, inputs, copies, input_tolerance(inputs))
+
+
+@contextmanager
+def _filling_empty_tensors() -> Iterator[None]:
+    """So that what neither kernel writes, such as a masked row, is the same on both sides."""
+    before = torch.are_deterministic_algorithms_enabled()
+    only_warns = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before, warn_only=only_warns)
 
 
 def check_dropout(op_class: OpClass, workload: ManifestWorkload) -> None:

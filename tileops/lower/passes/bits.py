@@ -8,13 +8,14 @@ Any other float is taken apart, or put together, by `and` and `or`, which do wor
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from tileops.ir import dtypes
 from tileops.lower.terms import algebra, indices
 from tileops.lower.terms.algebra import apply, cast, constant, rewriter
-from tileops.lower.terms.nodes import Apply, Const, Reduce, Reinterpret, Select, Term, find
+from tileops.lower.terms.nodes import Apply, Cast, Const, Reduce, Reinterpret, Select, Term, find
 from tileops.lower.terms.program import Program
 
 from .functions import Number
@@ -25,13 +26,15 @@ _BIAS = 127
 # A float16 has so many fewer bits of fraction, and so much less bias.
 _HALF_SHIFT, _HALF_BIAS = 13, 112
 _HALF_NORMAL, _HALF_INFINITE, _HALF_SIGN = 0x400, 0x7C00, 0x8000
+# An e4m3 is so many times the float16 that has its fields. Its one NaN has every bit but the sign.
+_E4M3_SCALE, _E4M3_NAN = 256, 0x7F
 
 
 def reinterpreted(value: Term, dtype: str) -> Term:
     if value.dtype == dtype or (dtypes.is_integer(value.dtype) and dtypes.is_integer(dtype)):
         return cast(value, dtype)
     if dtypes.is_float(value.dtype) == dtypes.is_float(dtype):
-        return reinterpreted(reinterpreted(value, "uint16"), dtype)
+        return reinterpreted(reinterpreted(value, f"uint{dtypes.BITS[dtype]}"), dtype)
     if isinstance(value, Reinterpret):
         return reinterpreted(value.value, dtype)
     counted = (value.dtype, dtype) == ("int32", "float32") and _counted(value)
@@ -85,28 +88,32 @@ def _magnitude(bits: Term) -> Term | None:
 
 
 def expand_bits(program: Program) -> Program:
-    return program.mapped(rewriter(_expanded)) if find(Reinterpret, *program.terms) else program
+    if not find(Reinterpret, *program.terms):
+        return program
+    return program.mapped(rewriter(_widened)).mapped(rewriter(_expanded))
+
+
+def _widened(term: Term) -> Term | None:
+    """A cast to e5m2 saturates, so an infinity must not be made by one."""
+    match term:
+        case Cast(Reinterpret(bits, "float8_e5m2"), dtype):
+            return cast(_half_of(Number(cast(bits, "int32")) << 8).term, dtype)
+    return None
 
 
 def _expanded(term: Term) -> Term | None:
     if not isinstance(term, Reinterpret):
         return None
     if dtypes.is_integer(term.dtype):
-        source, x = term.value.dtype, Number(cast(term.value, "float32"))
-        bits = _half_bits(x) if source == "float16" else _bits(x)
-        return cast((bits >> 16 if source == "bfloat16" else bits).term, term.dtype)
+        taken_apart, _ = _FORMATS[term.value.dtype]
+        return cast(taken_apart(Number(cast(term.value, "float32"))).term, term.dtype)
     if isinstance(term.value, Const):
         whole = np.array(term.value.value).astype(f"i{dtypes.item_bytes(term.dtype)}")
         number = float(whole.view(algebra.FLOATS[term.dtype]))
         if not math.isnan(number):
             return constant(number, term.dtype)
-    bits = Number(cast(term.value, "int32"))
-    x = (
-        _half_of(bits)
-        if term.dtype == "float16"
-        else _of(bits << 16 if term.dtype == "bfloat16" else bits)
-    )
-    return cast(x.term, term.dtype)
+    _, put_together = _FORMATS[term.dtype]
+    return cast(put_together(Number(cast(term.value, "int32"))).term, term.dtype)
 
 
 def _bits(x: Number) -> Number:
@@ -142,3 +149,25 @@ def _half_of(bits: Number) -> Number:
     )
     x = _of(wide << _HALF_SHIFT).unless(count < _HALF_NORMAL, count * 2.0**-24)
     return x | ((bits << 16).to("float32") & -0.0)
+
+
+def _e4m3_bits(x: Number) -> Number:
+    half = _half_bits(x * (1 / _E4M3_SCALE))
+    size = (half >> 7) & _E4M3_NAN
+    return (size | _E4M3_NAN).unless(abs(x) < math.inf, size) | ((half >> 8) & 0x80)
+
+
+def _e4m3_of(bits: Number) -> Number:
+    size = bits & _E4M3_NAN
+    x = _half_of((size << 7) | ((bits & 0x80) << 8)) * _E4M3_SCALE
+    return x.unless(size.to("float32") > _E4M3_NAN - 1, math.nan)
+
+
+# For each float: its bits from its value, and its value from its bits.
+_FORMATS: dict[str, tuple[Callable[[Number], Number], Callable[[Number], Number]]] = {
+    "float32": (_bits, _of),
+    "bfloat16": (lambda x: _bits(x) >> 16, lambda bits: _of(bits << 16)),
+    "float16": (_half_bits, _half_of),
+    "float8_e5m2": (lambda x: _half_bits(x) >> 8, lambda bits: _half_of(bits << 8)),
+    "float8_e4m3fn": (_e4m3_bits, _e4m3_of),
+}

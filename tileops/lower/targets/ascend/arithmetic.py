@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from tileops.ir import dtypes
 from tileops.lower.passes.functions import Number
 from tileops.lower.targets.scalars import ATOM, CONDITION, PRODUCT, SUM, Scalars
-from tileops.lower.terms.algebra import apply, cast, constant, either, every, negate, select
+from tileops.lower.terms.algebra import FLOATS, apply, cast, constant, either, every, negate, select
 from tileops.lower.terms.nodes import Apply, Cast, Const, Reinterpret, Term
 from tileops.lower.tiles.nodes import Element
 
@@ -81,7 +83,13 @@ def _with_zero(op: str, *operands: Term) -> Term | None:
 def _of_bits(op: str, *operands: Term) -> Term:
     dtype = operands[0].dtype
     bits = f"int{dtypes.BITS[dtype]}"
-    return Reinterpret(Apply(op, tuple(Reinterpret(each, bits) for each in operands), bits), dtype)
+
+    def whole(term: Term) -> Term:
+        if isinstance(term, Const):  # TileLang need not keep the sign of a zero.
+            return constant(int(np.array(term.value, FLOATS[dtype]).view(bits)), bits)
+        return term.value if isinstance(term, Reinterpret) else Reinterpret(term, bits)
+
+    return Reinterpret(Apply(op, tuple(map(whole, operands)), bits), dtype)
 
 
 def _rounded(op: str, value: Term) -> Term:
