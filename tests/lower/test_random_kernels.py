@@ -38,7 +38,7 @@ def test_at_the_edges_lowering_is_right_or_refuses(family, tmp_path):
 
 
 def test_a_lost_rounding_is_caught(tmp_path, monkeypatch):
-    monkeypatch.setattr(algebra, "HALVES", ())
+    monkeypatch.setattr(algebra, "NARROW_FLOATS", ())
     kernels = (trace(kernel_text(narrow_buffers, seed), tmp_path) for seed in range(50))
     with pytest.raises(AssertionError, match="not equal"):
         for kernel in kernels:
