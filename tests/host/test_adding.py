@@ -1,17 +1,23 @@
 """Porting into a host, as text: nothing here imports a project."""
 
+import inspect
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from tests.fixtures import append, edit, snapshot
 from tests.port.support import definitions, port
+from tileops.device import baselines
+from tileops.port.host.support import device as support
 
 MANIFEST = "tileops/manifest/reduction.yaml"
 OPS = "tileops/ops/reduction/__init__.py"
-OURS = re.compile(rb"(from|import) tileops\.(lang|spec|port|catalog|diagnostics|device\.)")
+OURS = re.compile(
+    rb"(from|import) tileops\.(lang|spec|port|catalog|diagnostics|npuir|sim|ir\b|device\.)"
+)
 
 
 def code(root):
@@ -156,3 +162,10 @@ def test_the_manifests_types_are_kept_from_the_hosts_loader(run, library, host):
     folder = snapshot(host / "tileops/manifest")
     assert [name for name in folder if name.startswith("types")] == ["types.yml"]
     assert b'TYPES = "types.yml"' in folder["_ext.py"]
+
+
+def test_the_baselines_that_a_host_is_given_need_only_its_device_layer(monkeypatch):
+    assert re.findall(r"(?m)^from (tileops\S*)", inspect.getsource(baselines)) == ["tileops.device"]
+    monkeypatch.setattr(support, "get_project_backend", lambda: SimpleNamespace(name="npu"))
+    monkeypatch.setattr(baselines, "get_device_backend", support.get_device_backend)
+    assert "triton-ascend" in baselines.why_no_inductor()

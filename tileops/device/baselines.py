@@ -1,8 +1,12 @@
-"""Third-party baselines, which a benchmark or test skips with a reason when they cannot run."""
+"""Third-party baselines, which a benchmark or test skips with a reason when they cannot run.
+
+Hosts get a copy of this module, so it imports nothing else of ours.
+"""
 
 from __future__ import annotations
 
 import functools
+import importlib.metadata
 import importlib.util
 import inspect
 import pkgutil
@@ -14,7 +18,6 @@ import pytest
 import torch
 
 from tileops.device import get_device_backend
-from tileops.npuir.toolchain import installed_version
 
 # A Triton kernel finds these among its globals, so they have to be importable by name.
 _MODULES = {"triton": "triton", "triton_language": "triton.language"}
@@ -67,7 +70,7 @@ def compiled_baseline(function: Callable[..., Any], **options: Any) -> Any:
 def why_no_inductor() -> str | None:
     if get_device_backend().kind == "npu":
         # Mainline's triton has the same import name, and no back end for an NPU.
-        found = installed_version("triton-ascend")
+        found = any(importlib.metadata.distributions(name="triton-ascend"))
         return None if found else "torch.compile on an NPU needs triton-ascend"
     is_missing = isinstance(optional_baseline("triton"), MissingBaseline)
     return "torch.compile needs a device and its build of triton" if is_missing else None

@@ -32,6 +32,10 @@ class DeviceBackend:
         return torch.cuda if self.name == "cuda" else getattr(torch, "npu", torch.cpu)
 
     @property
+    def kind(self) -> str:
+        return "sim" if self.is_simulator else self.name
+
+    @property
     def is_simulator(self) -> bool:
         return self.name == "cpu"
 
