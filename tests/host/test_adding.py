@@ -16,7 +16,7 @@ from tileops.port.host.support import device as support
 MANIFEST = "tileops/manifest/reduction.yaml"
 OPS = "tileops/ops/reduction/__init__.py"
 OURS = re.compile(
-    rb"(from|import) tileops\.(lang|spec|port|catalog|diagnostics|npuir|sim|ir\b|device\.)"
+    rb"(from|import) tileops\.(lang|spec|port|catalog|diagnostics|cost|npuir|sim|ir\b|device\.)"
 )
 
 

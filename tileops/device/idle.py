@@ -8,13 +8,23 @@ from typing import Any
 
 import torch
 
+from tileops.cost.speeds import Speeds
 from tileops.device import get_device_backend
 from tileops.device.fork import OnDevice, OnFork
+from tileops.device.timing import event_time_ms
 from tileops.npuir.mode import Mode
 from tileops.npuir.targets import TargetSoc
 
 
-def idle_launch() -> Callable[[], Any]:
+@functools.cache
+def launcher_time_ms() -> float:
+    """What events see of any launch through TileLang, and of none of torch's own."""
+    # The idle kernel starts, and waits for a load and a store. That is a kernel's own time.
+    own = (Speeds.launch + 2 * Speeds.wait) * 1e-3
+    return max(event_time_ms(_idle_launch()) - own, 0)
+
+
+def _idle_launch() -> Callable[[], Any]:
     """It has a block for each core, since the launcher allocates memory for each block."""
     backend = get_device_backend()
     cores = backend.multiprocessor_count()

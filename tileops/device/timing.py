@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+import pkgutil
 import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,10 +13,8 @@ from typing import Any
 
 import torch
 
-from tileops.cost.speeds import Speeds
 from tileops.device import get_device_backend, msprof
 from tileops.device.baselines import BaselineSkipped
-from tileops.device.idle import idle_launch
 from tileops.device.launches import Launch, listening
 
 Row = dict[str, Any]
@@ -79,6 +78,8 @@ def measure(function: Callable[..., Any], *inputs: Any) -> Measurement:
         facts["msprof_ms"] = msprof.kernel_time_ms(call, [launch.symbol for launch in launches])
     latency = event_time_ms(call)
     if count := sum(launch.device == "npu" for launch in launches):
+        # Not imported, since hosts get a copy of this module. They note no launch on an NPU.
+        launcher_time_ms = pkgutil.resolve_name("tileops.device.idle:launcher_time_ms")
         facts["launcher_ms"] = min(count * launcher_time_ms(), latency)
         facts["kernel_ms"] = latency - facts["launcher_ms"]
     return Measurement(latency, {"timing": "events", **facts})
@@ -127,14 +128,6 @@ def event_time_ms(call: Callable[[], Any]) -> float:
         brackets.append((start, end))
     backend.synchronize()
     return statistics.median(start.elapsed_time(end) for start, end in brackets)
-
-
-@functools.cache
-def launcher_time_ms() -> float:
-    """What events see of any launch through the fork, and of none of torch's own."""
-    # The idle kernel starts, and waits for a load and a store. That is a kernel's own time.
-    own = (Speeds.launch + 2 * Speeds.wait) * 1e-3
-    return max(event_time_ms(idle_launch()) - own, 0)
 
 
 @functools.cache

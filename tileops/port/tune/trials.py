@@ -11,7 +11,8 @@ from typing import Any, Literal
 import torch
 
 from tileops.device import get_device_backend
-from tileops.device.timing import event_time_ms, launcher_time_ms
+from tileops.device.idle import launcher_time_ms
+from tileops.device.timing import event_time_ms
 from tileops.diagnostics import Refused
 from tileops.frontend.arguments import Sizes
 from tileops.frontend.jit import Program
