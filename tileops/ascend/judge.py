@@ -13,7 +13,7 @@ from typing import Literal
 from tileops import ir
 from tileops.ascend import codes
 from tileops.ascend.checks import allocated_bytes
-from tileops.ascend.session import NO_ANSWER, error_of, installation
+from tileops.ascend.session import NO_ANSWER, errors_of, installation
 from tileops.diagnostics import Code, Diagnostic
 from tileops.hivm import Verdict
 from tileops.ownership import digest, read, sealed, unsealed, write
@@ -88,6 +88,9 @@ def _definition(source: str, line: int) -> str | None:
         or getattr(each, "name", "") in used
     ]
     own.name = "judged"
+    if any(isinstance(each, ast.FunctionDef) for each in own.body):
+        # It only returns a prim_func, whose text the decorator would take as long again to read.
+        own.decorator_list = []
     return "\n".join(map(ast.unparse, [*kept, own])) + "\n"
 
 
@@ -97,9 +100,7 @@ def _answer(text: str, shelf: Path | None) -> dict[str, str]:
     with contextlib.suppress(OSError):
         if file and (kept := unsealed(read(file))):
             return json.loads(kept)
-    answer = {"ascend": error_of("ascend", text)}
-    if "ptoas" in installation() and not answer["ascend"]:
-        answer["pto"] = error_of("pto", text)
+    answer = errors_of(["ascend", "pto"] if "ptoas" in installation() else ["ascend"], text)
     if file and not answer["ascend"] and NO_ANSWER not in answer.values():
         with contextlib.suppress(OSError):
             write(file.parent, file.name, sealed(json.dumps(answer)))

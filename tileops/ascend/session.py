@@ -16,7 +16,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 NO_ANSWER = "nothing. It has crashed, or run out of time"
@@ -35,15 +35,16 @@ def installation() -> dict[str, str]:
     return found
 
 
-def error_of(target: str, text: str) -> str:
-    """Empty if the module's function `judged` gives a kernel that the target takes."""
-    said = b""
+def errors_of(targets: Sequence[str], text: str) -> dict[str, str]:
+    """By target, as far as the first error. It is empty if `judged` gives a kernel that it takes."""
+    said: list[str] = []
     with socket.socket(socket.AF_UNIX) as connection, contextlib.suppress(ConnectionError):
         connection.connect(os.environ.get(_COURT_VARIABLE) or _own_court())
-        connection.sendall(f"{target}\n{text}".encode())
+        connection.sendall(f"{' '.join(targets)}\n{text}".encode())
         connection.shutdown(socket.SHUT_WR)
-        said = connection.makefile("rb").read()
-    return "" if said == b"ok" else said.decode() or NO_ANSWER
+        said += map(str.strip, connection.makefile(encoding="utf-8"))
+    errors = ["" if line == "ok" else line for line in said]
+    return dict(zip(targets, errors if any(errors) else [*errors, NO_ANSWER], strict=False))
 
 
 @contextlib.contextmanager
