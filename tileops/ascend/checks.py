@@ -26,6 +26,11 @@ def regions(tree: object) -> list[ir.Block]:
     return [node for node in ir.walk(tree) if isinstance(node, ir.Block) and node.kind == "region"]
 
 
+def is_by_thread(region: ir.Block) -> bool:
+    """Whether its threads go by their own indices."""
+    return any(node in region.attributes["variables"] for node in ir.walk(region.body))
+
+
 def allocated_bytes(kernel: ir.Kernel) -> Counter[str]:
     """By scope, if no two tiles share memory, and with the versions that the kernel asks for."""
     return _by_scope(_sizes(kernel))

@@ -10,12 +10,21 @@ from typing import Any
 
 from tileops import ir
 from tileops.ascend import codes
-from tileops.ascend.table import MEMORIES, MOST_THREADS, NOT_SIMULATED, PLACES
+from tileops.ascend.table import EXTERNAL, MEMORIES, MOST_THREADS, NOT_SIMULATED, PLACES, SHUFFLES
 from tileops.diagnostics import Diagnostic
 from tileops.frontend import UNNAMED, BufferRef, Dialect, Frame, allocate, common, emit, gpu, refuse
 from tileops.frontend.builder import current, is_tracing
 from tileops.frontend.gpu import tiles
-from tileops.frontend.values import Unavailable, operand, to_dtype, to_index, to_region, to_shape
+from tileops.frontend.gpu.threads import shuffle
+from tileops.frontend.values import (
+    Unavailable,
+    apply,
+    operand,
+    to_dtype,
+    to_index,
+    to_region,
+    to_shape,
+)
 from tileops.npuir import findings
 
 VECTOR_CORES = 2
@@ -233,6 +242,20 @@ def _unlimited(*scopes: str) -> None:
     emit(ir.TileOp("unlimited", attributes={"scopes": named}))
 
 
+_EXTERNS: dict[str, Callable[..., Any]] = {
+    **{name: functools.partial(shuffle, kind) for kind, name in SHUFFLES.items()},
+    **{name: functools.partial(apply, op) for op, name in EXTERNAL.items()},
+}
+
+
+def _call_extern(dtype: object, name: str, *operands: Any) -> Any:
+    if name not in _EXTERNS:
+        refuse(codes.NOT_SIMULATED, f"the C++ function {name} is not simulated")
+    if not _in_region():
+        refuse(codes.MISPLACED, f"{name} stands outside every region")
+    return common.cast(_EXTERNS[name](*operands), dtype)
+
+
 def _hint(*_arguments: object, **_hints: object) -> Frame:
     return Frame((), lambda body: body)
 
@@ -253,6 +276,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
         ("AscendTileScheduler", "AscendBatchedTileScheduler"), lambda **sizes: _Scheduler(**sizes)
     ),
+    **dict.fromkeys(("call_extern", "call_pure_extern"), _call_extern),
     "copy": copy,
     "dual_copy": dual_copy,
     "set_atomic": _set_atomic,

@@ -12,7 +12,7 @@ from typing import Literal
 
 from tileops import ir
 from tileops.ascend import codes
-from tileops.ascend.checks import allocated_bytes
+from tileops.ascend.checks import allocated_bytes, is_by_thread, regions
 from tileops.ascend.session import NO_ANSWER, errors_of, installation
 from tileops.diagnostics import Code, Diagnostic
 from tileops.hivm import Verdict
@@ -24,6 +24,8 @@ FORMAT = 1
 @dataclass(frozen=True)
 class AscendVerdict(Verdict):
     ptoas: Literal["accepted", "rejected", "not-run"] = "not-run"
+    # Whether it is a GPU's kernel in a region: threads make all its loads, by their indices.
+    wrapped: bool = False
 
 
 def judge(kernel: ir.Kernel, source: str, shelf: Path | None = None) -> AscendVerdict:
@@ -40,6 +42,8 @@ def judge(kernel: ir.Kernel, source: str, shelf: Path | None = None) -> AscendVe
         ub_bytes=sizes["shared"] or None,
         l1_bytes=sizes["l1"] or None,
         l0c_bytes=sizes["l0c"] or None,
+        wrapped=any(map(is_by_thread, regions(kernel)))
+        and not any(isinstance(node, ir.TileOp) and node.op == "dma" for node in ir.walk(kernel)),
     )
 
     def said(code: Code, message: str) -> tuple[Diagnostic]:

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from tileops import ir
+from tileops.ascend.checks import is_by_thread
 from tileops.ascend.machine import unit_of
+from tileops.ascend.table import FUNCTIONS
 from tileops.cost import work
 from tileops.cost.work import Core, Work
 from tileops.npuir.platform import Launches
@@ -62,6 +64,9 @@ def measure(
 
 def _summed(region: ir.Block) -> ir.Body:
     """Each of its loops over lanes as one statement, so that no lane is enumerated."""
+    if region.kind == "region" and is_by_thread(region):
+        work = _Summary([*_repeated(region.body, math.prod(region.attributes["threads"]))])
+        return (ir.TileOp("threads", attributes={"work": work}),)
 
     def rule(node: ir.Node) -> ir.Stmt | None:
         if not isinstance(node, ir.Parallel):
@@ -78,18 +83,20 @@ class _Summary:
     parts: Sequence[tuple[ir.Node, int]]
 
 
-def _repeated(body: ir.Body, times: int) -> Iterator[tuple[ir.Node, int]]:
+def _repeated(body: ir.Body, threads: int, times: int = 1) -> Iterator[tuple[ir.Node, int]]:
+    """A loop of unknown length counts once."""
     for statement in body:
-        yield from ((part, times) for part in own_parts(statement))
+        yield from ((part, threads * times) for part in own_parts(statement))
         match statement:
             case ir.Parallel(_, extents, inner):
-                yield from _repeated(inner, times * math.prod(ir.static_shape(extents) or ()))
+                yield from _repeated(inner, 1, times * math.prod(ir.static_shape(extents) or ()))
             case ir.For(_, start, stop, inner):
-                yield from _repeated(
-                    inner, times * (ir.as_int(ir.build.difference(stop, start)) or 1)
-                )
+                trips = ir.as_int(ir.build.difference(stop, start)) or 1
+                yield from _repeated(inner, threads, times * trips)
+            case ir.While(_, inner):
+                yield from _repeated(inner, threads, times)
             case ir.If(_, then, otherwise):
-                yield from _repeated(then + otherwise, times)
+                yield from _repeated(then + otherwise, threads, times)
 
 
 class _Meter:
@@ -138,7 +145,8 @@ class _Meter:
             if isinstance(part, ir.Call) and ir.dtypes.is_float(part.dtype) and part.op != "select":
                 self.operations += runs.total(times)
             is_index = isinstance(part, ir.Call) and part.dtype == "int32"
-            total += times * (isinstance(part, ir.Call | ir.Cast | ir.Load) and not is_index)
+            if isinstance(part, ir.Call | ir.Cast | ir.Load) and not is_index:
+                total += times * FUNCTIONS.get(getattr(part, "op", ""), 1)
         return total
 
     def dma(self, op: ir.Stmt, far: ir.Region, near: ir.Region, inward: bool, runs: Runs) -> None:

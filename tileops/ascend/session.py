@@ -36,7 +36,7 @@ def installation() -> dict[str, str]:
 
 
 def errors_of(targets: Sequence[str], text: str) -> dict[str, str]:
-    """By target, as far as the first error. It is empty if `judged` gives a kernel that it takes."""
+    """By target, as far as the first error. It is empty if the target takes the kernel."""
     said: list[str] = []
     with socket.socket(socket.AF_UNIX) as connection, contextlib.suppress(ConnectionError):
         connection.connect(os.environ.get(_COURT_VARIABLE) or _own_court())

@@ -12,6 +12,11 @@ ALIGNMENT_BYTES = 32
 # Of the unified buffer, in a kernel that has threads.
 THREADS_KEEP_BYTES = 32 * 1024
 MOST_THREADS = 2048
+# The chip's, which TileLang has no names for. Kernels call them in C++.
+SHUFFLES = {"index": "asc_shfl", **{kind: f"asc_shfl_{kind}" for kind in ("xor", "up", "down")}}
+EXTERNAL = {name: f"{name}f" for name in ("fma", "fmod", "copysign")}
+# Library functions that are far shorter than our expansions, with a guess at their operations.
+FUNCTIONS = {"sin": 20, "cos": 20, "tan": 30, "pow": 40, "exp10": 10, "fmod": 30, "fma": 1}
 
 
 @dataclass(frozen=True)
@@ -96,8 +101,13 @@ ROWS = (
         "reducer_init reducer_update finalize_reducer warp_reduce_sum warp_reduce_max "
         "warp_reduce_min sync_threads rng_init rng_rand_float get_thread_binding "
         "get_thread_bindings get_thread_extent get_thread_extents reduce_bitand reduce_bitor "
-        "reduce_bitxor",
+        "reduce_bitxor ballot",
         "As on a GPU",
+    ),
+    _row(
+        "anywhere",
+        "call_extern call_pure_extern",
+        "Of the chip's shuffles, such as `asc_shfl_xor`, and of `fmaf`, `fmodf` and `copysignf`",
     ),
     _row("anywhere", "atomic_add atomic_max atomic_min", "As on a GPU"),
     _row(
@@ -127,9 +137,6 @@ NOT_SIMULATED = {
     "a scheduler for groups or for subclasses": tuple(
         f"Ascend{kind}TileScheduler" for kind in ("Base", "KGrouped", "MGrouped")
     ),
-    "for calls of C++ code": (
-        *("call_extern", "call_pure_extern", "call_intrin", "import_source"),
-        *("access_ptr", "address_of"),
-    ),
+    "for calls of C++ code": ("call_intrin", "import_source", "access_ptr", "address_of"),
 }
 PLACES = {name: row.place for row in ROWS for name in row.names}

@@ -18,7 +18,7 @@ from tileops.lower.matrix.cube import Multiplication, cube_launch
 from tileops.lower.matrix.products import split_products
 from tileops.lower.matrix.slabs import in_slabs, slab_order
 from tileops.lower.passes.bits import compare_magnitudes
-from tileops.lower.passes.elementwise import ELEMENTWISE
+from tileops.lower.passes.elementwise import legalise_elementwise
 from tileops.lower.passes.hazards import check_order, reads_first
 from tileops.lower.passes.masks import remove_masks
 from tileops.lower.passes.narrowing import narrow_choices
@@ -36,7 +36,7 @@ from tileops.lower.terms.rescaling import undo_rescaling
 from tileops.lower.threads.launches import as_written, runs_as_written
 from tileops.lower.tiles.nodes import Launch, TileProgram
 from tileops.lower.tiles.target import Target
-from tileops.lower.vector.schedule import schedule, schedule_apart
+from tileops.lower.vector.schedule import schedule, schedule_apart, schedule_together
 from tileops.lower.vector.splitting import split_rows
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 
@@ -45,7 +45,7 @@ from .result import Lowered
 
 Pass = Callable[[Program], Program]
 
-# From a program with no matrix product to one over the problem's own axes,
+# From a program with no matrix product to one over the problem's own axes.
 SHAPING: tuple[Pass, ...] = (
     recover_axes,
     check_order,
@@ -54,8 +54,6 @@ SHAPING: tuple[Pass, ...] = (
     remove_masks,
     drop_choices,
 )
-# and from that to one that a vector unit can compute.
-LEGALISING: tuple[Pass, ...] = (expand_selections, *ELEMENTWISE, narrow_choices)
 # About a second of looking for structure, where the kernel could also run as it is written.
 _EFFORT = 100_000
 # More launches cost the host too, which the model leaves out.
@@ -105,7 +103,8 @@ def lower(
         return by(tile_program, patient=True)
     has_last_resort = runs_as_written(kernel)
     effort = _EFFORT if has_last_resort else inf
-    try:
+
+    def tiled() -> Lowered:
         try:
             return by(tile_program, effort, patient=False)
         except Refused as refusal:
@@ -113,10 +112,15 @@ def lower(
             if refusal.diagnostic.code not in (DEPENDENCE.code, SIZE.code):
                 raise
         return by(tile_program, effort, patient=True)
+
+    try:
+        lowered = tiled()
     except Refused as refusal:
         if refusal.diagnostic.code == DTYPE.code or not has_last_resort:
             raise
-    return by(as_written)
+    else:
+        return (chip.wrap(kernel, sizes or {}) if lowered.scalar_loops else None) or lowered
+    return chip.wrap(kernel, sizes or {}) or by(as_written)
 
 
 def tile_program(
@@ -174,14 +178,21 @@ def _through(passes: Sequence[Pass], program: Program) -> Program:
     return program
 
 
+def _legalising(target: Target) -> tuple[Pass, ...]:
+    """From a shaped program to one that the target can compute."""
+    elementwise = partial(legalise_elementwise, functions=target.functions)
+    return expand_selections, elementwise, narrow_choices
+
+
 def _vector_launches(program: Program, target: Target, alone: bool) -> list[Launch]:
     """With its rows whole, or split among the cores if that is clearly faster."""
-    legal = _through(LEGALISING, program)
-    whole = [schedule(legal, target)] if alone else schedule_apart(legal, target)
+    legalising = _legalising(target)
+    legal = _through(legalising, program)
+    whole = schedule_together(legal, target) if alone else schedule_apart(legal, target)
     parts = split_rows(program, target.vector_cores)
     if not parts:
         return whole
-    merged = (_through((recover_axes, *LEGALISING), each) for each in parts)
+    merged = (_through((recover_axes, *legalising), each) for each in parts)
     split = [launch for each in merged for launch in schedule_apart(each, target)]
     times = [sum(target.estimate(each).microseconds for each in way) for way in (whole, split)]
     return split if times[1] * _GAIN < times[0] else whole

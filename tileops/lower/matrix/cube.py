@@ -104,7 +104,7 @@ def _tile_sizes(work: Multiplication, target: Target, widest: int) -> tuple[int,
     rows = _length(work.rows.extent, min(_LONGEST_SIDE, _fitting(elements, columns)))
     room = target.operand_bytes // dtypes.item_bytes(work.left.dtype)
     across = _aligned(rows) + _aligned(columns)
-    if not target.reuses_operands:
+    if not target.reuses_memory:
         across += _aligned(work.rows.extent % rows) + _aligned(work.columns.extent % columns)
         across += across // 2 if work.depth[-1].extent % _LONGEST_DEPTH else 0
     deepest = min(_LONGEST_DEPTH, _fitting(room, across))

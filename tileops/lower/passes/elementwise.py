@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Container
 
 from tileops.lower.terms.program import Program
 
@@ -13,11 +13,12 @@ from .halves import shorten_for_halves
 from .integers import express_integers
 from .zeros import order_zeros
 
-ELEMENTWISE: tuple[Callable[[Program], Program], ...] = (
-    expand_bits,
-    express_integers,
-    legalise_dtypes,
-    order_zeros,
-    shorten_for_halves,
-    expand_functions,
-)
+_BETWEEN = (express_integers, legalise_dtypes, order_zeros, shorten_for_halves)
+
+
+def legalise_elementwise(program: Program, functions: Container[str] = ()) -> Program:
+    """`functions` are those that the target has, beyond the vector unit's."""
+    program = expand_bits(program, "reinterpret" in functions)
+    for step in _BETWEEN:
+        program = step(program)
+    return expand_functions(program, functions)

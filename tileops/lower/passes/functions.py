@@ -8,7 +8,7 @@ digits are needed, numbers are split into halves whose products are exact.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from tileops.ir import build as ir
@@ -356,8 +356,8 @@ LOWERED = frozenset(
 )
 
 
-def expand_functions(program: Program) -> Program:
-    return program.mapped(rewriter(expand))
+def expand_functions(program: Program, kept: Container[str] = ()) -> Program:
+    return program.mapped(rewriter(lambda term: None if term.op in kept else expand(term)))
 
 
 def expand(term: Term) -> Term | None:

@@ -74,8 +74,8 @@ class Scalars:
 
     def expression(self, term: Term) -> tuple[str, int]:
         match term:
-            case Const(value):
-                return str(value) if term.dtype in (INDEX, "bool") else _traced(term), ATOM
+            case Const(value, dtype):
+                return str(value) if dtype in (INDEX, "bool") else literal(value, dtype), ATOM
             case Var(name, identity):
                 # Each part of a kernel has its own bound for the one core index.
                 return self.names((name, identity), name), ATOM
@@ -168,19 +168,19 @@ class Scalars:
         )
 
 
-def number(constant: Const) -> str:
+def number(value: float) -> str:
     """The fewest digits that read back as the same float32."""
-    if not isinstance(constant.value, float):
-        return str(int(constant.value))
-    short = float(str(np.float32(constant.value)))
+    if not isinstance(value, float):
+        return str(int(value))
+    short = float(str(np.float32(value)))
     # TVM checks the range before it rounds.
-    return repr(short if abs(short) <= np.finfo(np.float32).max.item() else constant.value)
+    return repr(short if abs(short) <= np.finfo(np.float32).max.item() else value)
 
 
-def _traced(constant: Const) -> str:
-    if math.isinf(constant.value):
-        return f'{"-" * (constant.value < 0)}T.infinity("{constant.dtype}")'
-    digits = 'float("nan")' if math.isnan(constant.value) else number(constant)
-    if constant.dtype in ("float32", "int32", "int64"):
-        return f"T.{constant.dtype}({digits})"
-    return f'T.cast({digits}, "{constant.dtype}")'
+def literal(value: float, dtype: str) -> str:
+    if math.isinf(value):
+        return f'{"-" * (value < 0)}T.infinity("{dtype}")'
+    digits = 'float("nan")' if math.isnan(value) else number(value)
+    if dtype in ("float32", "int32", "int64", "uint32", "uint64"):
+        return f"T.{dtype}({digits})"
+    return f'T.cast({digits}, "{dtype}")'

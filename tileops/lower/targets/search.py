@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from tileops import ir
 from tileops.cost.model import Choice, Estimate, ranked
+from tileops.lower.result import Lowered
 from tileops.lower.tiles.nodes import Launch
 from tileops.npuir.targets import TargetSoc
 
@@ -25,6 +27,9 @@ class Search:
 
     def cores(self, launch: Launch) -> int:
         return self.vector_cores if launch.unit == "vector" else self.cube_cores
+
+    def wrap(self, kernel: ir.Kernel, sizes: Mapping[str, int]) -> Lowered | None:
+        return None
 
     def choose(self, candidates: Sequence[tuple[Estimate, Choice]]) -> Choice:
         return ranked(candidates)[: self.rank + 1][-1]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from tileops import ir
 from tileops.cost.model import Choice, Estimate
 from tileops.lower.result import Lowered
 
@@ -34,11 +35,16 @@ class Target(Protocol):
     turns: bool
     # Whether a tile is filled from computed places as fast as by any map.
     gathers: bool
-    # Whether the operands of a product's remainders take the memory of its whole tiles'.
-    reuses_operands: bool
+    # Whether a launch's later loops take the memory that its earlier ones are done with.
+    reuses_memory: bool
     dtypes: frozenset[str]
+    # Those that need not be expanded, though the vector unit lacks them.
+    functions: frozenset[str]
 
     def emit(self, program: TileProgram) -> Lowered: ...
+
+    def wrap(self, kernel: ir.Kernel, sizes: Mapping[str, int]) -> Lowered | None:
+        """The kernel on threads of the target's own, if it has ones that can run it."""
 
     def assess(self, body: Body, buffering: Buffering) -> Assessment: ...
 

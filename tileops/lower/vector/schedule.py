@@ -65,7 +65,7 @@ class _Candidate:
         tiles = [each.tile for each in flattened(body) if isinstance(each, Copy)]
         looped = any(isinstance(each, Loop) for each in body)
         large = max(prod(tile.shape) for tile in tiles) >= SMALLEST_TILE or not looped
-        return large and not self.part.scalar_loops
+        return large and not (self.part.scalar_loops or self.part.gathers)
 
     @property
     def is_strided(self) -> bool:
@@ -78,6 +78,15 @@ class _Candidate:
 def schedule(program: Program, target: Target) -> Launch:
     """One launch, in which every core does its share of each group in turn."""
     return _scheduled(program, groups(program), target)
+
+
+def schedule_together(program: Program, target: Target) -> list[Launch]:
+    """In one launch, unless the groups would have to share memory and cannot."""
+    launch = schedule(program, target)
+    if target.reuses_memory or len(groups(program)) == 1:
+        return [launch]
+    fits = target.assess(launch.body, launch.buffering).vector_bytes <= target.vector_bytes
+    return [launch] if fits else schedule_apart(program, target)
 
 
 def schedule_apart(program: Program, target: Target) -> list[Launch]:

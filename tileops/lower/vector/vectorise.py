@@ -56,6 +56,8 @@ class Vectorised:
     views: Views
     location: Location
     scalar_loops: tuple[str, ...]
+    # Whether it fills a tile from computed places.
+    gathers: bool
     buffering: Buffering
 
 
@@ -80,10 +82,10 @@ def vectorise(group: Group, tiling: Tiling, cores: int, views: Views, gathers: b
             nest = replace(nest, guard=given(known, nest.guard))
             _walk(builder, nest, [axis for axis in nest.axes if axis not in group.axes])
     body = builder.scopes[0].body
-    slow = [] if gathers else builder.scalar_loops
+    slow, gathered = [] if gathers else [*builder.scalar_loops], bool(builder.scalar_loops)
     slow += ["memory is copied" for _ in filter(_trickles, flattened(body))]
     body, location = turn(body) if tiling.turned else body, group.nests[0].location
-    return Vectorised(body, cores, builder.views, location, tuple(slow), tiling.buffering)
+    return Vectorised(body, cores, builder.views, location, tuple(slow), gathered, tiling.buffering)
 
 
 def _limits(group: Group) -> dict[Var, Term]:

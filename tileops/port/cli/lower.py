@@ -104,5 +104,7 @@ def _verdict(kernel: dict[str, Any]) -> str:
     used = ((name, kernel[f"{name.lower()}_bytes"]) for name in ("UB", "L1", "L0C"))
     memories = [f"{count:,} bytes of {name}" for name, count in used if count]
     buffering = "double buffered" if kernel["double_buffered"] else "single buffered"
+    if kernel.get("wrapped"):
+        buffering = "the GPU's kernel wrapped, with its own loads"
     verdict = "accepted, by ptoas too" if kernel.get("ptoas") == "accepted" else "accepted"
     return ", ".join([verdict, *memories, buffering, f"scalar loops: {kernel['scalar_loops']}"])

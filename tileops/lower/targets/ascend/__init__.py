@@ -1,14 +1,16 @@
 """Mainline TileLang's Ascend dialect, on the Ascend 950.
 
 Copies stay DMAs. All else is done by threads: `fusion` joins maps and reductions into sweeps, and
-`sweeps` makes each a parallel loop over elements.
+`sweeps` makes each a parallel loop over elements. A kernel with no tile program goes to `wrapping`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from tileops.ascend.table import THREADS_KEEP_BYTES
+from tileops import ir
+from tileops.ascend.table import FUNCTIONS, THREADS_KEEP_BYTES
 from tileops.cost import work
 from tileops.cost.model import Estimate, estimate
 from tileops.lower.passes.dtypes import STORAGE
@@ -34,11 +36,13 @@ from tileops.npuir.targets import TargetSoc
 from .fusion import fused
 from .kernel import AscendModule
 from .memory import needed_bytes
+from .wrapping import wrapped
 
 
 class Ascend(Search):
     dtypes = frozenset(STORAGE)
-    turns, gathers, reuses_operands = False, True, False
+    functions = frozenset((*FUNCTIONS, "reinterpret"))
+    turns, gathers, reuses_memory = False, True, False
 
     def __init__(self, chip: TargetSoc, rank: int = 0) -> None:
         super().__init__(chip, rank)
@@ -55,6 +59,9 @@ class Ascend(Search):
     def emit(self, program: TileProgram) -> Lowered:
         return AscendModule(program).lowered()
 
+    def wrap(self, kernel: ir.Kernel, sizes: Mapping[str, int]) -> Lowered | None:
+        return wrapped(kernel, sizes, self.vector_cores, self.vector_bytes)
+
 
 def _demand(instruction: Instruction) -> work.Demand:
     if not isinstance(instruction, Lanes):
@@ -67,4 +74,5 @@ def _operations(instruction: Instruction) -> int:
         trips = instruction.var.extent if isinstance(instruction, Loop) else 1
         return trips * sum(map(_operations, instruction.body))
     parts = walk(*terms(instruction))
-    return sum(not isinstance(each, Var | Const) and each.dtype != INDEX for each in parts) or 1
+    values = (each for each in parts if not isinstance(each, Var | Const) and each.dtype != INDEX)
+    return sum(FUNCTIONS.get(each.op, 1) for each in values) or 1

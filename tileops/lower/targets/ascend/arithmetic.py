@@ -1,7 +1,8 @@
 """A thread's arithmetic, in forms that mean the same after TileLang has simplified them.
 
-TileLang treats floats as real numbers: it turns `not a <= b` into `b < a`, and drops a sum with
-zero or a product with it. Its PTO back end has no rounding functions, and no bitwise not.
+TileLang treats floats as real numbers: it turns `not a <= b` into `b < a` and `a + b - a` into `b`,
+and drops a sum with zero or a product with it. Its PTO back end has no rounding functions, no
+bitwise not, and no function of a constant.
 """
 
 from __future__ import annotations
@@ -11,9 +12,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tileops.ascend.table import EXTERNAL, FUNCTIONS
 from tileops.ir import dtypes
 from tileops.lower.passes.functions import Number
-from tileops.lower.targets.scalars import ATOM, CONDITION, PRODUCT, SUM, Scalars
+from tileops.lower.targets.scalars import ATOM, CONDITION, PRODUCT, SUM, Scalars, literal
 from tileops.lower.terms.algebra import FLOATS, apply, cast, constant, either, every, negate, select
 from tileops.lower.terms.nodes import Apply, Cast, Const, Reinterpret, Term
 from tileops.lower.tiles.nodes import Element
@@ -21,6 +23,7 @@ from tileops.lower.tiles.nodes import Element
 # From here on every float32 is whole.
 _WHOLE, _BITS_OF_WHOLE = 2.0**23, 0x4B000000
 _OPPOSITE = {"lt": "le", "le": "lt"}
+_CALLED = ("exp", "log", "sqrt", "abs", "isnan", *FUNCTIONS)
 _INFIX = {
     "sub": ("-", SUM),
     "div": ("/", PRODUCT),
@@ -41,6 +44,8 @@ def legal(term: Term) -> Term | None:
             return _negated(condition)
         case Apply("bitwise_not", (value,)):
             return Apply("bitwise_xor", (value, constant(-1, value.dtype)), value.dtype)
+        case Apply("lt" | "le" | "eq" as op, operands) if any(map(_is_least, operands)):
+            return _with_least(op, *operands)
         case Apply(op, operands) if dtypes.is_float(term.dtype) and op in _OF_FLOATS:
             return _OF_FLOATS[op](op, *operands)
     return None
@@ -57,6 +62,19 @@ def _negated(condition: Term) -> Term:
             is_always = op == "le" and right is constant(math.inf, right.dtype)
             return either(*nans, *([] if is_always else [apply(_OPPOSITE[op], right, left)]))
     return negate(condition)
+
+
+def _is_least(term: Term) -> bool:
+    is_word = isinstance(term, Const) and term.dtype in ("int32", "int64")
+    return is_word and term is constant(dtypes.integer_range(term.dtype)[0], term.dtype)
+
+
+def _with_least(op: str, left: Term, right: Term) -> Term:
+    """TileLang compares by subtracting, and fails where it must negate this integer."""
+    if op == ("le" if _is_least(left) else "lt"):
+        return constant(op == "le", "bool")
+    is_equal = Number(Apply("bitwise_xor", (left, right), left.dtype)).equals(0)
+    return negate(is_equal) if op == "lt" else is_equal
 
 
 def _is_nan(value: Term) -> Term:
@@ -78,6 +96,19 @@ def _with_zero(op: str, *operands: Term) -> Term | None:
     if op == "add":
         return select(x.equals(0), zero, x.term)
     return select(abs(x) < math.inf, select(x < 0, x.of(-0.0), zero), x.of(math.nan))
+
+
+def _uncancelled(_op: str, left: Term, right: Term) -> Term | None:
+    pairs = (left, right), (right, left)
+    cancels = left is right or any(one.op == "add" and other in one.args for one, other in pairs)
+    return Apply("add", (left, (-Number(right)).term), left.dtype) if cancels else None
+
+
+def _folded(op: str, value: Term) -> Term | None:
+    if not isinstance(value, Const):
+        return None
+    with np.errstate(all="ignore"):
+        return constant(float(getattr(np, op)(value.value)), value.dtype)
 
 
 def _of_bits(op: str, *operands: Term) -> Term:
@@ -122,13 +153,24 @@ _OF_FLOATS: dict[str, Callable[..., Term | None]] = {
     **dict.fromkeys(("add", "mul"), _with_zero),
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor"), _of_bits),
     **dict.fromkeys(("trunc", "floor", "ceil", "round"), _rounded),
+    **dict.fromkeys(("exp", "log", "sqrt"), _folded),
     "nearbyint": _nearest,
+    "sub": _uncancelled,
 }
+
+
+def called(function: str, operands: str) -> str:
+    if function in EXTERNAL:
+        return f'T.call_pure_extern("float32", "{EXTERNAL[function]}", {operands})'
+    return f"T.{function}({operands})"
 
 
 class Arithmetic(Scalars):
     def expression(self, term: Term) -> tuple[str, int]:
         match term:
+            case Const(value, "float16" | "bfloat16" as dtype) if math.isinf(value):
+                # PTODSL would be left with a Python float.
+                return f'T.cast({literal(value, "float32")}, "{dtype}")', ATOM
             case Element(tile, ()):
                 return self.tile(tile), ATOM
             case Reinterpret(value, dtype):
@@ -139,6 +181,6 @@ class Arithmetic(Scalars):
                 symbol, binds = _INFIX[op]
                 sides = (self.scalar(each, max(binds, SUM) + 1) for each in (left, right))
                 return f" {symbol} ".join(sides), binds
-            case Apply("exp" | "log" | "sqrt" | "abs" | "isnan" as op, operands):
-                return f"T.{op}({self.listed(operands)})", ATOM
+            case Apply(op, operands) if op in _CALLED:
+                return called(op, self.listed(operands)), ATOM
         return super().expression(term)

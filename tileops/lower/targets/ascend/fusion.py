@@ -6,12 +6,13 @@ computed again in each sweep that needs it. Only the rest take memory.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
+from tileops.ascend.table import FUNCTIONS
 from tileops.lower.terms.algebra import labelled, rewriter, substitute
 from tileops.lower.terms.nodes import INDEX, ZERO, Cast, Const, Load, Term, Var, find, walk
 from tileops.lower.tiles.memory import lives_of, numbered
@@ -22,6 +23,7 @@ from tileops.lower.tiles.nodes import (
     Branch,
     Element,
     Instruction,
+    Let,
     Loop,
     Map,
     Ramp,
@@ -34,19 +36,19 @@ from tileops.lower.tiles.nodes import (
     tiles,
 )
 
+from .loops import in_registers
 from .sweeps import Total, at_lanes, lanes_of, scanned, swept
+from .weaving import woven
 
 Step = Map | Total
 _MOST_REPEATED_OPERATIONS = 3
-_DEAR = ("exp", "log", "sqrt", "div")
+_DEAR = ("exp", "log", "sqrt", "div", *FUNCTIONS)
 
 
 def fused(body: Body) -> Body:
     """With `Lanes` in place of every map, reduction and scan."""
-    writers: dict[Tile, int] = defaultdict(int)
-    for instruction in flattened(body):
-        for tile in _written(instruction):
-            writers[tile] += 1
+    body = woven(body, _writers(body))
+    writers = _writers(body)
     body = _recomputed(_by_element(body, writers), writers)
     readers: dict[Tile, list[Instruction]] = defaultdict(list)
     for instruction in flattened(body):
@@ -59,17 +61,40 @@ def fused(body: Body) -> Body:
             if isinstance(each, Step):
                 _place(each, sweeps)
                 continue
+            if each and _overtakes(each, sweeps):
+                yield each
+                continue
+            pending = [step for sweep in sweeps for step in sweep.steps]
+            sunk = isinstance(each, Loop) and in_registers(each, pending, readers, writers)
             for sweep in sweeps:
-                yield from swept(sweep.shape, sweep.steps, sweep.kept(readers, writers))
+                steps = [step for step in sweep.steps if not sunk or step.tile not in sunk.started]
+                yield from swept(sweep.shape, steps, sweep.kept(readers, writers))
             sweeps = []
             if isinstance(each, Scan):
                 yield from scanned(each)
+            elif sunk:
+                yield from sunk.body
             elif isinstance(each, Loop | Branch):
                 yield from [replace(each, body=inner)] if (inner := [*block(each.body)]) else []
             elif each:
                 yield each
 
     return [*block(body)]
+
+
+def _overtakes(instruction: Instruction, sweeps: list[_Sweep]) -> bool:
+    """Whether it is a load that can go before these, and so does not cut their region in two."""
+    if not isinstance(instruction, Let | Assign) and not getattr(instruction, "inward", False):
+        return False
+    return all(
+        sweep.written.isdisjoint(tiles(instruction))
+        and sweep.read.isdisjoint(_written(instruction))
+        for sweep in sweeps
+    )
+
+
+def _writers(body: Body) -> Counter[Tile]:
+    return Counter(tile for each in flattened(body) for tile in _written(each))
 
 
 def _written(instruction: Instruction) -> list[Tile]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 from math import prod
 
+from tileops.ascend.table import FUNCTIONS
 from tileops.lower.targets.module import Module
 from tileops.lower.targets.printer import Printer
 from tileops.lower.targets.scalars import indented
@@ -30,7 +31,6 @@ from tileops.lower.tiles.nodes import (
     Argument,
     Assign,
     Body,
-    Branch,
     Copy,
     Element,
     Gemm,
@@ -50,6 +50,7 @@ from .arithmetic import Arithmetic
 from .fusion import fused
 from .memory import held_shapes, is_pipelined, needed_bytes, steps_of
 from .sweeps import THREADS
+from .tasks import batches, is_crowded, is_threaded
 
 _WARP = 32
 _BARRIER = "T.sync_threads()"
@@ -71,18 +72,29 @@ class AscendModule(Module):
 class _Core(Printer):
     def __init__(self, launch: Launch, overlaps: bool) -> None:
         super().__init__(launch, Arithmetic)
-        self.overlaps = overlaps
+        self.overlaps, self.in_region = overlaps, False
 
     def opening(self) -> str:
         return f"with T.Kernel({self.launch.core.extent}) as {self.scalar(self.launch.core)}:"
 
     def instruction(self, instruction: Instruction) -> Iterator[str]:
-        match instruction:
-            case Loop(var, count, body) if self.overlaps and is_pipelined(instruction):
-                yield f"for {self.scalar(var)} in T.Pipelined({self.scalar(count)}, num_stages=2):"
-                yield from indented(self.block(body))
-            case _:
-                yield from super().instruction(instruction)
+        if not isinstance(instruction, Loop) or self.in_region:
+            yield from super().instruction(instruction)
+            return
+        var, body, count = instruction.var, instruction.body, self.scalar(instruction.count)
+        if any(find(kind, instruction.count) for kind in (Element, Load)):
+            # The scheduler would take seconds over what such a count is made of.
+            name = self.names((var, "count"), f"{var.name}s")
+            yield from (f'{name} = T.alloc_var("int32")', f"{name} = {count}")
+            count = f"T.min({name}, {var.extent})"
+        lines = [*self.block(body)]
+        if self.overlaps and is_pipelined(instruction):
+            loop = f"T.Pipelined({count}, num_stages=2)"
+        else:
+            loop = f"T.serial({count})"
+            # One stage, in the order written, leaves the scheduler nothing to search for.
+            lines = ["with T.Stage(0):", *indented(lines)] if is_crowded(body) else lines
+        yield from (f"for {self.scalar(var)} in {loop}:", *indented(lines))
 
     def box(self, copy: Copy) -> tuple[list[tuple[Term, int | None]], dict[int, Term]]:
         """For each of the tensor's axes a start and the tile's axis along it, and their lengths."""
@@ -105,7 +117,7 @@ class _Core(Printer):
 class _Vector(_Core):
     def __init__(self, launch: Launch, overlaps: bool) -> None:
         super().__init__(launch, overlaps)
-        self.held, self.in_region = held_shapes(launch.body, self.allocation), False
+        self.held = held_shapes(launch.body, self.allocation)
         self.declared: set[Tile] = set()
 
     def allocations(self) -> Iterator[str]:
@@ -113,18 +125,25 @@ class _Vector(_Core):
             yield f'{self.tile(tile)} = T.alloc_shared({shape}, "{tile.dtype}")'
 
     def block(self, body: Body) -> Iterator[str]:
-        for is_threaded, run in groupby(
-            body, lambda each: not self.in_region and _is_threaded(each)
-        ):
+        for threaded, run in groupby(body, lambda each: not self.in_region and is_threaded(each)):
             instructions = [*run]
-            if not is_threaded:
-                yield from super().block(instructions)
+            if not threaded:
+                crowded = not self.in_region and is_crowded(body)
+                yield from self.batched(instructions) if crowded else super().block(instructions)
                 continue
             yield f"with T.SimtVF(threads={_threads(instructions)}):"
             self.in_region = True
             lines = [*super().block(instructions)]
             yield from indented(lines[:-1] if lines[-1] == _BARRIER else lines)
             self.in_region = False
+
+    def batched(self, body: Body) -> Iterator[str]:
+        for batch in batches(body, self.launch, self.allocation.homes):
+            lines = [*super().block(batch)]
+            # A copy of several lines is a loop, which is no part of a task.
+            yield from (
+                ["with T.Task():", *indented(lines)] if len(lines) == len(batch) > 1 else lines
+            )
 
     def instruction(self, instruction: Instruction) -> Iterator[str]:
         match instruction:
@@ -193,17 +212,11 @@ def _is_plain(body: Body) -> bool:
             for part in numbers
         )
         and not any(
-            isinstance(p, Load | Division) or (isinstance(p, Apply) and p.dtype == INDEX)
+            isinstance(p, Load | Division)
+            or (isinstance(p, Apply) and (p.dtype == INDEX or p.op in FUNCTIONS))
             for p in parts
         )
     )
-
-
-def _is_threaded(instruction: Instruction) -> bool:
-    """Whether it is parallel loops, in control flow that needs nothing from a tile."""
-    if isinstance(instruction, Lanes) or not isinstance(instruction, Loop | Branch):
-        return isinstance(instruction, Lanes)
-    return not find(Element, *terms(instruction)) and all(map(_is_threaded, instruction.body))
 
 
 def _threads(body: Body) -> int:

@@ -22,7 +22,7 @@ from tileops.lower.terms.algebra import (
     rewriter,
     substitute,
 )
-from tileops.lower.terms.nodes import INDEX, TRUE, ZERO, Const, Term, Var, variable, walk
+from tileops.lower.terms.nodes import INDEX, TRUE, ZERO, Const, Term, Var, find, variable, walk
 from tileops.lower.tiles.nodes import (
     ANONYMOUS,
     Assign,
@@ -94,10 +94,10 @@ def swept(shape: Shape, steps: Sequence[Map | Total], kept: Collection[Tile]) ->
     ]
     if totals:
         return _reduced(stores, totals)
-    return _each(lanes_of(shape), _named(stores)) if stores else []
+    return in_parallel(lanes_of(shape), named(stores)) if stores else []
 
 
-def _each(lanes: Sequence[Term], body: Body) -> Body:
+def in_parallel(lanes: Sequence[Term], body: Body) -> Body:
     for lane in reversed(
         [each for each in lanes if isinstance(each, Var)] or [variable("only", "#one", 1)]
     ):
@@ -105,7 +105,7 @@ def _each(lanes: Sequence[Term], body: Body) -> Body:
     return body
 
 
-def _register(name: str, dtype: str) -> Element:
+def new_register(name: str, dtype: str) -> Element:
     """PTODSL cannot carry a half through a loop."""
     wide = "float32" if dtypes.is_float(dtype) else dtype
     return Element(Tile(name, (), wide, "register", pinned=True), (), wide)
@@ -135,14 +135,14 @@ def _reduced(stores: Sequence[Assign], totals: Sequence[Total]) -> Body:
     rest = []
     for total in totals:
         dtype = total.tile.dtype
-        so_far = _register(f"{total.tile.name}_so_far", dtype)
+        so_far = new_register(f"{total.tile.name}_so_far", dtype)
         partial = Tile("partial", narrow, dtype) if ways > 1 else total.tile
         starts.append(Assign(so_far.tile, (), identity(total.by, so_far.dtype)))
         work.append(_gains(so_far, total.by, substitute(total.value, moved)))
         ends.append(Assign(partial, lanes, cast(so_far, dtype)))
         rest.append(replace(total, value=at_lanes(partial, narrow), shape=narrow))
-    loop = Loop(turn, Const(turn.extent), _where(indices.less(place, length), _named(work)))
-    return [*_each(lanes, [*starts, loop, *ends]), *(_reduced((), rest) if ways > 1 else ())]
+    loop = Loop(turn, Const(turn.extent), _where(indices.less(place, length), named(work)))
+    return [*in_parallel(lanes, [*starts, loop, *ends]), *(_reduced((), rest) if ways > 1 else ())]
 
 
 def scanned(scan: Scan) -> Iterator[Instruction]:
@@ -163,29 +163,35 @@ def scanned(scan: Scan) -> Iterator[Instruction]:
             scan.by, Element(pieces, (*row, earlier), tile.dtype), at_lanes(tile, tile.shape)
         )
         later = indices.less(Const(run - 1), column)
-        yield from _each(lanes, _where(later, _named([Assign(tile, lanes, carried)])))
+        yield from in_parallel(lanes, _where(later, named([Assign(tile, lanes, carried)])))
 
 
 def _running(scan: Scan, lanes: Sequence[Term], run: int, ends: Tile | None = None) -> Body:
     dtype, step = scan.tile.dtype, variable("step", "#run", run)
-    so_far, at = _register("running", dtype), (*lanes[:-1], indices.plus(step, lanes[-1], run))
+    so_far, at = new_register("running", dtype), (*lanes[:-1], indices.plus(step, lanes[-1], run))
     update = _gains(so_far, scan.by, Element(scan.source, at, dtype))
-    work = [*_named([update]), Assign(scan.tile, at, cast(so_far, dtype))]
+    work = [*named([update]), Assign(scan.tile, at, cast(so_far, dtype))]
     loop = Loop(step, Const(run), _where(indices.less(at[-1], scan.tile.shape[-1]), work))
     end = [Assign(ends, tuple(lanes), cast(so_far, dtype))] if ends else []
-    return _each(lanes, [Assign(so_far.tile, (), identity(scan.by, so_far.dtype)), loop, *end])
+    return in_parallel(
+        lanes, [Assign(so_far.tile, (), identity(scan.by, so_far.dtype)), loop, *end]
+    )
 
 
 def _where(condition: Term, body: Body) -> Body:
     return body if condition is TRUE else [Branch(condition, body)]
 
 
-def _named(stores: Sequence[Assign]) -> Body:
+def named(stores: Sequence[Assign]) -> Body:
     """Legal stores, after a name for each value that is used twice or that they overwrite."""
     values = [*map(rewriter(legal), (each.value for each in stores))]
     parts = walk(*values)
     uses = Counter([*values, *(arg for part in parts for arg in part.args)])
-    changed = {each.tile for each in stores[:-1] if each.tile.shape}
+    changed = {
+        store.tile
+        for at, store in enumerate(stores[:-1], 1)
+        if store.tile.shape or store.tile in {each.tile for each in find(Element, *values[at:])}
+    }
     lets: Body = []
     new: dict[Term, Term] = {}
     depths: dict[Term, int] = {}
@@ -202,7 +208,7 @@ def _named(stores: Sequence[Assign]) -> Body:
         ):
             name = part.label or ("holds" if part.dtype == "bool" else "value")
             if inlined[part] > _MOST_INLINED and part.dtype == "float32":
-                register = _register(name, part.dtype)
+                register = new_register(name, part.dtype)
                 lets.append(Assign(register.tile, (), new[part]))
                 new[part], inlined[part] = register, 1
             else:

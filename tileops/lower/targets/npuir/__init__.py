@@ -43,7 +43,8 @@ _USABLE_SHARE = 0.8125
 
 class Npuir(Search):
     dtypes = frozenset(STORAGE).difference(FLOAT8)
-    gathers, reuses_operands = False, True
+    functions: frozenset[str] = frozenset()
+    gathers, reuses_memory = False, True
 
     def __init__(self, chip: TargetSoc, turns: bool = False, rank: int = 0) -> None:
         super().__init__(chip, rank)

@@ -117,7 +117,7 @@ class _Printer(Printer):
         if isinstance(operand, Whole):
             return self.tile(operand.tile)
         if call in _TAKING_NUMBERS and isinstance(operand, Const) and abs(operand.value) < 2**31:
-            return number(operand)
+            return number(operand.value)
         return self.scalar(operand)
 
     def gemm(self, gemm: Gemm) -> str:
