@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.lower import matrices, test_threads
+from tests.lower import matrices
 from tests.lower.edges import EDGES
 from tests.lower.generator import FAMILIES, kernel_text
 from tests.lower.running import (
@@ -16,6 +16,7 @@ from tests.lower.running import (
     trace,
 )
 from tileops.ascend import session
+from tileops.ascend.checks import check
 from tileops.ascend.judge import judge
 from tileops.diagnostics import Refused
 from tileops.lower import lower
@@ -52,6 +53,24 @@ def main(
             v = w[block * 256 + i]
             y[block * 256 + i] = {0}
 """
+POOL = """
+def main(x: T.Tensor((8, 30, 30), "float16"), y: T.Tensor((8, 15, 15), "float16")):
+    with T.Kernel(8, threads=128) as plane:
+        for i, j in T.Parallel(15, 15):
+            most = T.alloc_var("float16", init=-T.infinity("float16"))
+            for down in T.serial(3):
+                for across in T.serial(3):
+                    if i * 2 + down > 0 and j * 2 + across > 0:
+                        most = T.max(most, x[plane, i * 2 + down - 1, j * 2 + across - 1])
+            y[plane, i, j] = most
+"""
+PAIRS = """
+def main(x: T.Tensor((70, 128), "float32"), y: T.Tensor((70, 128), "float32")):
+    with T.Kernel(70, threads=64) as row:
+        for j in T.Parallel(64):
+            y[row, j * 2] = x[row, j * 2] - x[row, j * 2 + 1] * j
+            y[row, j * 2 + 1] = x[row, j * 2] * 3 + x[row, j * 2 + 1]
+"""
 
 
 def assert_right(kernel, arguments, folder, tolerance=0):
@@ -80,12 +99,6 @@ def test_at_the_edges_it_is_right_or_refuses(family, tmp_path):
         except Refused as refusal:
             refusals.append(refusal.diagnostic.code)
     assert len(refusals) < 4 and all(code.startswith("L") for code in refusals)
-
-
-@pytest.mark.parametrize("name", test_threads.BODIES)
-def test_kernels_that_run_as_written(name, tmp_path):
-    kernel = trace(test_threads.kernel_text(test_threads.BODIES[name]), tmp_path)
-    assert_right(kernel, small_integers(kernel), tmp_path)
 
 
 @pytest.mark.parametrize("family", matrices.MATRICES)
@@ -156,6 +169,39 @@ def test_an_elementwise_kernel_is_pipelined_dmas_around_one_loop(tmp_path):
     assert counts == [1, 3, 1] and "T.Kernel(64)" in lowered.source
 
 
+def test_a_window_stays_in_each_threads_registers(tmp_path):
+    kernel = trace(POOL, tmp_path)
+    source = assert_right(kernel, small_integers(kernel), tmp_path).source
+    before, _, window = source.partition("T.Parallel")
+    assert "T.serial" not in before and window.partition("T.sync_threads")[0].count("T.serial") == 2
+
+
+def test_even_and_odd_columns_share_a_dma(tmp_path):
+    kernel = trace(PAIRS, tmp_path)
+    assert assert_right(kernel, small_integers(kernel), tmp_path).source.count("T.copy") == 2
+
+
+@pytest.mark.parametrize("value", ["(u + v) - u", "v - (u + v)", "u - u"])
+def test_tilelang_is_given_no_difference_that_it_would_cancel(value, tmp_path):
+    kernel = trace(ELEMENTWISE.format(value, "float32"), tmp_path)
+    arguments = [torch.tensor([1e8, torch.inf, 1, 3]).repeat(1024), *torch.ones(2, 4096)]
+    assert " - " not in assert_right(kernel, arguments, tmp_path).source
+
+
+def test_loops_that_overflow_together_are_launched_apart(tmp_path):
+    text = """
+    def main(x: T.Tensor((2**20,), "float32"), y: T.Tensor((2**20,), "float32"),
+             a: T.Tensor((3 * 2**19,), "float32"), b: T.Tensor((3 * 2**19,), "float32")):
+        with T.Kernel(512, threads=128) as block:
+            for i in T.Parallel(2048):
+                y[block * 2048 + i] = x[block * 2048 + i] * 2
+            for i in T.Parallel(3072):
+                b[block * 3072 + i] = a[block * 3072 + i] * 3
+    """
+    kernels = retrace_all(lower(trace(text, tmp_path), ASCEND_950), tmp_path, ASCEND_950)
+    assert [*map(check, kernels)] == [[], []]
+
+
 def test_a_tile_that_only_gives_an_index_is_read():
     index, target = (Tile(name, (8,), "int32", "vector") for name in ("index", "target"))
     with workspace():
@@ -174,8 +220,13 @@ def test_the_judges_take_what_is_lowered_and_can_refuse(tmp_path):
     vector = ELEMENTWISE.format("T.exp(u) * v", "float16")
     assert verdicts(vector) == ("accepted", "accepted", [])
     assert verdicts(vector, "T.exp", "T.erf") == ("accepted", "rejected", ["A8"])
-    # Its five roundings feed one another, which TileLang's simplifier can take for ever over.
-    assert verdicts(ELEMENTWISE.format("T.cos(u)", "float16"))[0] == "accepted"
+    for value in (
+        "T.cos(u) + T.fmod(u, v)",
+        "T.sqrt(T.float32(2)) * u",
+        'T.Select(T.reinterpret(u, "int32") > -(2**31) or v > 0, u, v)',
+    ):
+        assert verdicts(ELEMENTWISE.format(value, "float16"))[0] == "accepted"
+    assert verdicts(POOL) == ("accepted", "accepted", [])
     assert verdicts(FP8_GEMM)[0] == "accepted"
     assert verdicts(FP8_GEMM, "transpose_B=True, ", "") == ("rejected", "not-run", ["A7"])
 

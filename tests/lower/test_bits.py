@@ -3,9 +3,10 @@
 import pytest
 import torch
 
-from tests.lower.running import assert_same, outcome, run_lowered, run_text, small_integers, trace
+from tests.lower.running import assert_same, outcome, run_text, small_integers, trace
 from tests.lower.test_user_kernels import each, kernel_text
 from tileops.lower import lower
+from tileops.npuir.targets import ASCEND_950, DEFAULT_TARGET
 
 ELEMENTWISE = """
 def main(x: T.Tensor((65536,), "{}"), y: T.Tensor((65536,), "{}")):
@@ -23,8 +24,9 @@ def main(y: T.Tensor((2, 16384), "float32"), seed: T.int64, offset: T.int64):
 """
 
 
+@pytest.mark.parametrize("chip", [DEFAULT_TARGET, ASCEND_950], ids=str)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
-def test_every_pattern_of_bits_in_both_directions(dtype, tmp_path):
+def test_every_pattern_of_bits_in_both_directions(dtype, chip, tmp_path):
     bits, whole = torch.arange(-(2**15), 2**15, dtype=torch.int16), "int16"
     if dtype == "float32":
         bits, whole = bits.int() << 16 | (bits.int() * 40503 & 0xFFFF) * (bits % 4 > 0), "int32"
@@ -32,10 +34,10 @@ def test_every_pattern_of_bits_in_both_directions(dtype, tmp_path):
     # A half's NaN passes through a cast, which may change its other bits.
     exact = ~floats.isnan() | (dtype == "float32")
     kernel = trace(ELEMENTWISE.format(dtype, whole), tmp_path)
-    found = run_lowered(kernel, [floats, torch.zeros_like(bits)], tmp_path)[1]
+    found = run_text(lower(kernel, chip), [floats, torch.zeros_like(bits)], tmp_path, chip)[1]
     assert_same((found[exact], found.view(floats.dtype)), (bits[exact], floats))
     kernel = trace(ELEMENTWISE.format(whole, dtype), tmp_path)
-    found = run_lowered(kernel, [bits, torch.zeros_like(floats)], tmp_path)[1]
+    found = run_text(lower(kernel, chip), [bits, torch.zeros_like(floats)], tmp_path, chip)[1]
     assert_same((found.view(bits.dtype)[exact], found), (bits[exact], floats))
 
 

@@ -286,6 +286,7 @@ def main(a: T.Tensor((64, 16), "float16"), c: T.Tensor((64, 16), "float32")):
         else:
             T.clear(total)
             for t in T.serial(4):
+                {early}
                 T.barrier_wait(full[t % 2], t // 2 % 2)
                 at = {tile}
                 {consumer}
@@ -293,8 +294,10 @@ def main(a: T.Tensor((64, 16), "float16"), c: T.Tensor((64, 16), "float32")):
                 T.copy(total, {result})
                 T.barrier_arrive(empty[t % 2])
 """
-IN_STEP = {"producer": "pass", "consumer": "pass", "tile": "t", "result": "c[t * 16, 0]"}
+IN_STEP = dict.fromkeys(("producer", "consumer", "early"), "pass")
+IN_STEP |= {"tile": "t", "result": "c[t * 16, 0]"}
 OUT_OF_STEP = {
+    "the consumer reads before it waits": {"early": "T.copy(ring[t % 2, :, :], result)"},
     "the producer stores the result": {
         "producer": "T.barrier_wait(empty[t % 2], t // 2 % 2); T.copy(result, c[t * 16, 0])",
         "result": "result",
@@ -304,10 +307,54 @@ OUT_OF_STEP = {
         "consumer": "T.barrier_wait(full[at % 2], at // 2 % 2)",
     },
 }
+CONSUMER = """
+            for w in T.serial(3):
+                task = w * 2 + block
+                if task < 5:
+                    row[0] = task * 32
+                    for k in T.serial(2):
+                        slot = {count} % 3
+                        T.barrier_wait(full[slot], {count} // 3 % 2)
+                        T.gemm({ring}[slot, :, :], right[slot, :, :], {total}, clear_accum=k == 0)
+                        T.barrier_arrive(empty[slot])
+                        {count} = {count} + 1
+                    T.copy({total}, c[row[0] + {offset}, 0])"""
+PERSISTENT_ROLES = f"""
+def main(
+    a: T.Tensor((160, 32), "float16"),
+    b: T.Tensor((32, 16), "float16"),
+    c: T.Tensor((160, 16), "float32"),
+):
+    with T.Kernel(2, threads=384) as block:
+        top, bottom, right = [T.alloc_shared((3, 16, 16), "float16") for _ in range(3)]
+        upper, lower = [T.alloc_fragment((16, 16), "float32") for _ in range(2)]
+        full, empty = T.alloc_barrier([128] * 3), T.alloc_barrier([256] * 3)
+        row = T.alloc_local((1,), "int32")
+        made = T.alloc_var("int32", init=0)
+        first = T.alloc_var("int32", init=0)
+        second = T.alloc_var("int32", init=0)
+        tx = T.get_thread_binding()
+        if tx < 128:
+            for w in T.serial(3):
+                task = w * 2 + block
+                if task < 5:
+                    row[0] = task * 32
+                    for k in T.serial(2):
+                        slot = made % 3
+                        T.barrier_wait(empty[slot], (made // 3 + 1) % 2)
+                        T.copy(a[row[0] : row[0] + 16, k * 16 : k * 16 + 16], top[slot, :, :])
+                        T.copy(a[row[0] + 16, k * 16], bottom[slot, :, :])
+                        T.copy(b[k * 16 : k * 16 + 16, :], right[slot, :, :])
+                        T.barrier_arrive(full[slot])
+                        made = made + 1
+        elif tx < 256:{CONSUMER.format(count="first", ring="top", total="upper", offset=0)}
+        else:{CONSUMER.format(count="second", ring="bottom", total="lower", offset=16)}
+"""
 
 
-def test_a_producer_and_its_consumer_run_in_step(tmp_path):
-    assert Case(ROLES.format(**IN_STEP)).outcome(tmp_path) == "right"
+@pytest.mark.parametrize("text", [ROLES.format(**IN_STEP), PERSISTENT_ROLES], ids=["one", "two"])
+def test_a_producer_and_its_consumers_run_in_step(text, tmp_path):
+    assert Case(text).outcome(tmp_path) == "right"
 
 
 @pytest.mark.parametrize("name", OUT_OF_STEP)

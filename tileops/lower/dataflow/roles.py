@@ -1,19 +1,20 @@
-"""Warp specialisation undone: a producer's loop and its consumer's, as one loop.
+"""Warp specialisation undone: a producer's loops and its consumers', as one nest.
 
-The producer fills a ring of tiles ahead of the consumer, and barriers hand each tile over. With the
-two in step, each tile is read just after it is written, and the barriers have nothing to order.
+The producer fills a ring of tiles ahead of the consumer, and barriers hand each tile over. With all
+in step, each tile is read just after it is written, and the barriers have nothing to order.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from tileops import ir
 
 from .statements import multiplies, read_buffers
 from .turns import in_turn, is_barrier
+from .zipping import barriers, zipped
 
 
 def in_lockstep(kernel: ir.Kernel) -> ir.Kernel:
@@ -22,71 +23,58 @@ def in_lockstep(kernel: ir.Kernel) -> ir.Kernel:
 
 def _launch(launch: ir.Launch) -> ir.Launch | None:
     """With no barrier, unless it has roles of another form. Their barriers are then refused."""
-    if not _barriers(launch):
+    if not barriers(launch):
         return None
     threads = {*launch.thread_vars}
     for let in (node for node in ir.walk(launch) if isinstance(node, ir.Let)):
         threads |= {let.var} if _uses(let.value, threads) else set()
 
     def is_role(node: ir.Node) -> bool:
-        return isinstance(node, ir.If) and _uses(node.condition, threads) and bool(_barriers(node))
+        return isinstance(node, ir.If) and _uses(node.condition, threads) and bool(barriers(node))
+
+    def roles(node: ir.Node) -> list[ir.Body]:
+        """The arms of a chain of tests."""
+        assert isinstance(node, ir.If)
+        is_chain = len(node.otherwise) == 1 and is_role(node.otherwise[0])
+        return [node.then, *(roles(node.otherwise[0]) if is_chain else [node.otherwise])]
 
     def joined(node: ir.Node) -> ir.Body | None:
-        if (
-            not isinstance(node, ir.If)
-            or not is_role(node)
-            or _uses((node.then, node.otherwise), threads)
-        ):
+        bodies = [*_apart(sorted(map(_picked, roles(node)), key=multiplies), launch)]
+        producer, *consumers = bodies
+        # They go in this order, so nothing may come back from one but barriers.
+        returns = any(
+            ir.written_buffers(one) & read_buffers(other)
+            for one in consumers
+            for other in bodies
+            if other is not one
+        )
+        if returns or multiplies(producer) or _uses(bodies, threads):
             return None
-        producer, consumer = sorted((_picked(node.then), _picked(node.otherwise)), key=multiplies)
-        # The producer goes first, so nothing may come back to it but barriers.
-        returned = read_buffers(producer) & ir.written_buffers(consumer)
-        return None if multiplies(producer) or returned else _zipped(producer, consumer)
+        return zipped(producer, consumers, launch, is_once=node in launch.body)
 
-    zipped = ir.rewrite(launch, joined)
-    if any(map(is_role, ir.walk(zipped))):
+    tests = [node for node in ir.walk(launch) if isinstance(node, ir.If) and is_role(node)]
+    later = [each.otherwise[0] for each in tests if len(each.otherwise) == 1]
+    merged = ir.rewrite(launch, lambda n: joined(n) if is_role(n) and n not in later else None)
+    if any(map(is_role, ir.walk(merged))):
         return in_turn(launch)
-    return ir.rewrite(zipped, lambda node: () if is_barrier(node) else None)
+    return ir.rewrite(merged, lambda node: () if is_barrier(node) else None)
 
 
-def _zipped(producer: ir.Body, consumer: ir.Body) -> ir.Body | None:
-    """The two bodies as one, if each passes its barriers in one loop, and as often as the other."""
-    first, second = ([each for each in body if _barriers(each)] for body in (producer, consumer))
-    if all(map(is_barrier, (*first, *second))):
-        given, taken = _named(producer, "arrive"), _named(consumer, "wait")
-        return (*producer, *consumer) if given.keys() == taken.keys() and taken <= given else None
-    match first, second:
-        case [ir.For(var, start, stop) as ahead], [ir.For() as behind] if (start, stop) == (
-            behind.start,
-            behind.stop,
-        ):
-            (begun, filling), (ready, using) = _counted(ahead), _counted(behind)
-            body = _zipped(filling, ir.substitute(using, {behind.var: var}))
-            at, to = producer.index(ahead), consumer.index(behind)
-            before = (*producer[:at], *begun, *consumer[:to], *ready)
-            return body and (
-                *before,
-                replace(ahead, body=body),
-                *producer[at + 1 :],
-                *consumer[to + 1 :],
-            )
-    return None
-
-
-def _counted(loop: ir.For) -> tuple[ir.Body, ir.Body]:
-    """What to do before the loop, and a body that computes each counter that it used to carry."""
-    before: list[ir.Stmt] = []
-    computed: list[ir.Stmt] = []
-    stores = [node for node in ir.walk(loop.body) if isinstance(node, ir.Store)]
-    for store in (each for each in loop.body if isinstance(each, ir.Store)):
-        counter = ir.Load(store.buffer, store.indices)
-        once = [each.buffer for each in stores].count(store.buffer) == 1
-        if once and store.buffer.scope == "var" and store.value == ir.call("add", counter, 1):
-            first = ir.Var(store.buffer.name, counter.dtype)
-            before.append(ir.Let(first, counter, location=store.location))
-            steps = ir.cast(ir.call("sub", loop.var, loop.start), counter.dtype)
-            computed.append(replace(store, value=ir.call("add", first, steps)))
-    return tuple(before), (*computed, *loop.body)
+def _apart(bodies: Sequence[ir.Body], launch: ir.Launch) -> Iterator[ir.Body]:
+    """Each with its own copy of a thread's buffers that several set, and no other code uses."""
+    inside, everywhere = (
+        Counter(each for each in ir.walk(tree) if isinstance(each, ir.Buffer))
+        for tree in (bodies, launch)
+    )
+    setters = Counter(each for body in bodies for each in ir.written_buffers(body))
+    viewed = {ir.owner(each) for each in everywhere if each.base}
+    private = (each for each in setters if each.scope in ("local", "var") and each not in viewed)
+    common = [
+        each for each in private if setters[each] > 1 and everywhere[each] == inside[each] + 1
+    ]
+    for body in bodies:
+        twins = {each: replace(each) for each in common}
+        yield (*map(ir.Allocate, twins.values()), *ir.substitute(body, twins)) if twins else body
 
 
 def _picked(body: ir.Body) -> ir.Body:
@@ -114,12 +102,3 @@ def _picked(body: ir.Body) -> ir.Body:
 
 def _uses(tree: object, variables: Collection[ir.Var]) -> bool:
     return any(isinstance(node, ir.Var) and node in variables for node in ir.walk(tree))
-
-
-def _barriers(tree: object) -> list[ir.TileOp]:
-    return [node for node in ir.walk(tree) if isinstance(node, ir.TileOp) and is_barrier(node)]
-
-
-def _named(body: ir.Body, op: str) -> Counter[ir.Buffer]:
-    operands = (each.operands[0] for each in _barriers(body) if each.op == op)
-    return Counter(each.buffer for each in operands if isinstance(each, ir.Load))

@@ -1,0 +1,79 @@
+"""Kernels with no tile program run on the Ascend 950's own threads, where those can."""
+
+import pytest
+import torch
+
+from tests.ascend.test_lowering import assert_right, needs_judge
+from tests.lower.running import (
+    assert_same,
+    retrace_all,
+    run_original,
+    run_text,
+    small_integers,
+    trace,
+)
+from tests.lower.test_threads import CASES, kernel_text
+from tileops.ascend.judge import judge
+from tileops.lower import lower
+from tileops.lower.targets.ascend import Ascend
+from tileops.npuir.targets import ASCEND_950
+
+IN_LOCKSTEP = ("more than the chip holds", "across the grid")
+BARRIERS = {
+    "under a thread's index": ("if tx < 32:\n    T.sync_warp()", False),
+    "under its data": ("n = x[row, tx]\nif n > 0:\n    T.sync_warp()", False),
+    "under the block's data": (
+        "n = x[row, tx]\nn = x[row, 0]\nif n > 0:\n    T.sync_threads()",
+        True,
+    ),
+    "set later in a loop": (
+        "for j in T.serial(2):\n    if n > 0:\n        T.sync_warp()\n    n = tx",
+        False,
+    ),
+    "after a break": (
+        "for j in T.serial(2):\n    T.sync_warp()\n    if tx > 31:\n        break",
+        False,
+    ),
+}
+
+
+def wrapped(kernel):
+    return Ascend(ASCEND_950).wrap(kernel, {})
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_gives_the_originals_numbers(name, tmp_path):
+    kernel = trace(kernel_text(*CASES[name]), tmp_path)
+    arguments = small_integers(kernel)
+    assert_right(kernel, arguments, tmp_path)
+    if lowered := wrapped(kernel):
+        actual = run_text(lowered, arguments, tmp_path, ASCEND_950)
+        assert_same(actual, run_original(kernel, arguments))
+    assert (lowered is None) == (name in IN_LOCKSTEP)
+
+
+def test_cores_take_turns_at_more_blocks_than_they_are(tmp_path):
+    text = """
+    def main(x: T.Tensor((7, 11, 32), "int32"), ones: T.Tensor((33,), "int32")):
+        with T.Kernel(11, 7, threads=(8, 4)) as (column, row):
+            word = x[row, column, T.get_thread_binding(1) * 8 + T.get_thread_binding(0)]
+            T.atomic_add(ones[T.popcount(T.cast(word, "uint32"))], row + 1)
+    """
+    kernel, seed = trace(text, tmp_path), torch.Generator().manual_seed(0)
+    words = torch.randint(-(2**31), 2**31, (7, 11, 32), dtype=torch.int32, generator=seed)
+    lowered = assert_right(kernel, [words, torch.zeros(33, dtype=torch.int32)], tmp_path)
+    assert "T.atomic_add" in lowered.source and lowered.cores == 64
+
+
+@pytest.mark.parametrize(("body", "is_wrapped"), BARRIERS.values(), ids=BARRIERS)
+def test_no_barrier_is_left_for_some_threads_to_hang_at(body, is_wrapped, tmp_path):
+    kernel = trace(kernel_text(f"{body}\ny[row, tx] = n"), tmp_path)
+    assert bool(wrapped(kernel)) == is_wrapped
+
+
+@needs_judge
+@pytest.mark.parametrize("name", ["while", "ranks", "shuffles and votes"])
+def test_tilelang_takes_it_and_the_verdict_says_that_it_is_wrapped(name, tmp_path):
+    lowered = lower(trace(kernel_text(*CASES[name]), tmp_path), ASCEND_950)
+    verdict = judge(*retrace_all(lowered, tmp_path, ASCEND_950), lowered.source)
+    assert (verdict.compiler, verdict.wrapped) == ("accepted", True), verdict.diagnostics
