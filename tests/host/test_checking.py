@@ -79,6 +79,11 @@ def test_a_namesake_of_our_packages_is_named(run, host):
     assert result.exit_code == 2 and "spec.py: error V19" in result.output
 
 
+def test_the_ascend_950_is_not_offered(run, added):
+    done = run("lower", "--all", "--target", "Ascend950", "--project", added)
+    assert done.exit_code and "a host's kernels cannot run on Ascend950" in done.output
+
+
 def test_a_device_is_not_offered(run, added):
     result = run("verify", "--all", "--tier", 2, "--device", "npu", "--project", added)
     assert result.exit_code == 2 and "V26" in result.output

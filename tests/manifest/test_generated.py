@@ -121,6 +121,15 @@ def test_small_values_are_held_to_their_own_scale():
         testing.assert_close("y", (expected * 1.1).bfloat16(), expected)
 
 
+def test_memory_that_neither_kernel_writes_is_not_compared(workload_of):
+    def masked(x):
+        torch.full_like(x, 1 + (selected_kernels() == "lowered"))  # The allocator's next block.
+        return torch.empty_like(x)
+
+    with using("lowered"):
+        testing.check_against_original(as_op(masked), workload_of(TYPED, "LogFwdOp"))
+
+
 def test_the_original_kernel_is_a_reference_only_for_the_lowered_one(workload_of):
     workload = workload_of(TYPED, "LogFwdOp")
     drifting = as_op(lambda x: x + (selected_kernels() == "lowered"))

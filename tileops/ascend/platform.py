@@ -129,3 +129,8 @@ class Platform(platform.Platform):
         cached: Container[str] = (),
     ) -> tuple[Counts, Work]:
         return metering.measure(kernel, launches, self.target, cached)
+
+    def work(
+        self, kernel: ir.Kernel, launches: platform.Launches, mode: Mode, cached: Container[str]
+    ) -> Work:
+        return self.measure(kernel, launches, mode, cached)[1]

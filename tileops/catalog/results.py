@@ -27,7 +27,7 @@ from tileops.catalog.stored import (
     unpacked,
 )
 from tileops.diagnostics import Diagnostic, Refused
-from tileops.npuir.targets import DEFAULT_TARGET, TARGET_VARIABLE, TargetSoc
+from tileops.npuir.targets import TargetSoc, named_target
 from tileops.ownership import CANNOT_WRITE, digest, writable, write
 
 STAGES = ("ported", "simulated", "lowered", "compiler-checked", "on-device")
@@ -85,7 +85,7 @@ class Results:
 
     def __init__(self, root: Path, target: TargetSoc | None = None) -> None:
         self.root = root.resolve()
-        self.target = target or TargetSoc.parse(os.environ.get(TARGET_VARIABLE) or DEFAULT_TARGET)
+        self.target = target or named_target()
         self._state = state_of(self.root)
         self.operators = self._state.operators
         self.hosts_own = own_operators(self._state)

@@ -51,8 +51,12 @@ class Platform:
         self, kernel: ir.Kernel, launches: Launches, mode: Mode, cached: Container[str] = ()
     ) -> tuple[Counts, Work]:
         """The sum of the launches' counts, and the mean of their work."""
-        work = metering.measure(kernel, launches, mode, self.target, cached)
-        return counting.count(kernel, launches, mode), work
+        return counting.count(kernel, launches, mode), self.work(kernel, launches, mode, cached)
+
+    def work(
+        self, kernel: ir.Kernel, launches: Launches, mode: Mode, cached: Container[str]
+    ) -> Work:
+        return metering.measure(kernel, launches, mode, self.target, cached)
 
 
 @functools.cache

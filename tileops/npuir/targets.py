@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import os
 import re
 from dataclasses import dataclass, replace
 
@@ -130,3 +131,8 @@ ASCEND_950 = TargetSoc(
 )
 TARGETS = {**CHIPS, **_FAMILIES, **{each.name: each for each in (ANY_TARGET, ASCEND_950)}}
 DEFAULT_TARGET = CHIPS["Ascend910B2C"]
+
+
+def named_target() -> TargetSoc:
+    """The one that the environment names, or else the default."""
+    return TargetSoc.parse(os.environ.get(TARGET_VARIABLE) or DEFAULT_TARGET)

@@ -43,7 +43,7 @@ def multiplies(tree: object) -> bool:
     return any(isinstance(node, ir.TileOp) and node.op == "gemm" for node in ir.walk(tree))
 
 
-def read_buffers(body: ir.Body) -> set[ir.Buffer]:
+def read_buffers(body: object) -> set[ir.Buffer]:
     nodes = [*ir.walk(body)]
     read = {node.buffer for node in nodes if isinstance(node, ir.Load)}
     for operation in (node for node in nodes if isinstance(node, ir.TileOp)):

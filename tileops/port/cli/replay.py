@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from tileops.diagnostics import BadInput, DiagnosticError
+from tileops.npuir.targets import TARGET_VARIABLE
 from tileops.port.bundle.codes import BAD_BUNDLE
 from tileops.port.cli import options
 from tileops.port.verify.isolation import cap_memory, device_environment
@@ -48,7 +49,7 @@ def command(file: Path, device: str, as_json: bool) -> None:
 
     bundle = Bundle.read(file)
     if device == "sim":
-        os.environ["TILEOPS_TARGET"] = str(bundle.facts["chip"])
+        os.environ[TARGET_VARIABLE] = str(bundle.facts["chip"])
     try:
         sides, facts = replayed(bundle), bundle.facts
     except DiagnosticError:

@@ -33,6 +33,7 @@ _SWITCH = f"\nfrom {SUPPORT}.lowered import with_lowered\n\ntilelang = with_lowe
 _HELPER = re.compile(r"(?m)^( *from )tileops\.(?=device\.|spec\b|diagnostics\b)")
 _DEVICE = re.compile(r"(?m)^( *from )tileops\.(?=device import)")
 _OF_SUPPORT = re.compile(r"(?m)^(from )tileops\.port\.host\.support")
+_OURS = re.compile(r"(?m)^ *(from|import) tileops\b(?!\.support)")
 _COPIED = re.compile(rf"(?m)^ *from ({re.escape(SUPPORT)}[\w.]*) import (\([^)]*\)|.*)")
 
 
@@ -115,6 +116,7 @@ def _copy(module: str) -> tuple[str, str]:
         text = _OF_SUPPORT.sub(rf"\1{SUPPORT}", text).replace("tileops.lang ", f"{SUPPORT}.lang ")
     else:
         text = _detached(_without_runtime(text), keeps_device=False)
+        assert not _OURS.search(text), f"a host's copy of {file.name} would import tileops-port"
     return path_of(module, is_package=file.name == "__init__.py"), text
 
 

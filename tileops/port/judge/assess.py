@@ -152,7 +152,7 @@ def estimated_us(call: Call, rehearsal: Rehearsal, target: TargetSoc) -> float:
     cached, total = _in_l2(call, rehearsal, target), 0.0
     for calls in _by_kernel(rehearsal.calls):
         kernel, mode = calls[0].program.kernel, calls[0].mode
-        _, work = platform_of(target).measure(kernel, [c.values for c in calls], mode, cached)
+        work = platform_of(target).work(kernel, [c.values for c in calls], mode, cached)
         total += estimate(work, target.speeds).microseconds * len(calls)
     return round(total, 2)
 

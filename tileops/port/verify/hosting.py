@@ -15,7 +15,6 @@ from __future__ import annotations
 import builtins
 import functools
 import math
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -38,7 +37,7 @@ from tileops.lang.record import current_rehearsal
 from tileops.npuir.mode import Mode
 from tileops.npuir.source import overlaid
 from tileops.npuir.standin import PACKAGES, Fork, SimulatedKernel
-from tileops.npuir.targets import DEFAULT_TARGET, TARGET_VARIABLE, TargetSoc
+from tileops.npuir.targets import TargetSoc, named_target
 from tileops.npuir.units import labelled_unit
 from tileops.port.verify import spelling
 from tileops.port.verify.codes import HOSTS_DIALECT
@@ -56,7 +55,7 @@ class Hosting(ExitStack):
     def __init__(self, root: Path, target: TargetSoc | None = None) -> None:
         super().__init__()
         self._root, self._import = root, builtins.__import__
-        target = target or TargetSoc.parse(os.environ.get(TARGET_VARIABLE) or DEFAULT_TARGET)
+        target = target or named_target()
         if target.dialect != "npuir":
             raise BadInput(HOSTS_DIALECT.at(f"a host's kernels cannot run on {target}.", root))
         self._fork = _Fork(target=target)

@@ -61,9 +61,6 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
         if (options.device or os.environ.get("TILEOPS_DEVICE") or "sim") != "sim":
             raise BadInput(NOT_IN_A_HOST.at("Tier 2 runs a host in the simulator only.", root))
         options = replace(options, device="sim")
-    results = Results(root)
-    for meta in metas:
-        results.fingerprint(meta.op_name)  # An edit made during the run leaves the result stale.
     timeout = options.timeout or DEFAULT_TIMEOUT
     environment = _environment(options)
     if len(metas) > 1 and options.jobs != 1:
@@ -71,7 +68,9 @@ def tier2(root: Path, metas: Sequence[Meta], options: Options) -> list[Outcome]:
         environment["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", "1")
     with Pool(root, environment, _preload(environment["TILEOPS_DEVICE"], options)) as pool:
         setup = find_setup(pool, timeout)
-        results.target = TargetSoc.parse(setup.target)
+        results = Results(root, TargetSoc.parse(setup.target))
+        for meta in metas:
+            results.fingerprint(meta.op_name)  # An edit made during the run leaves it stale.
         if options.msprof and (setup.device != "npu" or "benchmarks" not in _stages(options)):
             raise BadInput(NOTHING_TO_PROFILE.at("this run has no benchmarks on an NPU."))
         if setup.device == "cuda":  # There the kernels are the originals, and the GPU their judge.

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tileops.catalog.ported import Meta
 from tileops.catalog.results import Results
+from tileops.npuir.targets import TARGET_VARIABLE
 from tileops.npuir.toolchain import installed_version, versions
 from tileops.ownership import writable
 from tileops.port.verify.card import require_answer
@@ -72,7 +73,7 @@ class Visit(ExitStack):
         if not launches:
             return None
         if self._simulator is None:
-            environment = device_environment("sim") | {"TILEOPS_TARGET": verdict.setup.model}
+            environment = device_environment("sim") | {TARGET_VARIABLE: verdict.setup.model}
             self._simulator = self._pools.enter_context(Pool(self._root, environment, [_REPLAY]))
         failure = next(each for each in verdict.diagnostics if each.severity == "error")
         facts = {"op": name, "failure": f"{failure.code}: {failure.message}"}

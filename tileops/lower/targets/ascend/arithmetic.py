@@ -8,7 +8,7 @@ bitwise not, and no function of a constant.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -148,15 +148,16 @@ def _nearest(_op: str, value: Term) -> Term:
     return select(size < _WHOLE, Reinterpret(bits, "float32"), value)
 
 
-_OF_FLOATS: dict[str, Callable[..., Term | None]] = {
-    **dict.fromkeys(("max", "min"), _extreme),
-    **dict.fromkeys(("add", "mul"), _with_zero),
-    **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor"), _of_bits),
-    **dict.fromkeys(("trunc", "floor", "ceil", "round"), _rounded),
-    **dict.fromkeys(("exp", "log", "sqrt"), _folded),
-    "nearbyint": _nearest,
-    "sub": _uncancelled,
-}
+_RULES: Sequence[tuple[Sequence[str], Callable[..., Term | None]]] = (
+    (("max", "min"), _extreme),
+    (("add", "mul"), _with_zero),
+    (("sub",), _uncancelled),
+    (("exp", "log", "sqrt"), _folded),
+    (("bitwise_and", "bitwise_or", "bitwise_xor"), _of_bits),
+    (("trunc", "floor", "ceil", "round"), _rounded),
+    (("nearbyint",), _nearest),
+)
+_OF_FLOATS = {op: rule for ops, rule in _RULES for op in ops}
 
 
 def called(function: str, operands: str) -> str:

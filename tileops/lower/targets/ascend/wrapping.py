@@ -242,8 +242,8 @@ class _Wrapper:
             case "atomic", (ir.Region(buffer, at, form="point"), ir.Expr() as value):
                 _require(buffer.dtype in _WORDS and buffer.scope in ("global", "shared"))
                 option = ", return_prev=True" * bool(operation.result)
-                target = self.text(ir.Load(buffer, at))
-                return f"T.atomic_{kind}({target}, {self.text(value)}{option})"
+                element = self.text(ir.Load(buffer, at))
+                return f"T.atomic_{kind}({element}, {self.text(value)}{option})"
         raise _Unwrappable
 
     def listed(self, expressions: Iterable[ir.Expr]) -> str:
