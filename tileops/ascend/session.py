@@ -21,6 +21,8 @@ from pathlib import Path
 
 NO_ANSWER = "nothing. It has crashed, or run out of time"
 _COURT_VARIABLE = "TILEOPS_ASCEND_COURT"
+# Each proof takes and frees megabytes. If glibc gave them back, half the time would be faults.
+_KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 @functools.cache
@@ -74,9 +76,8 @@ def _court(workers: int) -> Iterator[str]:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env={
-                    name: os.environ[name] for name in os.environ if not name.startswith("TILEOPS_")
-                },
+                env=_KEEP_HEAP
+                | {k: v for k, v in os.environ.items() if not k.startswith("TILEOPS_")},
                 pass_fds=[number],
                 start_new_session=True,
             )

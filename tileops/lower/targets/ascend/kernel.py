@@ -49,10 +49,9 @@ from tileops.lower.tiles.views import slices
 from .arithmetic import Arithmetic
 from .fusion import fused
 from .memory import held_shapes, is_pipelined, needed_bytes, steps_of
-from .sweeps import THREADS
+from .sweeps import THREADS, WARP, nest_of
 from .tasks import batches, is_crowded, is_threaded
 
-_WARP = 32
 _BARRIER = "T.sync_threads()"
 _VECTORS = ("float16", "bfloat16", "float32")
 
@@ -160,7 +159,7 @@ class _Vector(_Core):
                 yield from super().instruction(instruction)
 
     def parallel(self, loop: Lanes) -> Iterator[str]:
-        lanes, body = _nest(loop)
+        lanes, body = nest_of(loop)
         extents = [each.extent for each in lanes]
         if any(extent.bit_count() > 1 for extent in extents[1:]):
             # TileLang cannot always deal out axes whose lengths do not divide the threads.
@@ -193,14 +192,6 @@ class _Vector(_Core):
         yield "    " * len(looped) + f"T.copy({', '.join(sides[:: 1 if copy.inward else -1])})"
 
 
-def _nest(lanes: Lanes) -> tuple[list[Var], Body]:
-    match lanes.body:
-        case [Lanes() as inner]:
-            variables, body = _nest(inner)
-            return [lanes.var, *variables], body
-    return [lanes.var], lanes.body
-
-
 def _is_plain(body: Body) -> bool:
     """Whether a thread may take several neighbours at once. Only floats have such vectors."""
     parts = walk(*(term for each in body for term in terms(each)))
@@ -220,9 +211,9 @@ def _is_plain(body: Body) -> bool:
 
 
 def _threads(body: Body) -> int:
-    nests = (_nest(each)[0] for each in flattened(body) if isinstance(each, Lanes))
+    nests = (nest_of(each)[0] for each in flattened(body) if isinstance(each, Lanes))
     most = max(prod(lane.extent for lane in lanes) for lanes in nests)
-    return min(THREADS, max(_WARP, 1 << (most - 1).bit_length()))
+    return min(THREADS, max(WARP, 1 << (most - 1).bit_length()))
 
 
 class _Cube(_Core):

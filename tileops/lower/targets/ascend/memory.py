@@ -11,7 +11,20 @@ from tileops.ascend.table import ALIGNMENT_BYTES
 from tileops.lower.terms import indices
 from tileops.lower.terms.nodes import Const
 from tileops.lower.tiles.memory import Allocation, allocate
-from tileops.lower.tiles.nodes import Body, Buffering, Copy, Loop, Shape, Tile, flattened
+from tileops.lower.tiles.nodes import (
+    Body,
+    Branch,
+    Buffering,
+    Copy,
+    Lanes,
+    Loop,
+    Shape,
+    Tile,
+    flattened,
+    tiles,
+)
+
+from .sweeps import WARP, nest_of
 
 
 def has_copies(body: Body) -> bool:
@@ -21,7 +34,31 @@ def has_copies(body: Body) -> bool:
 def is_pipelined(loop: Loop) -> bool:
     """Only the innermost loop of copies is, or a tile would have two versions for each."""
     inner = (each for each in flattened(loop.body) if isinstance(each, Loop))
-    return loop.var.extent > 1 and has_copies(loop.body) and not any(map(is_pipelined, inner))
+    if loop.var.extent < 2 or not has_copies(loop.body) or any(map(is_pipelined, inner)):
+        return False
+    return loop.var.extent > 2 or not _splits_a_warp(loop.body)
+
+
+def _splits_a_warp(body: Body) -> bool:
+    """Whether only part of a warp loops over a copied tile.
+
+    In a loop of two steps, TileLang loses the range of a tile's version. It then wants a barrier
+    between such reads and the next write, and has none for part of a warp.
+    """
+    copied = {each.tile for each in flattened(body) if isinstance(each, Copy)}
+    nests = (nest_of(each) for each in _outermost(body))
+    return any(
+        prod(lane.extent for lane in lanes) % WARP
+        and any(not copied.isdisjoint(tiles(each)) for each in flattened(inner))
+        and any(isinstance(each, Loop) for each in inner)
+        for lanes, inner in nests
+    )
+
+
+def _outermost(body: Body) -> Iterator[Lanes]:
+    for each in body:
+        if isinstance(each, Loop | Branch):
+            yield from [each] if isinstance(each, Lanes) else _outermost(each.body)
 
 
 def steps_of(copy: Copy, held: Shape) -> int:

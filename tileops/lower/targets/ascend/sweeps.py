@@ -41,7 +41,7 @@ from tileops.lower.tiles.nodes import (
 
 from .arithmetic import legal
 
-THREADS = 1024
+THREADS, WARP = 1024, 32
 # A thread combines at least so many values in a stage, since each stage ends at a barrier.
 _LEAST_RUN = 16
 # With so many rows, or rows so short, each thread scans a whole one.
@@ -103,6 +103,14 @@ def in_parallel(lanes: Sequence[Term], body: Body) -> Body:
     ):
         body = [Lanes(lane, Const(lane.extent), body)]
     return body
+
+
+def nest_of(lanes: Lanes) -> tuple[list[Var], Body]:
+    match lanes.body:
+        case [Lanes() as inner]:
+            variables, body = nest_of(inner)
+            return [lanes.var, *variables], body
+    return [lanes.var], lanes.body
 
 
 def new_register(name: str, dtype: str) -> Element:
