@@ -65,6 +65,19 @@ def test_cores_take_turns_at_more_blocks_than_they_are(tmp_path):
     assert "T.atomic_add" in lowered.source and lowered.cores == 64
 
 
+def test_only_what_tiles_would_store_singly_is_wrapped(tmp_path):
+    text = """
+    def main(x: T.Tensor((4, 512), "int32"), at: T.Tensor((4, 512), "int32"),
+             y: T.Tensor((4, 512), "int32")):
+        with T.Kernel(4, threads=128) as row:
+            for j in T.Parallel(512):
+                {}
+    """
+    gather, scatter = "y[row, j] = x[row, at[row, j]]", "y[row, at[row, j]] = x[row, j]"
+    sources = (lower(trace(text.format(e), tmp_path), ASCEND_950).source for e in (gather, scatter))
+    assert ["T.copy" in each for each in sources] == [True, False]
+
+
 @pytest.mark.parametrize(("body", "is_wrapped"), BARRIERS.values(), ids=BARRIERS)
 def test_no_barrier_is_left_for_some_threads_to_hang_at(body, is_wrapped, tmp_path):
     kernel = trace(kernel_text(f"{body}\ny[row, tx] = n"), tmp_path)

@@ -69,6 +69,6 @@ NOT_SIMULATED = Code(
     "not-simulated",
     "The name is TileLang's, and the kernel may well be sound, but the simulator has no model of "
     "it: register-level SIMD, block-scaled products, raw layout changes, schedulers for groups "
-    "and calls of C++ code.",
+    "and most calls of C++ code.",
     "Test this kernel on a device, or write that part with T.Parallel in `with T.SimtVF():`.",
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from math import inf
+from math import inf, prod
 
 from tileops import ir
 from tileops.diagnostics import Refused
@@ -31,10 +31,10 @@ from tileops.lower.targets.ascend import Ascend
 from tileops.lower.targets.npuir import Npuir
 from tileops.lower.terms.axes import recover_axes
 from tileops.lower.terms.nodes import TooManyTerms, renew_allowance, workspace
-from tileops.lower.terms.program import Program, Repeat, Stage, expanded
+from tileops.lower.terms.program import Program, Repeat, Stage, each_step, expanded
 from tileops.lower.terms.rescaling import undo_rescaling
 from tileops.lower.threads.launches import as_written, runs_as_written
-from tileops.lower.tiles.nodes import Launch, TileProgram
+from tileops.lower.tiles.nodes import Copy, Launch, TileProgram, flattened
 from tileops.lower.tiles.target import Target
 from tileops.lower.vector.schedule import schedule, schedule_apart, schedule_together
 from tileops.lower.vector.splitting import split_rows
@@ -82,10 +82,14 @@ def lower(
         # Transposes need a mode in which our products have no form.
         chip = Npuir(target, turns=not multiplies(kernel), rank=rank)
 
+    sizes = sizes or {}
+
     def by(route: Callable[..., TileProgram], effort: float = inf, **options: bool) -> Lowered:
         with workspace(effort):
             try:
-                return chip.emit(route(kernel, chip, sizes or {}, **options))
+                program = route(kernel, chip, sizes, **options)
+                is_slow = route is tile_program and _stores_singly(program)
+                return (chip.wrap(kernel, sizes) if is_slow else None) or chip.emit(program)
             except (RecursionError, TooManyTerms):
                 message = "the kernel's expressions grow too large once its buffers are forwarded"
                 refuse(SIZE, message, kernel.location)
@@ -103,8 +107,7 @@ def lower(
         return by(tile_program, patient=True)
     has_last_resort = runs_as_written(kernel)
     effort = _EFFORT if has_last_resort else inf
-
-    def tiled() -> Lowered:
+    try:
         try:
             return by(tile_program, effort, patient=False)
         except Refused as refusal:
@@ -112,15 +115,17 @@ def lower(
             if refusal.diagnostic.code not in (DEPENDENCE.code, SIZE.code):
                 raise
         return by(tile_program, effort, patient=True)
-
-    try:
-        lowered = tiled()
     except Refused as refusal:
         if refusal.diagnostic.code == DTYPE.code or not has_last_resort:
             raise
-    else:
-        return (chip.wrap(kernel, sizes or {}) if lowered.scalar_loops else None) or lowered
-    return chip.wrap(kernel, sizes or {}) or by(as_written)
+    return chip.wrap(kernel, sizes) or by(as_written)
+
+
+def _stores_singly(program: TileProgram) -> bool:
+    """Whether a launch that has found no whole tiles writes one element at a time."""
+    slow = (launch for launch, _ in each_step(program.steps) if launch.scalar_loops)
+    copies = (each for launch in slow for each in flattened(launch.body) if isinstance(each, Copy))
+    return any(not each.inward and prod(each.tile.shape) == 1 for each in copies)
 
 
 def tile_program(
