@@ -1,5 +1,7 @@
 """Kernels with no tile program run on the Ascend 950's own threads, where those can."""
 
+import re
+
 import pytest
 import torch
 
@@ -7,14 +9,17 @@ from tests.ascend.test_lowering import assert_right, needs_judge
 from tests.lower.running import (
     assert_same,
     retrace_all,
+    run_lowered,
     run_original,
     run_text,
     small_integers,
     trace,
 )
+from tests.lower.test_bits import DRAWS
 from tests.lower.test_threads import CASES, kernel_text
 from tileops.ascend.judge import judge
 from tileops.lower import lower
+from tileops.lower.dataflow.draws import with_draws
 from tileops.lower.targets.ascend import Ascend
 from tileops.npuir.targets import ASCEND_950
 
@@ -82,6 +87,14 @@ def test_only_what_tiles_would_store_singly_is_wrapped(tmp_path):
 def test_no_barrier_is_left_for_some_threads_to_hang_at(body, is_wrapped, tmp_path):
     kernel = trace(kernel_text(f"{body}\ny[row, tx] = n"), tmp_path)
     assert bool(wrapped(kernel)) == is_wrapped
+
+
+def test_a_hash_is_cut_by_registers_so_that_tilelang_cannot_inline_it_all(tmp_path):
+    kernel, arguments = trace(DRAWS, tmp_path), [torch.zeros(2, 16384), 7, 3]
+    expected = run_lowered(kernel, arguments, tmp_path)
+    for lowered in (lower(kernel, ASCEND_950), wrapped(with_draws(kernel))):
+        assert re.search(r'hash\w* = T.alloc_var\("u?int32"\)', lowered.source)
+        assert_same(run_text(lowered, arguments, tmp_path, ASCEND_950), expected)
 
 
 @needs_judge

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import isqrt, prod
+from math import inf, isqrt, prod
 
 from tileops.ir import dtypes
 from tileops.lower.terms import indices
@@ -47,7 +47,7 @@ _LEAST_RUN = 16
 # With so many rows, or rows so short, each thread scans a whole one.
 _MANY_ROWS, _SHORT_ROW = 128, 32
 # TileLang inlines every name, and takes minutes over what that can grow to. A register stops it.
-_MOST_INLINED = 60
+MOST_INLINED = {"float32": 60, "int32": 200, "uint32": 200, "int64": 200}
 # Deeper expressions are named, for the reader and for Python's parser.
 _DEEPEST = 4
 
@@ -215,7 +215,7 @@ def named(stores: Sequence[Assign]) -> Body:
             is_value and (uses[part] > 1 or (depths[part] > _DEEPEST and part not in values))
         ):
             name = part.label or ("holds" if part.dtype == "bool" else "value")
-            if inlined[part] > _MOST_INLINED and part.dtype == "float32":
+            if inlined[part] > MOST_INLINED.get(part.dtype, inf):
                 register = new_register(name, part.dtype)
                 lets.append(Assign(register.tile, (), new[part]))
                 new[part], inlined[part] = register, 1

@@ -7,7 +7,7 @@ in whole tiles. Their shuffles and atomic updates are the chip's own.
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from math import prod
+from math import inf, prod
 
 from tileops import ir
 from tileops.ascend.table import EXTERNAL, MOST_THREADS, SHUFFLES
@@ -18,6 +18,7 @@ from tileops.lower.targets.scalars import Names, indented, literal
 
 from .arithmetic import called
 from .divergence import has_divergent_barrier
+from .sweeps import MOST_INLINED
 
 # Those that TileLang can write for this chip. Halves are widened for them.
 _OF_FLOATS = (
@@ -96,6 +97,7 @@ def _ones(word: ir.Expr) -> ir.Expr:
 class _Wrapper:
     def __init__(self, kernel: ir.Kernel, sizes: Mapping[str, int]) -> None:
         self.kernel, self.names = kernel, Names()
+        self.inlined: dict[ir.Var, int] = {}
         free = (each for each in ir.unknowns(kernel) if each not in kernel.params)
         self.sizes = {var: sizes[var.name] for var in free if var.name in sizes}
         known = {var: ir.const(size, var.dtype) for var, size in self.sizes.items()}
@@ -198,7 +200,7 @@ class _Wrapper:
     def statement(self, statement: ir.Stmt) -> Iterable[str]:
         match statement:
             case ir.Let(var, value):
-                return [f"{self.text(var)} = {self.typed(value)}"]
+                return self.named(var, value)
             case ir.Allocate(ir.Buffer(scope="shared")):
                 return []
             case ir.Allocate(buffer) if buffer.scope in _PRIVATE:
@@ -223,6 +225,14 @@ class _Wrapper:
                 rest = self.suite("else", otherwise) if otherwise else []
                 return [*self.suite(f"if {self.text(condition)}", then), *rest]
         raise _Unwrappable
+
+    def named(self, var: ir.Var, value: ir.Expr) -> Iterator[str]:
+        size = sum(self.inlined.get(n, 1) if isinstance(n, ir.Var) else 1 for n in ir.walk(value))
+        if size > MOST_INLINED.get(var.dtype, inf):
+            yield f'{self.text(var)} = T.alloc_var("{var.dtype}")'
+        else:
+            self.inlined[var] = size
+        yield f"{self.text(var)} = {self.typed(value)}"
 
     def operation(self, operation: ir.TileOp) -> str:
         kind = operation.attributes.get("kind", "")
