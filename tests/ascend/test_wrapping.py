@@ -18,6 +18,7 @@ from tests.lower.running import (
 from tests.lower.test_bits import DRAWS
 from tests.lower.test_threads import CASES, kernel_text
 from tileops.ascend.judge import judge
+from tileops.diagnostics import Refused
 from tileops.lower import lower
 from tileops.lower.dataflow.draws import with_draws
 from tileops.lower.targets.ascend import Ascend
@@ -87,6 +88,14 @@ def test_only_what_tiles_would_store_singly_is_wrapped(tmp_path):
 def test_no_barrier_is_left_for_some_threads_to_hang_at(body, is_wrapped, tmp_path):
     kernel = trace(kernel_text(f"{body}\ny[row, tx] = n"), tmp_path)
     assert bool(wrapped(kernel)) == is_wrapped
+
+
+def test_a_loop_that_waits_for_another_block_is_not_wrapped(tmp_path):
+    polling = "while n == 0:\n    seen = y[0, 0]\n    n = seen // (row + 1)\ny[0, 0] = row + 2"
+    assert wrapped(trace(kernel_text(polling), tmp_path)) is None
+    kernel = trace(kernel_text("while y[0, 0] < row:\n    n += 1\ny[0, 0] = row + 1"), tmp_path)
+    with pytest.raises(Refused, match="another block"):
+        lower(kernel, ASCEND_950)
 
 
 def test_a_hash_is_cut_by_registers_so_that_tilelang_cannot_inline_it_all(tmp_path):
