@@ -20,8 +20,9 @@ from tileops.ascend.checks import check
 from tileops.ascend.judge import judge
 from tileops.diagnostics import Refused
 from tileops.lower import lower
-from tileops.lower.terms.nodes import ZERO, workspace
-from tileops.lower.tiles.nodes import Assign, Element, Tile, tiles
+from tileops.lower.targets.ascend.memory import is_pipelined
+from tileops.lower.terms.nodes import ZERO, Const, variable, workspace
+from tileops.lower.tiles.nodes import Assign, Copy, Element, Lanes, Let, Loop, Tile, tiles
 from tileops.npuir.targets import ASCEND_950
 
 needs_judge = pytest.mark.skipif("ptoas" not in session.installation(), reason="needs the extra")
@@ -200,6 +201,18 @@ def test_loops_that_overflow_together_are_launched_apart(tmp_path):
     """
     kernels = retrace_all(lower(trace(text, tmp_path), ASCEND_950), tmp_path, ASCEND_950)
     assert [*map(check, kernels)] == [[], []]
+
+
+@pytest.mark.parametrize(
+    ("steps", "lanes", "expected"), [(2, 100, False), (2, 96, True), (3, 100, True)]
+)
+def test_two_steps_are_not_pipelined_if_tilelang_would_split_a_warp(steps, lanes, expected):
+    source, target = (Tile(name, (lanes,), "float32") for name in ("source", "target"))
+    with workspace():
+        lane, value = variable("lane", "lane", lanes), variable("value", "value", 0, "float32")
+        work = [Let(value, Element(source, (lane,), "float32")), Assign(target, (lane,), value)]
+        body = [Copy(None, source, inward=True), Lanes(lane, Const(lanes), work)]
+        assert is_pipelined(Loop(variable("step", "step", steps), Const(steps), body)) == expected
 
 
 def test_a_tile_that_only_gives_an_index_is_read():

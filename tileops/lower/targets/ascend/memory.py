@@ -17,6 +17,7 @@ from tileops.lower.tiles.nodes import (
     Buffering,
     Copy,
     Lanes,
+    Let,
     Loop,
     Shape,
     Tile,
@@ -40,17 +41,17 @@ def is_pipelined(loop: Loop) -> bool:
 
 
 def _splits_a_warp(body: Body) -> bool:
-    """Whether only part of a warp loops over a copied tile.
+    """Whether only part of a warp reads a copied tile in one statement, and writes in another.
 
     In a loop of two steps, TileLang loses the range of a tile's version. It then wants a barrier
-    between such reads and the next write, and has none for part of a warp.
+    between the two, and has none for part of a warp.
     """
     copied = {each.tile for each in flattened(body) if isinstance(each, Copy)}
     nests = (nest_of(each) for each in _outermost(body))
     return any(
         prod(lane.extent for lane in lanes) % WARP
         and any(not copied.isdisjoint(tiles(each)) for each in flattened(inner))
-        and any(isinstance(each, Loop) for each in inner)
+        and any(isinstance(each, Loop | Let) for each in inner)
         for lanes, inner in nests
     )
 
