@@ -152,7 +152,7 @@ FAULTS = [
         "T.vmi.vload",
         "T.clear",
     ),
-    ("A10: T.call_extern is for calls of C++", "T.evaluate({})".format, "T.call_extern(F, 'f')", 0),
+    ("A10: the C++ function f is not", "T.evaluate({})".format, "T.call_extern(F, 'f')", 0),
     ("F4: ValueError: T.set_atomic takes", "T.set_atomic({!r})".format, "mul", "max"),
 ]
 

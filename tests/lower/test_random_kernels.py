@@ -55,7 +55,7 @@ def test_each_pass_keeps_the_result(family, seed, tmp_path):
         source = Source(kernel, {}, patient=False)
         (program,) = source.steps(*source.launches)
         assert_same(run_program(program, source.parameters, arguments), expected)
-        for step in (*pipeline.SHAPING, *pipeline.LEGALISING):
+        for step in (*pipeline.SHAPING, *pipeline.legalising()):
             program = step(program)
             assert_same(run_program(program, source.parameters, arguments), expected)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from math import inf, prod
 
@@ -18,7 +18,7 @@ from tileops.lower.matrix.cube import Multiplication, cube_launch
 from tileops.lower.matrix.products import split_products
 from tileops.lower.matrix.slabs import in_slabs, slab_order
 from tileops.lower.passes.bits import compare_magnitudes
-from tileops.lower.passes.elementwise import legalise_elementwise
+from tileops.lower.passes.elementwise import elementwise_passes
 from tileops.lower.passes.hazards import check_order, reads_first
 from tileops.lower.passes.masks import remove_masks
 from tileops.lower.passes.narrowing import narrow_choices
@@ -183,21 +183,20 @@ def _through(passes: Sequence[Pass], program: Program) -> Program:
     return program
 
 
-def _legalising(target: Target) -> tuple[Pass, ...]:
-    """From a shaped program to one that the target can compute."""
-    elementwise = partial(legalise_elementwise, functions=target.functions)
-    return expand_selections, elementwise, narrow_choices
+def legalising(functions: Container[str] = ()) -> tuple[Pass, ...]:
+    """From a shaped program to one that a target with these functions can compute."""
+    return expand_selections, *elementwise_passes(functions), narrow_choices
 
 
 def _vector_launches(program: Program, target: Target, alone: bool) -> list[Launch]:
     """With its rows whole, or split among the cores if that is clearly faster."""
-    legalising = _legalising(target)
-    legal = _through(legalising, program)
+    passes = legalising(target.functions)
+    legal = _through(passes, program)
     whole = schedule_together(legal, target) if alone else schedule_apart(legal, target)
     parts = split_rows(program, target.vector_cores)
     if not parts:
         return whole
-    merged = (_through((recover_axes, *legalising), each) for each in parts)
+    merged = (_through((recover_axes, *passes), each) for each in parts)
     split = [launch for each in merged for launch in schedule_apart(each, target)]
     times = [sum(target.estimate(each).microseconds for each in way) for way in (whole, split)]
     return split if times[1] * _GAIN < times[0] else whole

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable, Container
+from functools import partial
 
 from tileops.lower.terms.program import Program
 
@@ -13,12 +14,14 @@ from .halves import shorten_for_halves
 from .integers import express_integers
 from .zeros import order_zeros
 
-_BETWEEN = (express_integers, legalise_dtypes, order_zeros, shorten_for_halves)
 
-
-def legalise_elementwise(program: Program, functions: Container[str] = ()) -> Program:
+def elementwise_passes(functions: Container[str] = ()) -> tuple[Callable[[Program], Program], ...]:
     """`functions` are those that the target has, beyond the vector unit's."""
-    program = expand_bits(program, "reinterpret" in functions)
-    for step in _BETWEEN:
-        program = step(program)
-    return expand_functions(program, functions)
+    return (
+        partial(expand_bits, has_reinterpret="reinterpret" in functions),
+        express_integers,
+        legalise_dtypes,
+        order_zeros,
+        shorten_for_halves,
+        partial(expand_functions, kept=functions),
+    )

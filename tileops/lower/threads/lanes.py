@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from tileops.ir import NOWHERE, Location
 from tileops.lower.passes.dtypes import STORAGE
-from tileops.lower.passes.elementwise import legalise_elementwise
+from tileops.lower.passes.elementwise import elementwise_passes
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import (
     apply,
@@ -120,7 +120,10 @@ class Lanes(Builder):
 
     def _legal(self, condition: Term, number: Term = FALSE) -> Nest:
         nest = Nest((), condition, (Store(nowhere(), number, self.location),))
-        return legalise_elementwise(Program("", self.location, (nest,))).nests[0]
+        program = Program("", self.location, (nest,))
+        for step in elementwise_passes():
+            program = step(program)
+        return program.nests[0]
 
     def tile(self, number: Term, size: int = 0) -> Tile:
         """A number as memory would hold it, in as many lanes as it needs or in `size`."""
