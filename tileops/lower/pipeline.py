@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from math import inf, prod
 
@@ -19,7 +20,7 @@ from tileops.lower.matrix.products import split_products
 from tileops.lower.matrix.slabs import in_slabs, slab_order
 from tileops.lower.passes.bits import compare_magnitudes
 from tileops.lower.passes.elementwise import elementwise_passes
-from tileops.lower.passes.hazards import check_order, reads_first
+from tileops.lower.passes.hazards import check_loads, check_stores, reads_first
 from tileops.lower.passes.masks import remove_masks
 from tileops.lower.passes.narrowing import narrow_choices
 from tileops.lower.passes.nesting import unnested
@@ -36,7 +37,7 @@ from tileops.lower.terms.rescaling import undo_rescaling
 from tileops.lower.threads.launches import as_written, runs_as_written
 from tileops.lower.tiles.nodes import Copy, Launch, TileProgram, flattened
 from tileops.lower.tiles.target import Target
-from tileops.lower.vector.schedule import schedule, schedule_apart, schedule_together
+from tileops.lower.vector.schedule import schedule_apart, schedule_together
 from tileops.lower.vector.splitting import split_rows
 from tileops.npuir.targets import DEFAULT_TARGET, TargetSoc
 
@@ -48,10 +49,11 @@ Pass = Callable[[Program], Program]
 # From a program with no matrix product to one over the problem's own axes.
 SHAPING: tuple[Pass, ...] = (
     recover_axes,
-    check_order,
+    check_stores,
     compare_magnitudes,
     drop_padding,
     remove_masks,
+    check_loads,
     drop_choices,
 )
 # About a second of looking for structure, where the kernel could also run as it is written.
@@ -84,41 +86,49 @@ def lower(
 
     sizes = sizes or {}
 
-    def by(route: Callable[..., TileProgram], effort: float = inf, **options: bool) -> Lowered:
-        with workspace(effort):
-            try:
-                program = route(kernel, chip, sizes, **options)
-                is_slow = route is tile_program and _stores_singly(program)
-                return (chip.wrap(kernel, sizes) if is_slow else None) or chip.emit(program)
-            except (RecursionError, TooManyTerms):
-                message = "the kernel's expressions grow too large once its buffers are forwarded"
-                refuse(SIZE, message, kernel.location)
+    def tiled(effort: float, patient: bool) -> Lowered:
+        with _limited(effort, kernel):
+            program = tile_program(kernel, chip, sizes, patient)
+            wrapped = chip.wrap(kernel, sizes) if _stores_singly(program) else None
+            return wrapped or chip.emit(program)
 
     if varying:
         try:
-            route = partial(tile_program, varying=varying)
-            shared = by(route, _EFFORT * 4, patient=multiplies(kernel))
+            with _limited(_EFFORT * 4, kernel):
+                shared = chip.emit(tile_program(kernel, chip, sizes, multiplies(kernel), varying))
         except Refused as refusal:
             raise Unshareable from refusal
         if shared.scalar_loops and not lower(kernel, target, sizes).scalar_loops:
             raise Unshareable
         return shared
     if multiplies(kernel):
-        return by(tile_program, patient=True)
+        return tiled(inf, patient=True)
     has_last_resort = runs_as_written(kernel)
     effort = _EFFORT if has_last_resort else inf
     try:
         try:
-            return by(tile_program, effort, patient=False)
+            return tiled(effort, patient=False)
         except Refused as refusal:
             # One launch is best, but more can keep an order or keep expressions short.
             if refusal.diagnostic.code not in (DEPENDENCE.code, SIZE.code):
                 raise
-        return by(tile_program, effort, patient=True)
+        return tiled(effort, patient=True)
     except Refused as refusal:
         if refusal.diagnostic.code == DTYPE.code or not has_last_resort:
             raise
-    return chip.wrap(kernel, sizes) or by(as_written)
+    with _limited(inf, kernel):
+        return chip.wrap(kernel, sizes) or chip.emit(as_written(kernel, chip, sizes))
+
+
+@contextmanager
+def _limited(effort: float, kernel: ir.Kernel) -> Iterator[None]:
+    """A workspace for one route, which refuses the kernel if its terms outgrow it."""
+    with workspace(effort):
+        try:
+            yield
+        except (RecursionError, TooManyTerms):
+            message = "the kernel's expressions grow too large once its buffers are forwarded"
+            refuse(SIZE, message, kernel.location)
 
 
 def _stores_singly(program: TileProgram) -> bool:
@@ -167,7 +177,7 @@ def tile_program(
         return _vector_launches(stage, target, alone)
 
     idle = Program(kernel.name, kernel.location, ())
-    steps = expanded(stages, scheduled) or [schedule(idle, target)]
+    steps = expanded(stages, scheduled) or schedule_together(idle, target)
     return TileProgram(kernel.name, (*parameters, *passed), steps, passed)
 
 

@@ -1,24 +1,25 @@
-"""The check that a program's stores may run in any order."""
+"""The checks that a program's stores may run in any order, and overwrite what it reads."""
 
 from __future__ import annotations
 
 from functools import cache
 from itertools import combinations
+from math import gcd
 
 from tileops.lower.codes import DEPENDENCE, refuse
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import rebuilt
-from tileops.lower.terms.axes import recover_axes
+from tileops.lower.terms.axes import recover_axes, sequential
 from tileops.lower.terms.collisions import collides
-from tileops.lower.terms.nodes import INDEX, Load, Negative, Term, find, free_in, walk
-from tileops.lower.terms.program import Nest, Program, Store, keeping
+from tileops.lower.terms.nodes import INDEX, Binder, Load, Negative, Term, find, free_in, walk
+from tileops.lower.terms.program import Nest, Program, keeping
 
 
-def check_order(program: Program) -> Program:
+def check_stores(program: Program) -> Program:
     """Refuse a program whose result depends on the order of its stores."""
     stores = [store for nest in program.nests for store in nest.stores]
     for first, second in combinations(stores, 2):
-        if first.tensor == second.tensor and not _apart(first, second):
+        if first.tensor == second.tensor and not _apart(first.target, second.target):
             message = f"this store to `{first.tensor.name}` may overlap the one on line"
             refuse(DEPENDENCE, f"{message} {first.location.line}", second.location)
     for nest in program.nests:
@@ -26,20 +27,55 @@ def check_order(program: Program) -> Program:
             if collides(nest, store):
                 message = f"several iterations may store to the same place in `{store.tensor.name}`"
                 refuse(DEPENDENCE, message, store.location)
-        for load in _stale(nest, program):
-            message = (
-                f"`{load.tensor.name}` is written, and read at other places than it is written"
-            )
-            refuse(DEPENDENCE, message, nest.location)
     return program
 
 
-def _stale(nest: Nest, program: Program) -> list[Load]:
-    """An element that is updated in place may be read only by the point that updates it."""
+def check_loads(program: Program) -> Program:
+    """Refuse a program that may read an element after it has overwritten it."""
+    for nest in program.nests:
+        for load in _read_elsewhere(nest, program):
+            if not _precedes_its_stores(load, nest, program):
+                message = "is written, and read at other places than it is written"
+                refuse(DEPENDENCE, f"`{load.tensor.name}` {message}", nest.location)
+    return program
+
+
+def _read_elsewhere(nest: Nest, program: Program) -> list[Load]:
+    """Its loads of written tensors, but for those of an element by the point that updates it."""
     own = {(store.tensor, indices.address(store.target)) for store in nest.stores}
     parts = (term for store in nest.stores for term in (*store.target.at, store.value))
     loads = (load for load in find(Load, nest.guard, *parts) if load.tensor in program.written)
     return [load for load in loads if (load.tensor, indices.address(load)) not in own]
+
+
+def _precedes_its_stores(load: Load, nest: Nest, program: Program) -> bool:
+    """Whether it is part of a reduction of the one row that overwrites it, as in a norm in place.
+
+    Where all of a nest's loops are for a row, one task has that row, and runs them first.
+    """
+    axes = {*nest.axes}
+    rows = {loop.free for loop in find(Binder, *nest.terms) if loop.free <= axes}
+    if len(rows) != 1 or load.free <= axes or sequential(nest) or indices.from_data(load):
+        return False
+    return all(
+        not indices.from_data(store.target)
+        and (_apart(load, store.target) or (other is nest and _one_row(load, store.target, *rows)))
+        for other in program.nests
+        for store in other.stores
+        if store.tensor == load.tensor
+    )
+
+
+def _one_row(first: Load, second: Load, row: frozenset[Term]) -> bool:
+    """Whether the two can meet only at equal values of the variables in `row`."""
+    addresses = [indices.address(each) for each in (first, second)]
+    steps = {var: indices.linear(addresses[0])[0].get(var, 0) for var in row}
+    offsets = [indices.plus(each, indices.total(steps.items()), -1) for each in addresses]
+    lows, highs = zip(*map(indices.bounds, offsets), strict=True)
+    factors = (factor for each in offsets for factor in indices.linear(each)[0].values())
+    unit = gcd(lows[0] - lows[1], *factors) or 1
+    digits = [(step, indices.bounds(var)[1] + 1) for var, step in steps.items()]
+    return indices.are_digits([(unit, (max(highs) - min(lows)) // unit + 1), *digits])
 
 
 def reads_first(program: Program) -> list[Program]:
@@ -48,7 +84,7 @@ def reads_first(program: Program) -> list[Program]:
     early: list[Nest] = []
 
     def rescued(nest: Nest) -> Nest:
-        stale = {*_stale(nest, program)}
+        stale = {*_read_elsewhere(nest, program)}
 
         @cache
         def visit(term: Term) -> Term:
@@ -68,9 +104,9 @@ def reads_first(program: Program) -> list[Program]:
     return [program.having(early), late] if early else [late]
 
 
-def _apart(first: Store, second: Store) -> bool:
+def _apart(first: Load, second: Load) -> bool:
     """Whether the two addresses differ as a whole, or within every row of some length."""
-    addresses = [indices.address(store.target) for store in (first, second)]
+    addresses = [indices.address(each) for each in (first, second)]
     # Where data chooses the same corner for both, different corners are taken not to meet.
     corners = [*map(_corner, addresses)]
     if corners[0] is corners[1]:

@@ -7,21 +7,20 @@ its tile becomes the live columns, read by one exact copy, and a constant for th
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import pairwise, permutations
+from collections.abc import Sequence
+from itertools import permutations
+from operator import attrgetter
 from typing import TypeGuard
 
 from tileops.lower.terms import algebra, indices
 from tileops.lower.terms.algebra import operands, replacer, rewriter, substitute, substitute_all
-from tileops.lower.terms.axes import merge, part, regrouped, rejoined, sequential, trim
+from tileops.lower.terms.axes import MOST_PIECES, merge, pieces, ranges_of, regrouped, rejoined
 from tileops.lower.terms.nodes import (
-    FALSE,
     ZERO,
     Binder,
     Const,
     Fold,
     Load,
-    Negative,
     Reduce,
     Results,
     Term,
@@ -29,15 +28,14 @@ from tileops.lower.terms.nodes import (
     derived,
     find,
 )
-from tileops.lower.terms.program import Nest, Program
+from tileops.lower.terms.program import Program
 
-_MOST_PIECES = 8
 _IDEMPOTENT = ("max", "min", "and", "or", "bitwise_or")
 
 
 def remove_masks(program: Program) -> Program:
-    pieces = (piece for nest in program.nests for piece in _pieces(nest, _MOST_PIECES))
-    program = before = program.having(merge(pieces))
+    parts = (each for nest in program.nests for each in pieces(nest, attrgetter("terms")))
+    program = before = program.having(merge(parts))
     folds = find(Fold, *program.terms)
     stepped = {fold.var for fold in folds}
 
@@ -55,36 +53,6 @@ def remove_masks(program: Program) -> Program:
     )
 
 
-def _ranges(var: Var, terms: Sequence[Term], peel: bool = False) -> list[tuple[int, int]]:
-    """Ranges of `var` in which no condition on it alone changes.
-
-    With `peel`, also separate the last value if a condition can fail only there.
-    """
-    cuts = {0, var.extent}
-    for condition in find(Negative, *terms):
-        factors, constant = indices.linear(condition.index)
-        if factors.keys() == {var}:
-            cuts.add(-constant if factors[var] > 0 else constant + 1)
-        elif peel and (step := indices.stride(condition.index, var)) and step > 0:
-            only_last = indices.bounds(condition.index)[1] < step
-            cuts.add(var.extent - only_last)
-    return list(pairwise(sorted(cuts)))
-
-
-def _pieces(nest: Nest, most: int) -> Iterator[Nest]:
-    while shorter := trim(nest):
-        nest = shorter
-    if nest.guard is FALSE:
-        return
-    for axis in nest.axes:
-        ranges = _ranges(axis, nest.terms)
-        if 1 < len(ranges) <= most and axis not in sequential(nest):
-            for start, stop in ranges:
-                yield from _pieces(part(nest, axis, start, stop), most // len(ranges))
-            return
-    yield nest
-
-
 def _is_whole(term: Term) -> bool:
     in_order = isinstance(term, Reduce) and term.by == "chain"
     return isinstance(term, Binder) and term.is_whole and not in_order
@@ -93,7 +61,7 @@ def _is_whole(term: Term) -> bool:
 def _fuse(term: Term) -> Term | None:
     """A reduction over tiles or threads of a reduction in each is one, to be tiled afresh."""
     if term.op in algebra.ASSOCIATIVE:
-        return _absorbed(term) or _extended(term) or _interleaved(term)
+        return _absorbed(term) or _extended(term) or _interleaved(term) or _continued(term)
     if not isinstance(term, Reduce) or not _is_whole(term):
         return None
     op, outer, inner = term.by, term.var, term.body
@@ -166,6 +134,19 @@ def _extended(term: Term) -> Term | None:
     return None
 
 
+def _continued(term: Term) -> Term | None:
+    """Reductions of a row's whole tiles and of its tail are one, which shares the row's loads."""
+    parts = [each for each in term.args if _reduces(each, term.op)]
+    for first, rest in permutations(parts, 2) if len(term.args) == 2 else ():
+        longer = derived(first.var, first.var.extent + rest.var.extent)
+        if not term.free.isdisjoint((longer, rest.var)):
+            continue
+        body = substitute(first.body, {first.var: indices.plus(longer, 0)})
+        if substitute(body, {longer: indices.plus(rest.var, first.var.extent)}) is rest.body:
+            return algebra.reduce(term.op, longer, body)
+    return None
+
+
 def _interleaved(term: Term) -> Term | None:
     """Accumulators that each take every n-th element are one reduction."""
     reductions = [each for each in operands(term.op, term) if _reduces(each, term.op)]
@@ -199,8 +180,8 @@ def cut(term: Term) -> Term | None:
         return None
     var, inside = term.var, term.inside
     tiled = isinstance(term, Fold) and any(var in each.free for each in find(Reduce, *inside))
-    ranges = _ranges(var, inside, peel=tiled)
-    if not 1 < len(ranges) <= _MOST_PIECES:
+    ranges = ranges_of(var, inside, peel=tiled)
+    if not 1 < len(ranges) <= MOST_PIECES:
         return None
     steps = [(derived(var, stop - start, f"+{start}."), start) for start, stop in ranges]
     if isinstance(term, Reduce):

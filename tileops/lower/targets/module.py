@@ -21,6 +21,7 @@ from tileops.lower.tiles.nodes import (
     declared_shape,
 )
 
+from . import outline
 from .scalars import Names, Scalars, indented
 
 
@@ -45,7 +46,7 @@ class Module(abc.ABC):
         """A jit function's decorator and body, and the bytes of unified buffer that it needs."""
 
     def lowered(self) -> Lowered:
-        program, imports = self.program, ["import tilelang", f"import {self.language} as T"]
+        program, imports = self.program, []
         match program:
             case TileProgram(_, parameters, [Launch() as only], scratch=[]):
                 self.kernel(only, parameters, self.factory)
@@ -53,14 +54,13 @@ class Module(abc.ABC):
             case _:
                 imports.append("import torch")
                 shape, host = declared_shape, [self.host()]
-        title = f'"""Lowered from a GPU kernel by tileops-port, for {self.range()}."""'
-        head = [title, "", *imports, *self.settings]
+        title = f"Lowered from a GPU kernel by tileops-port, for {self.range()}."
         kernels = [
-            [decorator, f"def {kernel.factory}():", *indented(lines)]
+            outline.jit_function(decorator, kernel.factory, lines)
             for (decorator, *lines), kernel in self.kernels.items()
         ]
         return Lowered(
-            "\n\n\n".join(map("\n".join, (head, *kernels, *host))) + "\n",
+            outline.module(title, self.language, [*imports, *self.settings], *kernels, *host),
             self.factory,
             tuple(
                 Parameter(each.name, self.actual(each, shape(each)), STORAGE[each.dtype])

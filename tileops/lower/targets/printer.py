@@ -21,6 +21,7 @@ from tileops.lower.tiles.nodes import (
     Tile,
 )
 
+from . import outline
 from .scalars import PRODUCT, Names, Scalars, indented
 
 
@@ -43,18 +44,16 @@ class Printer(abc.ABC):
         declared, opening = [*map(self.declaration, arguments)], self.opening()
         body = self.launch.body
         lines = [*self.allocations(), "", *self.block(body)] if body else ["T.evaluate(0)"]
-        main = ["def main(", *indented(declared), "):", *indented([opening, *indented(lines)])]
         symbols = [f'{name} = T.symbolic("{name}")' for name in self.symbols.values()]
-        return [*symbols, *[""] * bool(symbols), "@T.prim_func", *main, "", "return main"]
+        return [*symbols, *[""] * bool(symbols), *outline.prim_func(declared, opening, lines)]
 
     def declaration(self, argument: Argument) -> str:
         name = self.names(argument, argument.name)
         if isinstance(argument, Tensor):
             ends = indices.extents(argument, self.launch.shape(argument)) or ()
             axes = [self.length(name, end) for end in ends]
-            shape = f"({', '.join(axes)}{',' * (len(axes) == 1)})"
-            return f'{name}: T.Tensor({shape}, "{STORAGE[argument.dtype]}"),'
-        return f"{name}: T.{'int32' if argument.dtype == INDEX else argument.dtype},"
+            return outline.parameter(name, STORAGE[argument.dtype], axes)
+        return outline.parameter(name, "int32" if argument.dtype == INDEX else argument.dtype, None)
 
     def length(self, tensor: str, end: Term) -> str:
         """The launcher reads a run-time size from a tensor only if it is the whole of an axis."""

@@ -6,9 +6,9 @@ axis that is divided splits into its digits. `(bx * 256 + i) // 56 % 7` is then 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count, product
+from itertools import count, pairwise, product
 
 from tileops.ir import NOWHERE
 
@@ -38,10 +38,11 @@ from .program import Nest, Program, Store
 _SHORTEST_ROW = 16
 _SHORTEST_SEGMENT = 256
 EXACT_IN_FLOAT32 = 2**22
+MOST_PIECES = 8
 
 
 def recover_axes(program: Program) -> Program:
-    nests = (fused(nest) for nest in program.nests)
+    nests = (each for nest in program.nests for each in _straight(fused(nest)))
     merged = merge(nest for nest in nests if nest.guard is not FALSE)
     return program.having(piece for nest in merged for piece in _segmented(_split(nest)))
 
@@ -79,6 +80,12 @@ def fused(nest: Nest) -> Nest:
     # An axis along which data moves the address is the slowest: no copy runs along it.
     order = sorted(nest.axes, key=lambda axis: (steps[axis] is not None, -abs(steps[axis] or 0)))
     return replace(nest, axes=tuple(order))
+
+
+def _straight(nest: Nest) -> list[Nest]:
+    """Where a condition on an index moves the address, each side is a nest with a plain one."""
+    found = [*pieces(nest, lambda each: [store.target for store in each.stores])]
+    return [*map(fused, found)] if len(found) > 1 else [nest]
 
 
 def _segmented(nest: Nest) -> list[Nest]:
@@ -154,6 +161,39 @@ def part(nest: Nest, axis: Var, start: int, stop: int) -> Nest:
     """The nest where start <= axis < stop."""
     shorter = derived(axis, stop - start)
     return _replacing(nest, axis, [shorter], indices.plus(shorter, start))
+
+
+def ranges_of(var: Var, terms: Sequence[Term], peel: bool = False) -> list[tuple[int, int]]:
+    """Ranges of `var` in which no condition on it alone changes.
+
+    With `peel`, also separate the last value if a condition can fail only there.
+    """
+    cuts = {0, var.extent}
+    for condition in find(Negative, *terms):
+        factors, constant = indices.linear(condition.index)
+        if factors.keys() == {var}:
+            cuts.add(-constant if factors[var] > 0 else constant + 1)
+        elif peel and (step := indices.stride(condition.index, var)) and step > 0:
+            only_last = indices.bounds(condition.index)[1] < step
+            cuts.add(var.extent - only_last)
+    return list(pairwise(sorted(cuts)))
+
+
+def pieces(
+    nest: Nest, among: Callable[[Nest], Sequence[Term]], most: int = MOST_PIECES
+) -> Iterator[Nest]:
+    """The nest, cut wherever a condition `among` its terms changes along one axis."""
+    while shorter := trim(nest):
+        nest = shorter
+    if nest.guard is FALSE:
+        return
+    for axis in nest.axes:
+        ranges = ranges_of(axis, among(nest))
+        if 1 < len(ranges) <= most and axis not in sequential(nest):
+            for start, stop in ranges:
+                yield from pieces(part(nest, axis, start, stop), among, most // len(ranges))
+            return
+    yield nest
 
 
 def trim(nest: Nest) -> Nest | None:

@@ -16,7 +16,7 @@ from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import substitute
 from tileops.lower.terms.nodes import TRUE, Const, Division, Load, Tensor, Term, find
 
-from .nodes import Access, Shape, declared_shape
+from .nodes import Access, Copy, Launch, Shape, declared_shape
 
 # For each axis of the tensor: a start, and for an axis of the tile, its slot and its length.
 Slices = list[tuple[Term, tuple[int, Term] | None]]
@@ -112,6 +112,13 @@ def _counted(element: Load, unit: int) -> Term:
         else:
             return indices.quotient(indices.address(element), unit)
     return indices.total(parts)
+
+
+def slices_in(launch: Launch, copy: Copy) -> Slices:
+    """A launch declares each tensor in a shape that has admitted all of its copies."""
+    found = slices(copy.access, launch.shape(copy.access.element.tensor))
+    assert found is not None
+    return found
 
 
 def slices(access: Access, shape: Shape) -> Slices | None:

@@ -75,15 +75,14 @@ class _Candidate:
         return all(columns) and self.time.limit not in ("memory", "launch")
 
 
-def schedule(program: Program, target: Target) -> Launch:
-    """One launch, in which every core does its share of each group in turn."""
-    return _scheduled(program, groups(program), target)
-
-
 def schedule_together(program: Program, target: Target) -> list[Launch]:
-    """In one launch, unless the groups would have to share memory and cannot."""
-    launch = schedule(program, target)
-    if target.reuses_memory or len(groups(program)) == 1:
+    """One launch, in which every core does its share of each group in turn.
+
+    Where its loops do not share memory, and do not fit side by side, each is a launch.
+    """
+    parts = groups(program)
+    launch = _scheduled(program, parts, target)
+    if target.reuses_memory or len(parts) < 2:
         return [launch]
     fits = target.assess(launch.body, launch.buffering).vector_bytes <= target.vector_bytes
     return [launch] if fits else schedule_apart(program, target)

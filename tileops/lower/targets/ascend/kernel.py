@@ -44,7 +44,7 @@ from tileops.lower.tiles.nodes import (
     flattened,
     terms,
 )
-from tileops.lower.tiles.views import slices
+from tileops.lower.tiles.views import slices_in
 
 from .arithmetic import Arithmetic
 from .fusion import fused
@@ -52,20 +52,19 @@ from .memory import held_shapes, is_pipelined, needed_bytes, steps_of
 from .sweeps import THREADS, WARP, nest_of
 from .tasks import batches, is_crowded, is_threaded
 
+LANGUAGE, DECORATOR = "tilelang.ascend.language", '@tilelang.jit(target="ascend")'
 _BARRIER = "T.sync_threads()"
 _VECTORS = ("float16", "bfloat16", "float32")
 
 
 class AscendModule(Module):
-    language, suffix = "tilelang.ascend.language", "ascend"
+    language, suffix = LANGUAGE, "ascend"
 
     def written(self, launch: Launch, arguments: Sequence[Argument]) -> tuple[list[str], int]:
         legal = replace(launch, body=fused(launch.body), buffering="double")
         printer = _Cube if launch.unit == "cube" else _Vector
         lines = printer(legal, overlaps=launch.buffering == "double").kernel(arguments)
-        return ['@tilelang.jit(target="ascend")', *lines], needed_bytes(
-            legal.body, launch.buffering
-        )
+        return [DECORATOR, *lines], needed_bytes(legal.body, launch.buffering)
 
 
 class _Core(Printer):
@@ -97,11 +96,9 @@ class _Core(Printer):
 
     def box(self, copy: Copy) -> tuple[list[tuple[Term, int | None]], dict[int, Term]]:
         """For each of the tensor's axes a start and the tile's axis along it, and their lengths."""
-        found = slices(copy.access, self.launch.shape(copy.access.element.tensor))
-        assert found is not None
-        return [(start, lane[0] if lane else None) for start, lane in found], dict(
-            lane for _, lane in found if lane
-        )
+        found = slices_in(self.launch, copy)
+        starts = [(start, lane[0] if lane else None) for start, lane in found]
+        return starts, dict(lane for _, lane in found if lane)
 
     def sliced(self, name: str, spans: Sequence[tuple[Term, Term | None]]) -> str:
         """A copy between two points would be a scalar's, so the last axis is always a slice."""
@@ -124,10 +121,13 @@ class _Vector(_Core):
             yield f'{self.tile(tile)} = T.alloc_shared({shape}, "{tile.dtype}")'
 
     def block(self, body: Body) -> Iterator[str]:
-        for threaded, run in groupby(body, lambda each: not self.in_region and is_threaded(each)):
+        if self.in_region:
+            yield from super().block(body)
+            return
+        crowded = is_crowded(body)
+        for threaded, run in groupby(body, is_threaded):
             instructions = [*run]
             if not threaded:
-                crowded = not self.in_region and is_crowded(body)
                 yield from self.batched(instructions) if crowded else super().block(instructions)
                 continue
             yield f"with T.SimtVF(threads={_threads(instructions)}):"

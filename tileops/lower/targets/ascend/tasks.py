@@ -25,7 +25,7 @@ from tileops.lower.tiles.nodes import (
     terms,
     tiles,
 )
-from tileops.lower.tiles.views import slices
+from tileops.lower.tiles.views import slices_in
 
 _FEW = 4
 
@@ -74,10 +74,9 @@ def batches(body: Body, launch: Launch, homes: Mapping[Tile, Tile]) -> Iterator[
 
 
 def _apart(first: Copy, later: Copy, launch: Launch) -> bool:
-    tensor = first.access.element.tensor
-    if tensor is not later.access.element.tensor:
+    if first.access.element.tensor is not later.access.element.tensor:
         return True
-    boxes = (slices(each.access, launch.shape(tensor)) or () for each in (first, later))
+    boxes = (slices_in(launch, each) for each in (first, later))
     return any(
         indices.less(indices.plus(indices.plus(start, lane[1] if lane else ONE), -1), other) is TRUE
         for pair in zip(*boxes, strict=True)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
+from operator import itemgetter
 
 from tileops.lower.terms import indices
 from tileops.lower.terms.algebra import select
@@ -71,25 +72,21 @@ def _loads(body: Body, writers: Counter[Tile]) -> Iterator[Instruction]:
             loaded.clear()
             yield replace(each, body=woven(each.body, writers))
         else:
-            if _is_store(each):
+            if isinstance(each, Copy) and not each.inward:
                 loaded.clear()
             yield each
 
 
-def _is_store(instruction: Instruction) -> bool:
-    return isinstance(instruction, Copy) and not instruction.inward
-
-
 def _stores(body: Body) -> Iterator[Instruction]:
-    def key(each: Instruction) -> object:
-        found = isinstance(each, Copy) and _is_store(each) and _pairs(each)
-        return found[0] if found else None
+    def pair_stored(each: Instruction) -> tuple[Access, tuple[int, Tile]] | tuple[None, None]:
+        if isinstance(each, Copy) and not each.inward and (found := _pairs(each)):
+            return found[0], (found[1], each.tile)
+        return None, None
 
-    for access, run in groupby(body, key):
-        instructions = [*run]
-        copies = (each for each in instructions if access and isinstance(each, Copy))
-        sides = {found[1]: each.tile for each in copies if (found := _pairs(each))}
-        if not isinstance(access, Access) or len(sides) < 2:
+    marked = ((each, *pair_stored(each)) for each in body)
+    for access, run in groupby(marked, itemgetter(1)):
+        instructions, _, halves = zip(*run, strict=True)
+        if not access or len(sides := dict(halves)) < 2:
             yield from instructions
             continue
         both = _twice(sides[0])

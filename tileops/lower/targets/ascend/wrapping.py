@@ -13,9 +13,11 @@ from tileops import ir
 from tileops.ascend.table import MOST_THREADS
 from tileops.lower.passes.dtypes import STORAGE
 from tileops.lower.result import Kernel, Lowered, Parameter
+from tileops.lower.targets import outline
 from tileops.lower.targets.scalars import indented
 
 from .divergence import has_divergent_barrier
+from .kernel import DECORATOR, LANGUAGE
 from .threads import Threads, Unwrappable, legal, require
 
 
@@ -92,21 +94,12 @@ class _Wrapper(Threads):
             *(line for each in shared for line in self.allocation(each, "shared")),
             *self.blocks(launch, lets, core, cores),
         ]
-        main = [
-            "def main(",
-            *indented(map(_declaration, parameters)),
-            "):",
-            *indented([f"with T.Kernel({cores}) as {self.text(core)}:", *indented(work)]),
-        ]
-        lines = [
-            '"""A GPU kernel, wrapped in a region by tileops-port, for fixed shapes and dtypes."""',
-            *("", "import tilelang", "import tilelang.ascend.language as T", "", ""),
-            '@tilelang.jit(target="ascend")',
-            f"def {factory}():",
-            *indented(["@T.prim_func", *main, "", "return main"]),
-        ]
+        declared = (outline.parameter(each.name, each.dtype, each.shape) for each in parameters)
+        main = outline.prim_func(declared, f"with T.Kernel({cores}) as {self.text(core)}:", work)
+        title = "A GPU kernel, wrapped in a region by tileops-port, for fixed shapes and dtypes."
+        text = outline.module(title, LANGUAGE, (), outline.jit_function(DECORATOR, factory, main))
         kernels = (Kernel(factory, "vector", cores, needed, (), launches=1),)
-        return Lowered("\n".join(lines) + "\n", factory, parameters, kernels, 0, "Developer", ())
+        return Lowered(text, factory, parameters, kernels, 0, "Developer", ())
 
     def blocks(
         self, launch: ir.Launch, lets: Sequence[ir.Stmt], core: ir.Var, cores: int
@@ -136,9 +129,3 @@ class _Wrapper(Threads):
         shape = self.static(declared.shape) if isinstance(declared, ir.Buffer) else None
         require(shape != ())
         return Parameter(self.text(declared), shape, declared.dtype)
-
-
-def _declaration(parameter: Parameter) -> str:
-    if parameter.shape is None:
-        return f"{parameter.name}: T.{parameter.dtype},"
-    return f'{parameter.name}: T.Tensor({parameter.shape}, "{parameter.dtype}"),'

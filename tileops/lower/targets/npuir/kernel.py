@@ -28,7 +28,7 @@ from tileops.lower.tiles.nodes import (
     flattened,
     tiles,
 )
-from tileops.lower.tiles.views import slices
+from tileops.lower.tiles.views import slices_in
 from tileops.npuir.mode import Mode
 from tileops.npuir.table import OPERATIONS
 
@@ -128,8 +128,7 @@ class _Printer(Printer):
 
     def copy(self, copy: Copy) -> str:
         tensor = copy.access.element.tensor
-        found = slices(copy.access, self.launch.shape(tensor))
-        assert found is not None
+        found = slices_in(self.launch, copy)
         lengths = dict(lane for _, lane in found if lane)
         # An axis that the tile does not run along is a point, but one axis must be a slice.
         spans = [(start, lane[1] if lane else None) for start, lane in found]
