@@ -5,6 +5,7 @@ import textwrap
 import warnings
 
 import numpy as np
+import pytest
 import torch
 
 from tileops import hivm, ir, sim
@@ -17,11 +18,14 @@ from tileops.lower.terms.nodes import INDEX, Tensor
 from tileops.npuir import source
 from tileops.npuir.lint import lint
 from tileops.npuir.mode import Mode
-from tileops.npuir.targets import DEFAULT_TARGET
+from tileops.npuir.targets import ASCEND_950, DEFAULT_TARGET
 from tileops.sim import functions
 from tileops.sim.numeric import NUMPY, as_array, convert
 
 HEADER = "from tileops.lang import T\n{}\n\n@T.prim_func\n"
+
+
+targets = pytest.mark.parametrize("target", [DEFAULT_TARGET, ASCEND_950], ids=["910B", "950"])
 
 
 def trace(text, folder, preamble=""):
@@ -96,6 +100,14 @@ def run_text(lowered, arguments, folder, target=DEFAULT_TARGET):
 
 def run_lowered(kernel, arguments, folder):
     return run_text(lower(kernel), arguments, folder)
+
+
+def checked(text, target, folder):
+    """The lowered kernel, which has given the original's numbers."""
+    kernel = trace(text, folder)
+    lowered, arguments = lower(kernel, target), small_integers(kernel)
+    assert_same(run_text(lowered, arguments, folder, target), run_original(kernel, arguments))
+    return lowered
 
 
 def assert_same(actual, expected, tolerance=0):

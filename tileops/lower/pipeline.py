@@ -27,6 +27,7 @@ from tileops.lower.passes.nesting import unnested
 from tileops.lower.passes.padding import drop_padding
 from tileops.lower.passes.redundancy import drop_choices
 from tileops.lower.passes.selections import expand_selections
+from tileops.lower.passes.stretches import join_stretches
 from tileops.lower.sharing import Unshareable, Widening, size_of, with_whole_tiles
 from tileops.lower.targets.ascend import Ascend
 from tileops.lower.targets.npuir import Npuir
@@ -53,6 +54,7 @@ SHAPING: tuple[Pass, ...] = (
     compare_magnitudes,
     drop_padding,
     remove_masks,
+    join_stretches,
     check_loads,
     drop_choices,
 )

@@ -30,11 +30,18 @@ from tileops.lower.terms.nodes import (
 )
 from tileops.lower.terms.program import Program
 
+from .stretches import one_reduction
+
 _IDEMPOTENT = ("max", "min", "and", "or", "bitwise_or")
 
 
 def remove_masks(program: Program) -> Program:
-    parts = (each for nest in program.nests for each in pieces(nest, attrgetter("terms")))
+    parts = (
+        # The digits of an axis that was split for a condition, such as parity, can join again.
+        rejoined(each) if len(each.axes) < len(nest.axes) else each
+        for nest in program.nests
+        for each in pieces(nest, attrgetter("terms"))
+    )
     program = before = program.having(merge(parts))
     folds = find(Fold, *program.terms)
     stepped = {fold.var for fold in folds}
@@ -61,7 +68,7 @@ def _is_whole(term: Term) -> bool:
 def _fuse(term: Term) -> Term | None:
     """A reduction over tiles or threads of a reduction in each is one, to be tiled afresh."""
     if term.op in algebra.ASSOCIATIVE:
-        return _absorbed(term) or _extended(term) or _interleaved(term) or _continued(term)
+        return _absorbed(term) or _extended(term) or _interleaved(term) or one_reduction(term)
     if not isinstance(term, Reduce) or not _is_whole(term):
         return None
     op, outer, inner = term.by, term.var, term.body
@@ -131,19 +138,6 @@ def _extended(term: Term) -> Term | None:
                 whole = algebra.reduce(term.op, longer, body)
                 parts[parts.index(rest)] = _fuse(whole) or whole
                 return algebra.combined(term.op, parts)
-    return None
-
-
-def _continued(term: Term) -> Term | None:
-    """Reductions of a row's whole tiles and of its tail are one, which shares the row's loads."""
-    parts = [each for each in term.args if _reduces(each, term.op)]
-    for first, rest in permutations(parts, 2) if len(term.args) == 2 else ():
-        longer = derived(first.var, first.var.extent + rest.var.extent)
-        if not term.free.isdisjoint((longer, rest.var)):
-            continue
-        body = substitute(first.body, {first.var: indices.plus(longer, 0)})
-        if substitute(body, {longer: indices.plus(rest.var, first.var.extent)}) is rest.body:
-            return algebra.reduce(term.op, longer, body)
     return None
 
 

@@ -13,7 +13,7 @@ from itertools import count, pairwise, product
 from tileops.ir import NOWHERE
 
 from . import indices
-from .algebra import conjuncts, given, negate, substitute_all
+from .algebra import conjuncts, every, given, negate, substitute_all
 from .nodes import (
     FALSE,
     TRUE,
@@ -79,7 +79,18 @@ def fused(nest: Nest) -> Nest:
     steps = {axis: indices.stride(address, axis) for axis in nest.axes}
     # An axis along which data moves the address is the slowest: no copy runs along it.
     order = sorted(nest.axes, key=lambda axis: (steps[axis] is not None, -abs(steps[axis] or 0)))
-    return replace(nest, axes=tuple(order))
+    guard = every(*(_as_edge(each, nest.stores[0].target) for each in conjuncts(nest.guard)))
+    return replace(nest, axes=tuple(order), guard=guard)
+
+
+def _as_edge(condition: Term, target: Load) -> Term:
+    """A count of whole vectors that ends with the tensor, as its edge, where a copy can stop."""
+    for division in find(Quotient, condition) if isinstance(condition, Negative) else ():
+        for at, size in zip(target.at, target.shape, strict=True):
+            whole = indices.less(indices.quotient(at, division.divisor), size // division.divisor)
+            if condition is whole and not size % division.divisor:
+                return indices.less(at, size)
+    return condition
 
 
 def _straight(nest: Nest) -> list[Nest]:
@@ -173,6 +184,8 @@ def ranges_of(var: Var, terms: Sequence[Term], peel: bool = False) -> list[tuple
         factors, constant = indices.linear(condition.index)
         if factors.keys() == {var}:
             cuts.add(-constant if factors[var] > 0 else constant + 1)
+        elif condition.free == {var} and var.extent == 2 and not indices.from_data(condition):
+            cuts.add(1)
         elif peel and (step := indices.stride(condition.index, var)) and step > 0:
             only_last = indices.bounds(condition.index)[1] < step
             cuts.add(var.extent - only_last)
