@@ -112,3 +112,25 @@ def test_tilelang_takes_it_and_the_verdict_says_that_it_is_wrapped(name, tmp_pat
     lowered = lower(trace(kernel_text(*CASES[name]), tmp_path), ASCEND_950)
     verdict = judge(*retrace_all(lowered, tmp_path, ASCEND_950), lowered.source)
     assert (verdict.compiler, verdict.wrapped) == ("accepted", True), verdict.diagnostics
+
+
+@needs_judge
+def test_tilelang_takes_a_ring_in_a_threads_registers(tmp_path):
+    text = """
+    def main(x: T.Tensor((3, 64), "float32"), y: T.Tensor((3, 64), "float32")):
+        with T.Kernel(3, threads=64) as row:
+            thread = T.get_thread_binding()
+            ring = T.alloc_local((32,), "float32")
+            for i in T.unroll(32):
+                ring[i] = 0
+            for i in T.unroll(8):
+                for v in T.unroll(8):
+                    for m in T.unroll(4):
+                        ring[(i + m) % 4 * 8 + v] += x[row, thread] * m + i
+            y[row, thread] = ring[9]
+    """
+    kernel = trace(text, tmp_path)
+    lowered, arguments = wrapped(kernel), small_integers(kernel)
+    assert_same(run_text(lowered, arguments, tmp_path, ASCEND_950), run_original(kernel, arguments))
+    verdict = judge(*retrace_all(lowered, tmp_path, ASCEND_950), lowered.source)
+    assert verdict.compiler == "accepted", verdict.diagnostics

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from math import inf, prod
 
 from tileops import ir
@@ -47,7 +48,9 @@ def require(condition: object) -> None:
         raise Unwrappable
 
 
-def legal(node: ir.Node) -> ir.Expr | None:
+def legal(node: ir.Node) -> ir.Node | None:
+    if isinstance(node, ir.Load | ir.Store) and node.buffer.scope == "local":
+        return replace(node, indices=ir.rewrite(node.indices, _without_remainder))
     if not isinstance(node, ir.Call):
         return None
     dtype = node.args[0].dtype
@@ -56,6 +59,14 @@ def legal(node: ir.Node) -> ir.Expr | None:
     if node.op in _OF_FLOATS and ir.dtypes.is_float(dtype) and dtype != "float32":
         wide = ir.call(node.op, *(ir.cast(each, "float32") for each in node.args))
         return ir.cast(wide, node.dtype)
+    return None
+
+
+def _without_remainder(node: ir.Node) -> ir.Expr | None:
+    """TileLang crashes on `ring[(i + j) % 4]` in a thread's own array."""
+    match node:
+        case ir.Call("floormod", (ir.Call("add" | "sub") as place, length)):
+            return ir.call("sub", place, ir.call("mul", ir.call("floordiv", place, length), length))
     return None
 
 
