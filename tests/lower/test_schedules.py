@@ -113,9 +113,11 @@ def test_few_long_rows_are_split_among_the_cores(n, tmp_path):
     torch.testing.assert_close(run_text(lowered, [x, x * 0], tmp_path)[1], x.softmax(1))
 
 
-def test_a_long_row_may_be_updated_in_place(tmp_path):
-    kernel = trace(ROW.replace("y[bx, j] =", "x[bx, j] =").format(n=65536), tmp_path)
-    lowered, x = lower(kernel), torch.randn(3, 65536, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("n", [131072, 100003])
+def test_long_rows_that_are_updated_in_place_are_split_too(n, tmp_path):
+    kernel = trace(ROW.replace("y[bx, j] =", "x[bx, j] =").format(n=n), tmp_path)
+    lowered, x = lower(kernel), torch.randn(3, n, generator=torch.Generator().manual_seed(0))
+    assert len(lowered.kernels) == 3 and lowered.scratch_bytes < n
     torch.testing.assert_close(run_text(lowered, [x, x * 0], tmp_path)[0], x.softmax(1))
 
 

@@ -20,7 +20,7 @@ from tileops.lower.matrix.products import split_products
 from tileops.lower.matrix.slabs import in_slabs, slab_order
 from tileops.lower.passes.bits import compare_magnitudes
 from tileops.lower.passes.elementwise import elementwise_passes
-from tileops.lower.passes.hazards import check_loads, check_stores, reads_first
+from tileops.lower.passes.hazards import check_loads, check_stores, late_loads, reads_first
 from tileops.lower.passes.masks import remove_masks
 from tileops.lower.passes.narrowing import narrow_choices
 from tileops.lower.passes.nesting import unnested
@@ -205,10 +205,10 @@ def _vector_launches(program: Program, target: Target, alone: bool) -> list[Laun
     passes = legalising(target.functions)
     legal = _through(passes, program)
     whole = schedule_together(legal, target) if alone else schedule_apart(legal, target)
-    parts = split_rows(program, target.vector_cores)
-    if not parts:
+    parts = [*map(recover_axes, split_rows(program, target.vector_cores))]
+    if not parts or any(any(late_loads(each)) for each in parts):
         return whole
-    merged = (_through((recover_axes, *passes), each) for each in parts)
+    merged = (_through(passes, each) for each in parts)
     split = [launch for each in merged for launch in schedule_apart(each, target)]
     times = [sum(target.estimate(each).microseconds for each in way) for way in (whole, split)]
     return split if times[1] * _GAIN < times[0] else whole

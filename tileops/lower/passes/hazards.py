@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache
 from itertools import combinations
 from math import gcd
@@ -31,13 +32,18 @@ def check_stores(program: Program) -> Program:
 
 
 def check_loads(program: Program) -> Program:
-    """Refuse a program that may read an element after it has overwritten it."""
+    for nest, load in late_loads(program):
+        message = f"`{load.tensor.name}` is written, and read at other places than it is written"
+        refuse(DEPENDENCE, message, nest.location)
+    return program
+
+
+def late_loads(program: Program) -> Iterator[tuple[Nest, Load]]:
+    """Those that may read an element after it has been overwritten."""
     for nest in program.nests:
         for load in _read_elsewhere(nest, program):
             if not _precedes_its_stores(load, nest, program):
-                message = "is written, and read at other places than it is written"
-                refuse(DEPENDENCE, f"`{load.tensor.name}` {message}", nest.location)
-    return program
+                yield nest, load
 
 
 def _read_elsewhere(nest: Nest, program: Program) -> list[Load]:

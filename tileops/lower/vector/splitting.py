@@ -19,8 +19,7 @@ _SHORTEST_PIECE = 4096
 def split_rows(program: Program, cores: int) -> list[Program]:
     """The programs that take its place, if any of its reductions leaves most cores idle."""
     splitters = [_Splitter(nest, cores) for nest in program.nests]
-    # A row that is updated in place is safe only while one core both reads and writes all of it.
-    if not any(splitter.long for splitter in splitters) or program.read & program.written:
+    if not any(splitter.long for splitter in splitters):
         return []
     rest = program.having([each.nest.mapped(each.visit) for each in splitters])
     early = [nest for each in splitters for nest in each.early]
