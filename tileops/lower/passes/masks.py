@@ -28,7 +28,7 @@ from tileops.lower.terms.nodes import (
     derived,
     find,
 )
-from tileops.lower.terms.program import Program
+from tileops.lower.terms.program import Nest, Program
 
 from .stretches import one_reduction
 
@@ -36,13 +36,7 @@ _IDEMPOTENT = ("max", "min", "and", "or", "bitwise_or")
 
 
 def remove_masks(program: Program) -> Program:
-    parts = (
-        # The digits of an axis that was split for a condition, such as parity, can join again.
-        rejoined(each) if len(each.axes) < len(nest.axes) else each
-        for nest in program.nests
-        for each in pieces(nest, attrgetter("terms"))
-    )
-    program = before = program.having(merge(parts))
+    program = before = program.having(_cut_nests(program.nests))
     folds = find(Fold, *program.terms)
     stepped = {fold.var for fold in folds}
 
@@ -58,6 +52,14 @@ def remove_masks(program: Program) -> Program:
     return program.having(
         nest if nest in before.nests else rejoined(nest) for nest in program.nests
     )
+
+
+def _cut_nests(nests: Sequence[Nest]) -> list[Nest]:
+    parts = [(nest, each) for nest in nests for each in pieces(nest, attrgetter("terms"))]
+    # The digits of an axis that was split for a condition, such as parity, can join again.
+    thinned = [each.shape for nest, each in parts if len(each.axes) < len(nest.axes)]
+    merged = merge(each for _, each in parts)
+    return [rejoined(nest) if nest.shape in thinned else nest for nest in merged]
 
 
 def _is_whole(term: Term) -> bool:
