@@ -416,14 +416,14 @@ def doubled(x):
 
 
 @T.prim_func
-def half_written(y: T.Tensor((2,), "float32")):
-    with T.Kernel(1):
-        y[0] = 1
+def numbered(y: T.Tensor((2,), "float32")):
+    with T.Kernel(2) as core:
+        y[core] = core
 
 
 print(get_num_cube_cores(), get_num_vector_cores(device_id=0))
 print(doubled(torch.ones(3, device="npu")).tolist())
-kernel = tilelang.compile(half_written, target="ascend", out_idx=0)
+kernel = tilelang.compile(numbered, target="ascend", out_idx=0)
 print(kernel().device, kernel().tolist())
 profile = do_bench(kernel, backend="msprof_detail", _n_repeat=50)
 print(do_bench(kernel, backend="msprof"), profile.dur_us, profile.aic_mad, profile.tflops(1))
@@ -443,7 +443,7 @@ def test_sim_stands_in_for_the_host_and_keeps_errors_that_a_script_catches(tmp_p
     (tmp_path / "script.py").write_text(SCRIPT)
     command = [sys.executable, "-m", "tileops.port", "sim", "--target", "Ascend950", "script.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    said = ["32 64", "[2.0, 2.0, 2.0]", "npu:0 [1.0, nan]", "nan nan nan nan"]
+    said = ["32 64", "[2.0, 2.0, 2.0]", "npu:0 [0.0, 1.0]", "nan nan nan nan"]
     assert (done.stdout.splitlines(), done.returncode) == (said, 1), done.stderr
     assert "error F4: tilelang.compile takes a T.prim_func" in done.stderr
     assert "script.py:42: error A10: T.simd.pset is register-level SIMD" in done.stderr

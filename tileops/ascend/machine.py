@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from tileops import ir, sim
+from tileops.ascend import watching
 from tileops.ascend.checks import check, regions
 from tileops.ascend.dialect import ATOMICS
 from tileops.ascend.table import ALIGNMENT_BYTES
@@ -26,10 +27,10 @@ _PRIVATE = ("var", "local", "fragment")
 _FLAGS = 16
 
 
-def run(kernel: ir.Kernel, arguments: Sequence[Any]) -> sim.Counts:
+def run(kernel: ir.Kernel, arguments: Sequence[Any], outputs: Sequence[int]) -> sim.Counts:
     for found in check(kernel):
         report(found)
-    return sim.run(meaning(kernel), arguments)
+    return sim.run(meaning(kernel), arguments, functools.partial(watching.run, outputs=outputs))
 
 
 def unit_of(kernel: ir.Kernel) -> Unit:

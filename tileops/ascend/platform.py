@@ -113,7 +113,7 @@ class Platform(platform.Platform):
         # Tensors that pose as the device's have not been marked as unwritten yet.
         for at in outputs if out_idx else ():
             poisoned(arguments[at])
-        return machine.run(kernel, arguments)
+        return machine.run(kernel, arguments, outputs)
 
     def unit(self, kernel: ir.Kernel, mode: Mode) -> Unit:
         return machine.unit_of(kernel)

@@ -33,7 +33,7 @@ from .nodes import (
 )
 from .printer import show
 from .sizes import Variation, sized, solve_sizes, static_bytes, strides, unknowns
-from .traverse import locations, owner, rewrite, substitute, walk, written_buffers
+from .traverse import locations, owner, read_buffers, rewrite, substitute, walk, written_buffers
 
 __all__ = [
     "NOWHERE",
@@ -73,6 +73,7 @@ __all__ = [
     "live_after",
     "locations",
     "owner",
+    "read_buffers",
     "rewrite",
     "select",
     "show",

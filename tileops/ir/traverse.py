@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from . import build
-from .nodes import Buffer, Call, Cast, Const, Location, Node, Region, Stmt, Store, TileOp, Var
+from .nodes import Buffer, Call, Cast, Const, Load, Location, Node, Region, Stmt, Store, TileOp, Var
 
 Tree = TypeVar("Tree")
 
@@ -88,6 +88,18 @@ def locations(tree: object) -> list[Location]:
 def owner(buffer: Buffer) -> Buffer:
     """The buffer that holds the bytes of a view."""
     return buffer if buffer.base is None else owner(buffer.base)
+
+
+def read_buffers(tree: object) -> set[Buffer]:
+    """The owners of all the memory that `tree` loads, or gives to an operation as a source."""
+    read = set()
+    for node in walk(tree):
+        if isinstance(node, Load):
+            read.add(owner(node.buffer))
+        elif isinstance(node, TileOp):
+            sources = (each for at, each in enumerate(node.operands) if at not in node.written)
+            read.update(owner(source.buffer) for source in sources if isinstance(source, Region))
+    return read
 
 
 def written_buffers(tree: object) -> set[Buffer]:

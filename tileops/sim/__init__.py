@@ -26,16 +26,18 @@ def _run_on_gpu(kernel: ir.Kernel, arguments: Sequence[Any]) -> Counts:
     return machine.counts
 
 
+Runner = Callable[[ir.Kernel, Sequence[Any]], Counts]
+
 # What runs each dialect. The package that defines another dialect adds its machine.
-MACHINES: dict[str, Callable[[ir.Kernel, Sequence[Any]], Counts]] = {"gpu": _run_on_gpu}
+MACHINES: dict[str, Runner] = {"gpu": _run_on_gpu}
 
 
-def run(kernel: ir.Kernel, arguments: Sequence[Any]) -> Counts:
+def run(kernel: ir.Kernel, arguments: Sequence[Any], machine: Runner | None = None) -> Counts:
     """Run on one tensor or number for each parameter. Outputs are written in place."""
     packed = [each.contiguous() if isinstance(each, torch.Tensor) else each for each in arguments]
     # Devices overflow and divide by zero without a word, and so do lanes that are masked off.
     with np.errstate(all="ignore"):
-        counts = MACHINES[kernel.dialect](kernel, packed)
+        counts = (machine or MACHINES[kernel.dialect])(kernel, packed)
     for param, given, used in zip(kernel.params, arguments, packed, strict=True):
         if used is not given and param in ir.written_buffers(kernel):
             given.detach().copy_(used)

@@ -127,11 +127,7 @@ class _Layout:
         nodes = list(ir.walk(launch.body))
         ops = [node for node in nodes if isinstance(node, ir.TileOp)]
         self.written = ir.written_buffers(launch)
-        sources = [
-            op.operands[at] for op in ops for at in range(len(op.operands)) if at not in op.written
-        ]
-        self.read = {node.buffer for node in (*sources, *nodes) if isinstance(node, ir.Load)}
-        self.read |= {source.buffer for source in sources if isinstance(source, ir.Region)}
+        self.read = ir.read_buffers(launch.body)
         self.read |= ir.written_buffers([op for op in ops if op.op == "atomic_add"])
         names = {op.op for op in ops}
         self.waits, self.whole_grid = bool(names & signals.BETWEEN_CORES), "block_barrier" in names

@@ -15,19 +15,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from tileops import ir
-from tileops.diagnostics import Code
-from tileops.npuir import codes
 from tileops.npuir.machine.trials import Trial
 from tileops.npuir.numerics import storage
-from tileops.npuir.scalars import Data, either
+from tileops.npuir.races import Reporter, Watched
+from tileops.npuir.scalars import Data
 from tileops.npuir.shapes import Shape
 from tileops.sim.numeric import Array
-
-
-class Reporter(Protocol):
-    location: ir.Location
-
-    def report(self, code: Code, message: str) -> None: ...
 
 
 class Window(Protocol):
@@ -167,19 +160,12 @@ class TileWindow:
             mask[self.key] = False if stale is None else stale
 
 
-class Tensor:
-    """A kernel's view of an argument.
-
-    For a tensor that the kernel writes, `writers` and `readers` hold for each element 0, the
-    block that touched it plus 1, or one of the two marks below.
-    """
+class Tensor(Watched):
+    """A kernel's view of an argument."""
 
     def __init__(self, buffer: ir.Buffer, shape: Shape, flat: Array, device: Reporter) -> None:
-        self.buffer, self.shape, self.device = buffer, shape, device
-        self.size, self.strides = flat.size, ir.strides(shape)
-        self.data = flat
-        self.writers: Array | None = None
-        self.readers: Array | None = None
+        super().__init__(buffer.name, shape, flat, device)
+        self.buffer, self.size, self.strides = buffer, flat.size, ir.strides(shape)
         self.bytes_read = self.bytes_written = 0
         # Whether the launch read it before it had written any of it.
         self.is_input = False
@@ -192,34 +178,11 @@ class Tensor:
         sizes = np.abs(self.data.astype(np.float64))
         return sizes.max(initial=0, where=np.isfinite(sizes))
 
-    def watch(self, blocks: int, reads: bool) -> None:
-        # Several blocks touched it alike; or its last write was atomic or before a barrier.
-        self.shared, self.settled = blocks + 1, blocks + 2
-        self.writers = np.zeros(self.size, np.min_scalar_type(self.settled))
-        self.readers = np.zeros_like(self.writers) if reads else None
-
-    def settle(self) -> None:
-        """At a barrier: nothing that follows races with anything before it."""
-        if self.writers is not None:
-            self.writers[self.writers != 0] = self.settled
-        if self.readers is not None:
-            self.readers[:] = 0
-
-    def element(self, offset: int) -> str:
-        return f"{self.buffer.name}{[int(at) for at in np.unravel_index(offset, self.shape)]}"
-
     def undefined_stores(self) -> Iterator[tuple[ir.Location, Array]]:
         """Each store whose undefined data is still in the tensor, and the offsets of that data."""
         for location, number in self.stores.items():
             if (offsets := np.flatnonzero(self.undefined == number)).size:
                 yield location, offsets
-
-    def require_written(self) -> None:
-        missing = self.size - (0 if self.writers is None else np.count_nonzero(self.writers))
-        if missing:
-            first = self.element(0 if self.writers is None else self.writers.argmin())
-            message = f"{missing} of {self.size} output elements are never written, from {first}."
-            self.device.report(codes.NEVER_WRITTEN, message)
 
     def box(self, group: Group, starts: Sequence[Any], extents: Shape) -> TensorWindow:
         offsets = np.zeros(len(group), np.int64)
@@ -234,6 +197,8 @@ class Tensor:
 
 class TensorWindow:
     """A box of `extents` at each of `offsets`; with no extents, single elements."""
+
+    active = True
 
     def __init__(self, tensor: Tensor, blocks: Array, offsets: Array, extents: Shape = ()) -> None:
         self.tensor, self.blocks, self.offsets, self.extents = tensor, blocks, offsets, extents
@@ -257,45 +222,22 @@ class TensorWindow:
         strides = tuple(step * flat.itemsize for step in (1, *self.strides))
         return np.ndarray(shape, flat.dtype, flat.view(np.uint8), 0, strides)
 
-    def _foreign(self, marks: Array) -> Array:
-        return (marks != 0) & (marks != self.blocks + 1) & (marks != self.tensor.settled)
+    def addresses(self) -> Array:
+        return box_offsets(self.offsets, self.extents, self.strides)
 
-    def _race(self, what: str, where: Array) -> None:
-        block = np.broadcast_to(self.blocks, where.shape)[where][0]
-        self.tensor.device.report(codes.RACE, f"block {block} {what.format(self._first(where))}")
+    def get(self, flat: Array) -> Array:
+        return self._boxes(flat)[self.key]
 
-    def _first(self, where: Array) -> str:
-        addresses = self._addresses()
-        return self.tensor.element(addresses[np.broadcast_to(where, addresses.shape)][0])
+    def put(self, flat: Array, values: Array) -> None:
+        self._boxes(flat)[self.key] = values
 
     def read(self) -> Data:
         tensor = self.tensor
         tensor.bytes_read += self.bytes
         tensor.is_input |= not tensor.bytes_written
-        if tensor.writers is not None and tensor.readers is not None:
-            writers = self._boxes(tensor.writers)[self.key]
-            if (
-                writers.any()
-                and (raced := self._foreign(writers) & (writers != tensor.shared)).any()
-            ):
-                self._race("reads {}, which another block writes.", raced)
-            self._claim(tensor.readers)
-        stale = None if tensor.undefined is None else self._boxes(tensor.undefined)[self.key] != 0
-        return Data(self._boxes(tensor.data)[self.key], stale)
-
-    def _claim(self, marks: Array) -> None:
-        boxes = self._boxes(marks)
-        own = (self.blocks + 1).astype(marks.dtype)
-        earlier = boxes[self.key]
-        shared = self._foreign(earlier) if earlier.any() else None
-        boxes[self.key] = own
-        if not self.disjoint:
-            shared = either(shared, boxes[self.key] != own)
-        if shared is not None and shared.any():
-            marks[self._addresses()[shared]] = self.tensor.shared
-
-    def _addresses(self) -> Array:
-        return box_offsets(self.offsets, self.extents, self.strides)
+        tensor.reading(self)
+        stale = None if tensor.undefined is None else self.get(tensor.undefined) != 0
+        return Data(self.get(tensor.data), stale)
 
     def _mark_undefined(self, stale: Array | None) -> None:
         tensor, numbers = self.tensor, 0
@@ -303,49 +245,30 @@ class TensorWindow:
             if tensor.undefined is None:
                 tensor.undefined = np.zeros(tensor.size, np.uint16)
             numbers = stale * tensor.stores.setdefault(
-                tensor.device.location, len(tensor.stores) + 1
+                tensor.reporter.location, len(tensor.stores) + 1
             )
         if tensor.undefined is not None:
-            self._boxes(tensor.undefined)[self.key] = numbers
+            self.put(tensor.undefined, numbers)
 
     def write(self, data: Data) -> None:
         tensor = self.tensor
         tensor.bytes_written += self.bytes
         self._mark_undefined(data.stale)
-        boxes = self._boxes(tensor.data)
-        # Blocks may write one address if they agree, so a race needs a value that differs.
-        for marks, verb in ((tensor.writers, "writes"), (tensor.readers, "reads")):
-            if marks is not None and (earlier := self._boxes(marks)[self.key]).any():
-                foreign = self._foreign(earlier)
-                if (
-                    foreign.any()
-                    and (raced := foreign & _differ(boxes[self.key], data.values)).any()
-                ):
-                    self._race(f"changes {{}}, which another block {verb}.", raced)
-        boxes[self.key] = data.values
-        self._claim(tensor.writers)
-        if not self.disjoint and (lost := _differ(boxes[self.key], data.values)).any():
-            lost &= self._boxes(tensor.writers)[self.key] == tensor.shared
-            if lost.any():
-                self._race("writes {}, which another block writes differently.", lost)
+        with tensor.writing(self, data.values):
+            self.put(tensor.data, data.values)
 
     def accumulate(self, data: Data, add: Callable[[Array, Array], Array]) -> None:
         """An atomic add, one block after another since their boxes may overlap."""
         self.tensor.bytes_written += self.bytes
         if data.stale is not None:
-            addresses = self._addresses()
+            addresses = self.addresses()
             spoilt = addresses[np.broadcast_to(data.stale, addresses.shape)]
             TensorWindow(self.tensor, self.blocks, spoilt)._mark_undefined(np.True_)
         boxes = self._boxes(self.tensor.data)
         values = np.broadcast_to(data.values, (*self.offsets.shape, *self.extents))
         for offset, value in zip(self.offsets, values, strict=True):
             boxes[offset] = add(boxes[offset], value)
-        self._boxes(self.tensor.writers)[self.key] = self.tensor.settled
-
-
-def _differ(held: Array, values: Array) -> Array:
-    bits = f"u{held.itemsize}"
-    return held.view(bits) != np.asarray(values).view(bits)
+        self.put(self.tensor.writers, self.tensor.settled)
 
 
 def box_offsets(offsets: Array, extents: Shape, strides: Shape) -> Array:
