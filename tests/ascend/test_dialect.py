@@ -448,3 +448,27 @@ def test_sim_stands_in_for_the_host_and_keeps_errors_that_a_script_catches(tmp_p
     assert "error F4: tilelang.compile takes a T.prim_func" in done.stderr
     assert "script.py:42: error A10: T.simd.pset is register-level SIMD" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+GAP = """\
+import tilelang
+import tilelang.ascend.language as T
+
+
+@T.prim_func
+def half_written(y: T.Tensor((2,), "float32")):
+    with T.Kernel(1):
+        y[0] = 1
+
+
+print(tilelang.compile(half_written, target="ascend", out_idx=0)().tolist())
+"""
+
+
+def test_a_gap_in_an_output_is_nan_in_a_run_that_keeps_going(tmp_path):
+    (tmp_path / "script.py").write_text(GAP)
+    options = "--target", "Ascend950", "--keep-going"
+    command = [sys.executable, "-m", "tileops.port", "sim", *options, "script.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout.splitlines(), done.returncode) == (["[1.0, nan]"], 1), done.stderr
+    assert "error R12: 1 of 2 output elements are never written" in done.stderr

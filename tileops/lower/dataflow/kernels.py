@@ -14,7 +14,7 @@ from tileops.lower.terms.program import Program, Repeat, each_step, expanded
 
 from .execution import Execution
 from .launches import flush
-from .statements import execute, mentions, multiplies, read_buffers, run
+from .statements import execute, mentions, multiplies, run
 from .tallies import check_ledgers, with_ledgers
 
 Steps = Sequence[Program | Repeat[Program]]
@@ -58,7 +58,7 @@ class Source:
             state.values[var] = indices.plus(state.threads[0], 0)
         body = with_ledgers(state, launch.body)
         state.mentions, state.multiplies = mentions(body), multiplies(body)
-        state.inputs = {each for each in read_buffers(body) if each.scope == "global"}
+        state.inputs = {each for each in ir.read_buffers(body) if each.scope == "global"}
         check_ledgers(state, launch.location)
         run(state, body)
         # Nothing on the chip outlives the launch.

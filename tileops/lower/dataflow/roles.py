@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from tileops import ir
 
-from .statements import multiplies, read_buffers
+from .statements import multiplies
 from .turns import in_turn, is_barrier
 from .zipping import barriers, zipped
 
@@ -43,7 +43,7 @@ def _launch(launch: ir.Launch) -> ir.Launch | None:
         producer, *consumers = bodies
         # They go in this order, so nothing may come back from one but barriers.
         returns = any(
-            ir.written_buffers(one) & read_buffers(other)
+            ir.written_buffers(one) & ir.read_buffers(other)
             for one in consumers
             for other in bodies
             if other is not one

@@ -43,15 +43,6 @@ def multiplies(tree: object) -> bool:
     return any(isinstance(node, ir.TileOp) and node.op == "gemm" for node in ir.walk(tree))
 
 
-def read_buffers(body: object) -> set[ir.Buffer]:
-    nodes = [*ir.walk(body)]
-    read = {node.buffer for node in nodes if isinstance(node, ir.Load)}
-    for operation in (node for node in nodes if isinstance(node, ir.TileOp)):
-        inputs = (each for at, each in enumerate(operation.operands) if at not in operation.written)
-        read.update(each.buffer for each in inputs if isinstance(each, ir.Region))
-    return {*map(ir.owner, read)}
-
-
 def _outputs(state: Execution) -> list[list[Nest | Iteration]]:
     return [m.log for m in state.memories.values() if m.scope == "global" and not m.by]
 

@@ -9,7 +9,6 @@ from itertools import takewhile
 
 from tileops import ir
 
-from .statements import read_buffers
 from .turns import is_barrier
 
 
@@ -44,7 +43,7 @@ class _Zipper:
             agree = all(given.keys() == each.keys() and each <= given for each in taken)
             # What a consumer does before it waits would now come after the producer's step.
             early = [[*takewhile(lambda each: not is_barrier(each), body)] for body in bodies[1:]]
-            is_safe = ir.written_buffers(bodies[0]).isdisjoint(read_buffers(early))
+            is_safe = ir.written_buffers(bodies[0]).isdisjoint(ir.read_buffers(early))
             return tuple(each for body in bodies for each in body) if agree and is_safe else None
         if any(len(held) != 1 for held in holders):
             return None
@@ -57,7 +56,7 @@ class _Zipper:
     def branches(self, nests: Sequence[ir.Stmt], done: ir.Expr | None) -> ir.Body | None:
         tests = [each for each in nests if isinstance(each, ir.If) and not each.otherwise]
         conditions = {self.spelled_out(each.condition) for each in tests}
-        if len(tests) < len(nests) or len(conditions) > 1 or read_buffers([*conditions]):
+        if len(tests) < len(nests) or len(conditions) > 1 or ir.read_buffers([*conditions]):
             return None
         is_early = isinstance(done, ir.Var) and _holds_at_first(conditions.pop(), done)
         body = self.bodies([each.then for each in tests], done if is_early else None)
